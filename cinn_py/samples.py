@@ -10,21 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cinn_py import ir
-from cinn_py.graph.program import Program, graph_of
+from cinn_py.graph.program import Program, complex_names_of, graph_of, input_ports
 from cinn_py.runtime.inputs import conform, in_order
 from cinn_py.runtime.memory import too_large
-from cinn_py.specs import TensorSpec, numpy_dtype
+from cinn_py.specs import COMPLEX_OF, TensorSpec, numpy_dtype
 
 Array = NDArray[Any]
 Shapes = Mapping[str, Sequence[int]]
 
 _ROUNDING = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-11}
+_ROUNDING |= {whole: _ROUNDING[part] for part, whole in COMPLEX_OF.items()}
 
 
 def usual_shapes(program: Program) -> dict[str, tuple[int, ...]]:
     """The shape of each input when its free dimensions take their hints."""
     feeds, _ = graph_of(program, None)
-    return {feed.name: tuple(map(ir.estimate, feed.shape)) for feed in feeds}
+    return {name: tuple(map(ir.estimate, x.shape)) for name, x in input_ports(feeds, complex_names_of(program))}
 
 
 def random_inputs(specs: Sequence[TensorSpec], shapes: Shapes, seed: int = 0) -> tuple[Array, ...]:
@@ -34,6 +35,8 @@ def random_inputs(specs: Sequence[TensorSpec], shapes: Shapes, seed: int = 0) ->
     def made_up(spec: TensorSpec) -> Array:
         shape, dtype = shapes[spec.name], numpy_dtype(spec.dtype)
         try:
+            if dtype.kind == "c":
+                return np.asarray(generator.normal(size=shape) + 1j * generator.normal(size=shape), dtype)
             values = generator.normal(size=shape) if "float" in spec.dtype else generator.integers(2, size=shape)
             return values.astype(dtype)
         except (MemoryError, ValueError):  # the second is for sizes beyond the address space

@@ -14,6 +14,8 @@ DTYPE_NAMES = (
     *("uint8", "uint16", "uint32", "uint64"),
     *("float16", "bfloat16", "float32", "float64"),
 )
+COMPLEX_OF = {"float32": "complex64", "float64": "complex128"}
+"""Only callers see these. Inside a program, a complex tensor is a real one with a last axis of 2."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class TensorSpec:
 @functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """The NumPy dtype of arrays that hold elements of the dtype `name`."""
-    if name not in DTYPE_NAMES:
+    if name not in (*DTYPE_NAMES, *COMPLEX_OF.values()):
         raise DTypeError(f"unknown dtype {name!r}; the dtypes are {', '.join(DTYPE_NAMES)}")
     if name == "bfloat16":
         import ml_dtypes

@@ -92,8 +92,9 @@ class Builder(Flow):
         outputs: Sequence[tuple[str, Value]],
         others: Mapping[str, Value] | None = None,
         updates: Mapping[Input, Value] | None = None,
+        complex_names: Sequence[str] = (),
     ) -> Program:
         fetches = [(name, self.as_output(value)) for name, value in outputs]
         others = {name: self.as_output(value) for name, value in (others or {}).items()}
         updates = {feed: self.as_output(value) for feed, value in (updates or {}).items()}
-        return Program(self.name, self.feeds, fetches, others, updates)
+        return Program(self.name, self.feeds, fetches, others, updates, complex_names)

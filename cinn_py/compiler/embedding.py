@@ -13,12 +13,11 @@ from cinn_py.codegen.backend import standalone_object_code
 from cinn_py.compiler.pipeline import Progress, link_graph
 from cinn_py.compiler.request import Request
 from cinn_py.errors import ArgumentError, UnsupportedError
-from cinn_py.ir import dtypes
 from cinn_py.runtime.image import ALIGNMENT, Image
 from cinn_py.runtime.native import support_source
 from cinn_py.runtime.saved_file import write_atomically
 from cinn_py.runtime.threads import MAX_THREADS
-from cinn_py.specs import TensorSpec
+from cinn_py.specs import TensorSpec, numpy_dtype
 from cinn_py.target import Target
 
 _EXPORTS = ("cinn_prepare", "cinn_run", "cinn_call", "cinn_constants")
@@ -84,7 +83,8 @@ def _header(image: Image, name: str, cpu: Target) -> str:
 
 def _spec(spec: TensorSpec, is_sized_by_data: bool, is_updated: bool) -> str:
     shape = ", ".join(str(extent if isinstance(extent, int) else -1) for extent in spec.shape or [0])
-    fields = _literal(spec.name), _literal(spec.dtype), dtypes.itemsize(spec.dtype), len(spec.shape), f"{{{shape}}}"
+    size = numpy_dtype(spec.dtype).itemsize
+    fields = _literal(spec.name), _literal(spec.dtype), size, len(spec.shape), f"{{{shape}}}"
     return f"{{{', '.join(map(str, fields))}, {int(is_sized_by_data)}, {int(is_updated)}}}"
 
 

@@ -36,7 +36,7 @@ def cache_key(request: Request) -> str | None:
     hints = [request.hints.get(n, n.hint) for feed in inputs for n in feed.shape if isinstance(n, Dim)]
     note(source_digest(), replace(cpu, features=frozenset()), sorted(cpu.features))
     note(request.is_exact, request.sizes, hints, sorted(request.recorded.items()))
-    note([(feed.name, feed) for feed in inputs])
+    note([(feed.name, feed) for feed in inputs], sorted(request.complex_names))
     for node in nodes_of(request.outputs):
         if custom.is_users(node.op):
             return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from cinn_py.runtime.image import Fault, Image, Step
 from cinn_py.target import Target
 
 Named = Sequence[tuple[str, Any]]
-"""Values of a graph or tensors of the IR, each with its name."""
+"""Ports of a graph or tensors of the IR, each with its name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,14 @@ class Linked:
         kernels = {call.kernel for run in runs for call in run.calls if not call.lengths}
         used += [e for kernel in kernels for e in expressions(kernel.body)]
         _check_dims([*dims, *dims_set_in(self.body)], used)
-        return Entry(dims, tuple(self.requirements), extents, tuple(self.body))
+        return Entry(dims, tuple(self.requirements), extents, tuple(map(self._as_fetched, self.body)))
+
+    def _as_fetched(self, step: Action) -> Action:
+        """A receipt has the shape that the caller sees, which lacks the last axis of a complex output."""
+        if not isinstance(step, HandOver):
+            return step
+        _, fetch = self.fetches[step.receipt - FIRST_ARGUMENT - len(self.feeds)]
+        return replace(step, shape=step.shape[: len(fetch.shape)])
 
     def image(
         self,

@@ -43,6 +43,7 @@ class Compiled(Origin):
             "exact": request.is_exact,
             "records": dict(request.recorded),
             "overwrites": list(request.overwrites.items()),
+            "complex": sorted(request.complex_names),
         }
         _write(file, self.cpu, program, weights, image)
         mappings.release_pages(weights)
@@ -98,5 +99,6 @@ def request_in(saved: SavedFile, threads: int) -> Request:
     dims = {extent.name: extent for feed in inputs for extent in feed.shape if isinstance(extent, Dim)}
     sizes, hints = ({dims[name]: size for name, size in program[part].items()} for part in ("shapes", "hints"))
     recorded = program["records"] if saved.label["target"]["cpu"] == host().cpu else {}
-    overwrites = dict(program.get("overwrites", ()))
-    return Request(inputs, fetches, sizes, hints, host(), threads, program["exact"], recorded, overwrites=overwrites)
+    request = Request(inputs, fetches, sizes, hints, host(), threads, program["exact"], recorded)
+    overwrites, complex_names = dict(program.get("overwrites", ())), frozenset(program.get("complex", ()))
+    return replace(request, overwrites=overwrites, complex_names=complex_names)

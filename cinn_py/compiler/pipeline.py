@@ -25,6 +25,7 @@ from cinn_py.graph.nodes import Constant, Input, Value, depends_on_data, nodes_o
 from cinn_py.graph.overwriting import place_with_updates
 from cinn_py.graph.passes import optimise
 from cinn_py.graph.placement import Argument, Block, Placement, View
+from cinn_py.graph.program import input_ports, ports_of
 from cinn_py.graph.rewriting import replaced
 from cinn_py.ir import dtypes
 from cinn_py.ir.entry import ARENA, CONSTANTS, FIRST_ARGUMENT, Address, Buffer, Call, Heap, Run
@@ -95,7 +96,7 @@ def optimised(request: Request, progress: Progress | None = None) -> Request:
         folding = replace(
             request, inputs=list(weights.values()), fetches=named, cpu=cpu, recorded={}, runs_once=True, overwrites={}
         )
-        assembly = _Assembly(folding, progress or Progress())
+        assembly = _Assembly(replace(folding, complex_names=frozenset()), progress or Progress())
         image = assembly.linked(assembly.run_of).image(cpu, assembly.progress.advance)
         return Executable(image, request.threads)(*(weight.array for weight in weights))
 
@@ -133,8 +134,8 @@ class _Assembly:
                 "none of the records is for a kernel of this program; tune it with the shapes that it is compiled for"
             )
             warnings.warn(message, RecordWarning, stacklevel=4)
-        feeds = [(feed.name, feed) for feed in request.inputs]
-        fetches = request.fetches[: len(request.fetches) - len(request.overwrites)]
+        feeds = input_ports(request.inputs, request.complex_names)
+        fetches = ports_of(request.fetches[: len(request.fetches) - len(request.overwrites)], request.complex_names)
         updated = tuple(request.overwrites.values())
         return Linked(feeds, fetches, body, self._steps, self._on_entry, self._constant_data(), updated)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cinn_py.errors import ArgumentError, ModelFormatError
 from cinn_py.graph.nodes import Constant, Input, Value, nodes_of
-from cinn_py.graph.program import Program, graph_of, updates_of
+from cinn_py.graph.program import Program, complex_names_of, graph_of, input_ports, updates_of
 from cinn_py.graph.specialising import sizes_from, specialise
 from cinn_py.ir import Dim
 from cinn_py.runtime import mappings
@@ -40,6 +40,8 @@ class Request:
     runs_once: bool = False
     overwrites: Mapping[int, int] = field(default_factory=dict)
     """The last fetches are updates: for the position of each, that of the input which it is written into."""
+    complex_names: frozenset[str] = frozenset()
+    """The inputs and fetches whose last axis holds the parts of what the caller sees as complex numbers."""
 
     @property
     def outputs(self) -> list[Value]:
@@ -79,14 +81,27 @@ def request_for(
         outputs = [outputs]
     threads = thread_count(threads)
     inputs, fetches = graph_of(program, outputs)
-    sizes = sizes_from(inputs, {} if shapes is None else shapes)
-    typical = sizes_from(inputs, {} if hints is None else hints, "hints")
+    complex_names = complex_names_of(program)
+    ports = dict(input_ports(inputs, complex_names))
+    sizes = sizes_from(ports, {} if shapes is None else shapes)
+    typical = sizes_from(ports, {} if hints is None else hints, "hints")
     cpu = target if isinstance(target, Target) else host() if target is None else target_named(target)
     updates, positions = updates_of(program), {feed: position for position, feed in enumerate(inputs)}
     overwrites = {position: positions[feed] for position, feed in enumerate(updates, len(fetches))}
     fetches += [(feed.name, value) for feed, value in updates.items()]
     recorded = recorded_in(records, threads, cpu)
-    request = Request(inputs, fetches, sizes, typical, cpu, threads, bool(exact), recorded, overwrites=overwrites)
+    request = Request(
+        inputs,
+        fetches,
+        sizes,
+        typical,
+        cpu,
+        threads,
+        bool(exact),
+        recorded,
+        overwrites=overwrites,
+        complex_names=complex_names,
+    )
     if mappings.are_truncated(request.weights):
         raise ModelFormatError(f"the weights of {program.name} were written over after it was loaded; load it again")
     return request

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from cinn_py.errors import ArgumentError
 from cinn_py.graph.nodes import Input, Value
-from cinn_py.specs import TensorSpec
+from cinn_py.ir import Shape
+from cinn_py.specs import COMPLEX_OF, TensorSpec
+
+
+class Port(NamedTuple):
+    """An input or an output as the caller sees it."""
+
+    shape: Shape
+    dtype: str
 
 
 class Program:
     """A graph with ordered inputs and named outputs. `others` are further values that may be asked for by name.
 
     `updates` are the values that a call leaves in some of its inputs. The names of those inputs then stand for them.
+    The inputs and outputs in `complex_names` are pairs of reals in the graph, and complex to the caller.
     """
 
     def __init__(
@@ -22,8 +32,10 @@ class Program:
         fetches: Sequence[tuple[str, Value]],
         others: Mapping[str, Value] | None = None,
         updates: Mapping[Input, Value] | None = None,
+        complex_names: Iterable[str] = (),
     ) -> None:
         self.name = name
+        self._complex_names = frozenset(complex_names)
         self._feeds, self._fetches = tuple(feeds), tuple(fetches)
         self._updates = dict(updates or {})
         self._named = {**(others or {}), **{x.name: self._updates.get(x, x) for x in feeds}, **dict(fetches)}
@@ -31,12 +43,12 @@ class Program:
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
         """The name, shape and dtype of each input, in calling order. A free dimension shows as its name."""
-        return tuple([spec_of(feed.name, feed) for feed in self._feeds])
+        return tuple([spec_of(*port) for port in input_ports(self._feeds, self._complex_names)])
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
         """The same for the outputs that `compile` gives by default."""
-        return tuple([spec_of(name, value) for name, value in self._fetches])
+        return tuple([spec_of(*port) for port in ports_of(self._fetches, self._complex_names)])
 
 
 def graph_of(program: Program, outputs: Sequence[object] | None) -> tuple[tuple[Input, ...], list[tuple[str, Value]]]:
@@ -54,5 +66,20 @@ def updates_of(program: Program) -> Mapping[Input, Value]:
     return program._updates
 
 
-def spec_of(name: str, value: Value) -> TensorSpec:
+def complex_names_of(program: Program) -> frozenset[str]:
+    return program._complex_names
+
+
+def ports_of(named: Iterable[tuple[str, Value]], complex_names: Collection[str]) -> list[tuple[str, Port]]:
+    return [
+        (name, Port(x.shape[:-1], COMPLEX_OF[x.dtype]) if name in complex_names else Port(x.shape, x.dtype))
+        for name, x in named
+    ]
+
+
+def input_ports(feeds: Iterable[Input], complex_names: Collection[str]) -> list[tuple[str, Port]]:
+    return ports_of([(feed.name, feed) for feed in feeds], complex_names)
+
+
+def spec_of(name: str, value: Port) -> TensorSpec:
     return TensorSpec(name, tuple([n if isinstance(n, int) else str(n) for n in value.shape]), value.dtype)

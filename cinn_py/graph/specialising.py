@@ -7,24 +7,25 @@ from typing import Any
 
 from cinn_py.errors import ArgumentError, ShapeError
 from cinn_py.graph.nodes import Input, Value, in_layer, make_node, nodes_of
-from cinn_py.graph.program import spec_of
+from cinn_py.graph.program import Port, spec_of
 from cinn_py.ir import Dim, Expr
 from cinn_py.ir.expr import Const
 from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.shapes import as_extent, as_shape
 
 
-def sizes_from(inputs: Sequence[Input], shapes: Mapping[str, Sequence[int]], option: str = "shapes") -> dict[Dim, int]:
+def sizes_from(
+    inputs: Mapping[str, Port], shapes: Mapping[str, Sequence[int]], option: str = "shapes"
+) -> dict[Dim, int]:
     """What `shapes` says about the free dimensions."""
     if not isinstance(shapes, Mapping):
         raise ArgumentError(f"`{option}` maps input names to shapes, as in {{'x': (1, 3, 48, 320)}}, and is {shapes!r}")
-    by_name = {feed.name: feed for feed in inputs}
     sizes: dict[Dim, int] = {}
     for name, given in shapes.items():
-        if name not in by_name:
-            raise ArgumentError(f"`{option}` names {name!r}, but the inputs are {', '.join(by_name) or 'none'}")
-        feed, shape = by_name[name], as_shape(given)
-        fits = len(shape) == feed.rank and all(isinstance(size, int) for size in shape)
+        if name not in inputs:
+            raise ArgumentError(f"`{option}` names {name!r}, but the inputs are {', '.join(inputs) or 'none'}")
+        feed, shape = inputs[name], as_shape(given)
+        fits = len(shape) == len(feed.shape) and all(isinstance(size, int) for size in shape)
         for declared, size in zip(feed.shape, shape, strict=False):
             if isinstance(declared, Dim) and isinstance(size, int):
                 declared = sizes.setdefault(declared, size)

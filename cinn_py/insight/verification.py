@@ -19,7 +19,7 @@ from cinn_py.compiler.api import executable_for
 from cinn_py.compiler.request import Request, Shapes, request_for
 from cinn_py.errors import ArgumentError, RecordWarning
 from cinn_py.graph.nodes import Value, nodes_of
-from cinn_py.graph.program import Program
+from cinn_py.graph.program import Program, input_ports
 from cinn_py.records import Path
 from cinn_py.samples import Array, checked_inputs, departure, random_inputs, rounding_of
 
@@ -100,9 +100,10 @@ def verify(
 def _arrays_for(program: Program, request: Request, inputs: Sequence[Any]) -> Sequence[Array]:
     if inputs:
         return list(checked_inputs(program.inputs, inputs).values())
-    return random_inputs(program.inputs, {feed.name: list(map(ir.estimate, feed.shape)) for feed in request.inputs})
+    ports = input_ports(request.inputs, request.complex_names)
+    return random_inputs(program.inputs, {name: list(map(ir.estimate, port.shape)) for name, port in ports})
 
 
 def _run(request: Request, values: Sequence[Value], arrays: Sequence[Array]) -> tuple[Array, ...]:
-    fetches = [(f"value{i}", x) for i, x in enumerate(values)]
+    fetches = [(f"%{i}", x) for i, x in enumerate(values)]  # no complex input has such a name
     return executable_for(replace(request, fetches=fetches, overwrites={}))(*arrays)

@@ -67,7 +67,7 @@ def _as_array(value: Any, spec: TensorSpec) -> NDArray[Any]:
         if hasattr(value, "__dlpack__"):
             return np.from_dlpack(value)
         leaf_types = set(_leaf_types(value))
-        if leaf_types <= {bool, int, float}:
+        if leaf_types <= {bool, int, float, complex if "complex" in spec.dtype else float}:
             return _from_numbers(value, leaf_types, spec)
         array = np.asarray(value)
     except DTypeError:
@@ -82,7 +82,8 @@ def _as_array(value: Any, spec: TensorSpec) -> NDArray[Any]:
 
 def _from_numbers(value: object, leaf_types: set[type], spec: TensorSpec) -> NDArray[Any]:
     """Python's numbers have no width, so they take that of the input, provided that they are of its kind."""
-    if "float" not in spec.dtype and (misfits := leaf_types - {bool, bool if spec.dtype == "bool" else int}):
+    is_whole = "float" not in spec.dtype and "complex" not in spec.dtype
+    if is_whole and (misfits := leaf_types - {bool, bool if spec.dtype == "bool" else int}):
         found = "floats" if float in misfits else "ints"
         raise DTypeError(f"input {spec.name!r} must be {spec.dtype}, but it holds Python {found}; convert them first")
     with np.errstate(over="raise"):

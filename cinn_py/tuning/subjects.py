@@ -93,7 +93,10 @@ def _kernel_task(kernel: UserKernel, arguments: Sequence[Any]) -> Task:
 
 def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
     request = request.specialised()
-    given = dict(zip(request.inputs, arrays, strict=False))
+    given = {
+        x: a[..., None].view(x.dtype) if a.dtype.kind == "c" else a
+        for x, a in zip(request.inputs, arrays, strict=False)
+    }
     calls: dict[str, list[GraphKernel]] = defaultdict(list)
     known: dict[GraphKernel, dict[int, Array]] = {}
     constants: set[Constant] = set()

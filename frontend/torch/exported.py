@@ -38,8 +38,11 @@ def from_torch(exported_program: torch.export.ExportedProgram) -> Program:
         elif spec.kind != OutputKind.USER_OUTPUT:
             raise UnsupportedError(f"the module changes {spec.target} in place; call .eval(), or use torch.compile")
         elif result is not None:
-            outputs.append(importer.tensor(result))
-    return importer.build([(f"output{i}", output) for i, output in enumerate(outputs)], updates)
+            outputs.append(result)
+    stem = "output"
+    while any(f"{stem}{i}" in feeds for i in range(len(outputs))):  # a name must not stand for two tensors
+        stem += "_"
+    return importer.build([(f"{stem}{i}", x, importer.tensor(x)) for i, x in enumerate(outputs)], updates)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.torch.converters.common import as_value, b, reshaped
 from cinn_py.frontend.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, Call, find_converter
 from cinn_py.frontend.torch.sizes import Sizes, formula_of
-from cinn_py.frontend.torch.tensors import as_array, dtype_of, is_complex
+from cinn_py.frontend.torch.tensors import as_array, dtype_of, example_of, is_complex
 from cinn_py.graph.nodes import Input, Value, apply
 from cinn_py.graph.program import Program
 from cinn_py.ops.requirements import required
@@ -43,8 +43,9 @@ class Importer:
 
     def constant(self, tensor: torch.Tensor) -> Value:
         """A copy, so that the program stays as it is when the tensor changes."""
-        dtype_of(tensor)
-        return b.constant(as_array(tensor).copy())
+        dtype = dtype_of(tensor)
+        array = as_array(tensor).copy()
+        return b.constant(array[..., None].view(dtype) if tensor.is_complex() else array)
 
     def convert(self) -> None:
         calls = [node for node in self.module.graph.nodes if node.op == "call_function"]
@@ -68,14 +69,22 @@ class Importer:
             return as_value(self.values[output], dtype_of(output.meta["val"]))
         return as_value(output, dtype_of(output))
 
-    def build(self, outputs: Iterable[tuple[str, Value]], updates: Mapping[Input, Value] | None = None) -> Program:
+    def build(self, outputs: Sequence[tuple[str, Any, Value]], updates: Mapping[Input, Value] | None = None) -> Program:
+        """Each output is a name, what PyTorch's graph returns there, and our value for that."""
+
         def guarded(value: Value) -> Value:
             for condition, message in self.sizes.conditions.items():
                 value = apply(required, value, ir.select(condition, 1, 0), message)
             return value
 
-        fetches = [(name, guarded(value)) for name, value in outputs]
-        return self.builder.build(fetches, updates={feed: guarded(value) for feed, value in (updates or {}).items()})
+        fetches = [(name, guarded(value)) for name, _, value in outputs]
+        sources = [(node.name, node) for node in self.module.graph.find_nodes(op="placeholder")]
+        sources += [(name, source) for name, source, _ in outputs]
+        return self.builder.build(
+            fetches,
+            updates={feed: guarded(value) for feed, value in (updates or {}).items()},
+            complex_names=[name for name, source in sources if is_complex(example_of(source))],
+        )
 
     def _converted(self, node: torch.fx.Node) -> Any:
         example = node.meta.get("val")

@@ -34,7 +34,9 @@ class NativeGraph:
         importer.convert()
         self._takes_seed = importer.seed is not None
         self._computed = {node: _order_of(node.meta["val"]) for node in _to_compute(self._outputs)}
-        stored = [(node.name, _transposed(importer.tensor(node), order)) for node, order in self._computed.items()]
+        stored = [
+            (node.name, node, _transposed(importer.tensor(node), order)) for node, order in self._computed.items()
+        ]
         self._run = compiler.compile(importer.build(stored), threads=torch.get_num_threads()) if stored else None
 
     def _add_inputs(self, importer: Importer, args: Sequence[Any], constant_positions: Collection[int]) -> None:

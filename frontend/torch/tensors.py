@@ -35,6 +35,11 @@ def dtype_of(example: Any) -> str:
     return dtype_name(example.dtype)
 
 
+def example_of(arg: Any) -> Any:
+    """PyTorch's stand-in for an argument in its graph. A constant stands for itself."""
+    return arg.meta.get("val") if isinstance(arg, torch.fx.Node) else arg
+
+
 def is_complex(example: Any) -> bool:
     return isinstance(example, torch.Tensor) and bool(example.is_complex())
 
@@ -44,13 +49,13 @@ def as_array(tensor: torch.Tensor) -> NDArray[Any]:
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.dtype == torch.bfloat16:
         return np.from_dlpack(tensor.view(torch.int16)).view(numpy_dtype("bfloat16"))
-    return np.from_dlpack(torch.view_as_real(tensor) if tensor.is_complex() else tensor)
+    return np.from_dlpack(tensor)
 
 
 def as_tensor(array: NDArray[Any], dtype: torch.dtype) -> torch.Tensor:
     if dtype == torch.bfloat16:
         return torch.from_numpy(array.view(np.int16)).view(dtype)
-    return torch.view_as_complex(torch.from_numpy(array)) if dtype.is_complex else torch.from_numpy(array)
+    return torch.from_numpy(array)
 
 
 def storage_order(strides: Sequence[int]) -> list[int]:

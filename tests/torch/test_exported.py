@@ -93,6 +93,28 @@ def test_an_input_that_the_module_changes_is_changed():
     assert total.tolist() == [1, 3, 4]
 
 
+def test_complex_arrays_cross_the_boundary_also_from_a_file(tmp_path, monkeypatch):
+    def function(z, scale):
+        scale.mul_(2)
+        return z * scale, z.abs(), torch.view_as_complex(torch.view_as_real(z)[z.real > 0])
+
+    z, scale = torch.randn(5, dtype=torch.complex64), torch.tensor(1 + 2j, dtype=torch.complex128)
+    program = imported(function, z, scale, free=({0: Dim("n")}, None))
+    assert [(len(x.shape), x.dtype) for x in program.inputs] == [(1, "complex64"), (0, "complex128")]
+    assert [(len(x.shape), x.dtype) for x in program.outputs] == [(1, "complex64"), (1, "float32"), (1, "complex64")]
+    assert cinn.verify(program)
+    cinn.compile(program, shapes={program.inputs[0].name: [5]}).save(tmp_path / "net.cinn")
+    as_saved = cinn.load(tmp_path / "net.cinn")
+    monkeypatch.setattr("cinn_py.compiler.api.usable_target", lambda _: None)
+    for executable in as_saved, cinn.load(tmp_path / "net.cinn"):
+        target = np.array(1 + 2j)
+        for ours, eager in zip(executable(z.tolist(), target), function(z, scale.clone()), strict=True):
+            np.testing.assert_allclose(ours, eager.numpy(), 1e-6, strict=True)
+        assert target == 2 + 4j
+    with pytest.raises(cinn.DTypeError, match="must be complex64, not float32"):
+        as_saved(torch.view_as_real(z), target)
+
+
 def test_what_cannot_be_converted_is_named():
     with pytest.raises(cinn.ArgumentError, match="not a Linear"):
         cinn.from_torch(nn.Linear(2, 2))

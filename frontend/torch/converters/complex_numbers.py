@@ -7,7 +7,7 @@ from typing import Any
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, is_number
 from cinn_py.frontend.torch.registry import Call, complex_converter, converter
-from cinn_py.frontend.torch.tensors import is_complex
+from cinn_py.frontend.torch.tensors import example_of, is_complex
 from cinn_py.graph.fourier import Complex
 from cinn_py.graph.nodes import Value
 
@@ -42,7 +42,7 @@ def _operands(op: Call, *operands: Operand, first: int = 0) -> list[Complex]:
     """The arguments from position `first` on, real or not, in the dtype of the result."""
 
     def as_complex(x: Operand, arg: object) -> Complex:
-        if isinstance(x, Value) and is_complex(getattr(arg, "meta", {}).get("val")):
+        if isinstance(x, Value) and is_complex(example_of(arg)):
             return parts_of(as_value(x, op.dtype))
         parts = (x.real, x.imag) if isinstance(x, complex) else (x, 0)
         return Complex(*(as_value(part, op.dtype) for part in parts))

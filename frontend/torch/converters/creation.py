@@ -7,7 +7,7 @@ from typing import Any
 from cinn_py import ir
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, filled, fixed
 from cinn_py.frontend.torch.registry import Call, converter
-from cinn_py.frontend.torch.tensors import is_complex
+from cinn_py.frontend.torch.tensors import example_of, is_complex
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of
@@ -51,7 +51,7 @@ def copy(op: Call, _target: Value, source: Operand, _non_blocking: bool) -> Valu
 
 def _like_result(op: Call, x: Any, arg: Any) -> Any:
     """`x`, made complex or real as the result is."""
-    was_complex = is_complex(getattr(arg, "meta", {}).get("val"))
+    was_complex = is_complex(example_of(arg))
     if was_complex == is_complex(op.examples[0]):
         return x
     if was_complex:
