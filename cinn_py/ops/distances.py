@@ -19,6 +19,9 @@ from cinn_py.ops.reducing import LONGEST_PLAIN_SUM, accurate_sum
 PLAIN_NORMS = (0, 1, 2, math.inf)
 """Those that need no powers."""
 
+_SAFE_EXPONENTS = {"float32": 36, "float64": 450}
+"""Between 2 to the minus and the plus of these, no square of a difference of numbers overflows or loses digits."""
+
 
 @op
 def pdist(x: Floats, p: float = 2.0) -> Tensor:
@@ -45,14 +48,29 @@ def _pair_at(from_end: Expr, rows: Extent) -> tuple[Expr, Expr]:
 
 
 def _distance(a: Expr, b: Expr, k: Var, p: float) -> Expr:
+    if p == 2:
+        gap = (a - b).astype("float64")
+        scale = _scale_for(ir.max(abs(gap), k)) if a.dtype == "float64" else 1
+        return (ir.sqrt(ir.sum((gap * scale) * (gap * scale), k)) / scale).astype(a.dtype)
     if p in PLAIN_NORMS:
         term = _term(a, b, p)
-        return _root(ir.max(term, k) if p == math.inf else accurate_sum(term, [k]), p)
+        return ir.max(term, k) if p == math.inf else accurate_sum(term, [k])
     # Powers leave the range of floats long before their root does, so they are those of shares of the largest gap.
     gap = abs(a - b).astype("float64")
     largest = ir.max(gap, k)
     unit = ir.select((largest > 0) & ir.is_finite(largest), largest, 1) if p > 1 else ir.const(1, "float64")
     return (ir.pow(ir.sum(ir.pow(gap / unit, p), k), 1 / p) * unit).astype(a.dtype)
+
+
+def _is_extreme(size: Expr) -> Expr:
+    bound = 2.0 ** _SAFE_EXPONENTS[size.dtype]
+    return (size < 1 / bound) | (size > bound)
+
+
+def _scale_for(size: Expr) -> Expr:
+    """A power of two after which gaps of about `size` can be squared in float64."""
+    one, step = ir.const(1, "float64"), 2.0**600 if size.dtype == "float64" else 1
+    return ir.select(_is_extreme(size), ir.select(size < 1, one * step, one / step), one)
 
 
 def _term(a: Expr, b: Expr, p: float) -> Expr:
@@ -75,6 +93,7 @@ def packed_pdist(x: Floats, panels: Floats, p: float, height: int) -> Tensor:
         with ir.loop(0, height, Mode.UNROLLED, "row") as row, ir.loop(0, width, Mode.VECTOR, "lane") as lane:
             yield row, lane
 
+    has_extremes = _has_extremes(panels) if p == 2 and x.dtype != "float16" else None
     with ir.stage((), name="pdist"), ir.loop(0, count, Mode.PARALLEL, "panel") as panel:
         first, stop = panel * width, ir.minimum((panel + 1) * width, rows)
         before = ir.local((), ir.INDEX, "before")  # in the row at hand, the pair (i, j) is at `before + j`
@@ -99,4 +118,32 @@ def packed_pdist(x: Floats, panels: Floats, p: float, height: int) -> Tensor:
                 with ir.loop(ir.let(ir.maximum(i + 1, first), "begin"), stop, Mode.VECTOR, "j") as j:
                     result[before[()] + j] = _root(totals[row, j - first].astype(real), p).astype(x.dtype)
                 before[()] += rows - i - 2
+        if has_extremes is not None:
+            with ir.when(has_extremes[()] > 0):
+                _redo_extremes(x, result, first, stop)
     return result
+
+
+def _has_extremes(panels: Tensor) -> Tensor:
+    """1 if some square may leave the range of floats. Asking the data, not the sums, costs the tiles nothing."""
+    axes = [ir.reduce_axis(extent) for extent in panels.shape]
+    size = abs(panels[axes])
+    return ir.compute((), lambda: ir.max(((size > 0) & _is_extreme(size)).astype("int32"), axes), "has_extremes")
+
+
+def _redo_extremes(x: Tensor, result: Tensor, first: Expr, stop: Expr) -> None:
+    """Sums again, in a wider range, the very small and very large distances to the rows from `first` to `stop`."""
+    rows, columns = x.shape
+    before = ir.local((), ir.INDEX, "before")
+    before[()] = -1
+    with ir.loop(0, stop - 1, name="i") as i:
+        with ir.loop(ir.maximum(i + 1, first), stop, name="j") as j:
+            rough = ir.let(widen(result[before[()] + j]), "rough")
+            with ir.when(_is_extreme(rough)):
+                scale, total = ir.let(_scale_for(rough), "scale"), ir.local((), "float64", "total")
+                total[()] = 0
+                with ir.loop(0, columns, name="k") as k:
+                    gap = (widen(x[i, k]) - widen(x[j, k])).astype("float64") * scale
+                    total[()] += gap * gap
+                result[before[()] + j] = (ir.sqrt(total[()]) / scale).astype(x.dtype)
+        before[()] += rows - i - 2

@@ -21,6 +21,17 @@ def test_powers_stay_in_range_and_nearly_equal_rows_accurate(p, dtype):
     np.testing.assert_allclose(compiled(lambda b, x: [b.pdist(x, p)], x)(x)[0], expected, 2 * eps)
 
 
+@pytest.mark.parametrize("rows", [7, 40])
+@pytest.mark.parametrize(("dtype", "huge"), [("float32", 1e25), ("float64", 1e200)])
+def test_squares_neither_overflow_nor_vanish(dtype, huge, rows):
+    sizes = np.resize([huge, 1 / huge, 1], (rows, 1))
+    x = (np.random.default_rng(0).normal(size=(rows, 9)) * sizes).astype(dtype)
+    x[-1] = x[1]
+    first, second = np.triu_indices(rows, 1)
+    expected = np.hypot.reduce(x[first].astype("float64") - x[second], 1)
+    np.testing.assert_allclose(compiled(lambda b, x: [b.pdist(x)], x)(x)[0], expected, 4 * np.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("rows", [65_535, 1_000_000])
 def test_each_row_starts_and_ends_at_its_positions(rows):
     i = np.arange(rows - 1)
