@@ -6,12 +6,13 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
-from llvmlite import ir as ll
-
+from cinn_py import ir
 from cinn_py.codegen import context, heap, llvm, sweeps, tables
+from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.context import Field
 from cinn_py.codegen.expressions import ExpressionEmitter, Shared
-from cinn_py.codegen.llvm import I8, I64, POINTER, VOID, Builder, Value
+from cinn_py.codegen.llvm import I8, I64
+from cinn_py.codegen.module import POINTER, VOID, Function, Module, Value
 from cinn_py.codegen.statements import EmittedKernel
 from cinn_py.ir import indices
 from cinn_py.ir.entry import (
@@ -29,7 +30,6 @@ from cinn_py.ir.entry import (
     Swap,
 )
 from cinn_py.ir.expr import Dim, Extent
-from cinn_py.ir.stmt import Function
 from cinn_py.ir.tracing import Requirement
 from cinn_py.ir.values import as_expr
 
@@ -41,9 +41,9 @@ class ActionEmitter:
     """Fills `function`, which takes the context, the buffers, and the table of heap buffers if there are any."""
 
     def __init__(
-        self, shared: Shared, function: ll.Function, kernels: Mapping[Function, EmittedKernel], faults: list[FaultText]
+        self, shared: Shared, function: Function, kernels: Mapping[ir.Function, EmittedKernel], faults: list[FaultText]
     ) -> None:
-        self.builder: Builder = ll.IRBuilder(function.append_basic_block())
+        self.builder = Builder(function.append_block())
         self.heaps: dict[Heap, int] = {}
         self._shared, self._kernels, self._faults = shared, kernels, faults
         self._context, self._buffers, *self._table = function.args
@@ -54,7 +54,7 @@ class ActionEmitter:
     def own_settings(self, given: int) -> None:
         """Go on with a copy of the `given` dimensions, which calls share, and with room for those from data."""
         b, shared = self.builder, self._settings
-        self._settings = llvm.opaque(b.alloca(I64, 1 + len(self._shared.dims)))
+        self._settings = b.stack_space(llvm.array_of(I64, 1 + len(self._shared.dims)))
         for position in range(1 + given):
             b.store(context.read(b, shared, position), context.slot(b, self._settings, position))
         self._forget_sizes()
@@ -77,7 +77,7 @@ class ActionEmitter:
         for common, own in dict.fromkeys((scratch.shared, scratch.per_worker) for scratch in scratches):
             if common is not indices.ZERO or own is not indices.ZERO:
                 need = b.add(self.size(common), b.mul(context.read(b, self._context, Field.THREADS), self.size(own)))
-                most = llvm.intrinsic(b, "smax", [I64], I64, [most, need])
+                most = b.intrinsic("smax", [I64], I64, [most, need])
         return b.add(self.size(run.scratch.offset), most)
 
     def check(self, requirements: Iterable[Requirement], from_data: Iterable[Dim] = ()) -> None:
@@ -89,7 +89,7 @@ class ActionEmitter:
 
     def stamp(self, step: int) -> None:
         module = self._shared.module
-        self.builder.call(module.globals.get("entry.stamp") or _stamp_function(module), [self._settings, I64(step)])
+        self.builder.call(module.functions.get("entry.stamp") or _stamp_function(module), [self._settings, I64(step)])
 
     def emit(self, body: Iterable[Action]) -> None:
         b = self.builder
@@ -98,7 +98,7 @@ class ActionEmitter:
                 case Run():
                     self._run(action)
                 case ReadSize(dim, source, layer):
-                    size = b.load(self.buffer(source), typ=I64)
+                    size = b.load(self.buffer(source), I64)
                     message = f"the size {dim}{f' in {layer}' if layer else ''} is {{value}}, and cannot be negative"
                     self._fail_if(b.icmp_signed("<", size, I64(0)), "shape", message, size)
                     self._set({dim: size})
@@ -107,10 +107,11 @@ class ActionEmitter:
                 case Swap(first, second):
                     heap.swap(b, self._record(first), self._record(second))
                 case Branch(condition, then, otherwise):
-                    with b.if_else(self._holds(condition)) as arms:
-                        for arm, actions in zip(arms, (then, otherwise), strict=True):
-                            with arm:
-                                self._emit_apart(actions)
+                    if_true, if_false, after = (b.function.append_block() for _ in range(3))
+                    b.cbranch(self._holds(condition), if_true, if_false)
+                    for arm, actions in ((if_true, then), (if_false, otherwise)):
+                        with b.inside(arm, after):
+                            self._emit_apart(actions)
                 case Repeat():
                     self._repeat(action)
                 case HandOver(source, receipt, shape):
@@ -170,20 +171,20 @@ class ActionEmitter:
 
     def _repeat(self, loop: Repeat) -> None:
         b = self.builder
-        top = b.append_basic_block()
+        top = b.function.append_block()
         b.branch(top)
-        b.position_at_end(top)
+        b.block = top
         with b.if_then(self._holds(loop.condition)):
             self._emit_apart(loop.body)
             context.poll(b, self._context)
             b.branch(top)
 
     def _holds(self, condition: Buffer) -> Value:
-        return self.builder.icmp_unsigned("!=", self.builder.load(self.buffer(condition), typ=I8), I8(0))
+        return self.builder.icmp_unsigned("!=", self.builder.load(self.buffer(condition), I8), I8(0))
 
     def _fail_if(self, condition: Value, kind: FaultKind, message: str, *numbers: Value) -> None:
         value, extent, *_ = *numbers, I64(0), I64(0)
-        with self.builder.if_then(condition, likely=False):
+        with self.builder.if_then(condition, is_rare=True):
             context.report(self.builder, self._context, len(self._faults), value, extent)
         self._faults.append((kind, message))
 
@@ -198,22 +199,22 @@ class ActionEmitter:
         self._values = ExpressionEmitter(self._shared, self.builder, self._context, self._settings)
 
     def _pointer(self, address: Address) -> Value:
-        return llvm.element_pointer(self.builder, self.buffer(address.buffer), I8, self.size(address.offset))
+        return self.builder.element_pointer(self.buffer(address.buffer), I8, self.size(address.offset))
 
     def _record(self, buffer: Heap) -> Value:
         return heap.record_in(self.builder, self._table[0], self.heaps.setdefault(buffer, len(self.heaps)))
 
 
-def _stamp_function(module: ll.Module) -> ll.Function:
+def _stamp_function(module: Module) -> Function:
     """When the run is being timed, adds the ticks since the last stamp to `ticks[step]`."""
-    function = ll.Function(module, ll.FunctionType(VOID, [POINTER, I64]), "entry.stamp")
+    function = Function(module, "entry.stamp", VOID, [POINTER, I64])
     function.linkage = "internal"
     settings, step = function.args
-    b = ll.IRBuilder(function.append_basic_block())
+    b = Builder(function.append_block())
     ticks = context.read(b, settings, 0, POINTER)
-    with b.if_then(b.icmp_unsigned("!=", ticks, POINTER(None))):
-        now, total = llvm.intrinsic(b, "readcyclecounter", [], I64, []), llvm.element_pointer(b, ticks, I64, step)
-        b.store(b.add(b.load(total, typ=I64), b.sub(now, context.read(b, ticks, 0))), total)
+    with b.if_then(b.icmp_unsigned("!=", ticks, POINTER("null"))):
+        now, total = b.intrinsic("readcyclecounter", [], I64, []), b.element_pointer(ticks, I64, step)
+        b.store(b.add(b.load(total, I64), b.sub(now, context.read(b, ticks, 0))), total)
         b.store(now, ticks)
-    b.ret_void()
+    b.ret()
     return function

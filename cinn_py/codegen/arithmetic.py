@@ -5,17 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from llvmlite import ir as ll
-
 from cinn_py.codegen import llvm
-from cinn_py.codegen.llvm import I1, I32, Builder, Value
+from cinn_py.codegen.builder import Builder
+from cinn_py.codegen.llvm import HALF, I1, I32
+from cinn_py.codegen.module import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.dtypes import BOOL, FLOATS, INDEX, SIGNED
 from cinn_py.ir.expr import Const, Expr, Prim
 
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 _FLOAT_INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "rint": "roundeven"}
-_INTEGER_INSTRUCTIONS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
+_FLOAT_INSTRUCTIONS = {"add": Builder.fadd, "sub": Builder.fsub, "mul": Builder.fmul, "div": Builder.fdiv}
+_INTEGER_INSTRUCTIONS = {
+    **{"add": Builder.add, "sub": Builder.sub, "mul": Builder.mul},
+    **{"and": Builder.and_, "or": Builder.or_, "xor": Builder.xor},
+}
 
 
 def operate(b: Builder, e: Prim, args: Sequence[Value]) -> Value:
@@ -32,7 +36,7 @@ def operate(b: Builder, e: Prim, args: Sequence[Value]) -> Value:
 
 
 def _same_type(b: Builder, name: str, *args: Value) -> Value:
-    return llvm.intrinsic(b, name, [args[0].type], args[0].type, args)
+    return b.intrinsic(name, [args[0].type], args[0].type, args)
 
 
 def _number(like: Value, value: float, dtype: str) -> Value:
@@ -41,8 +45,10 @@ def _number(like: Value, value: float, dtype: str) -> Value:
 
 def _on_floats(b: Builder, e: Prim, args: Sequence[Value]) -> Value:
     match e.op:
-        case "add" | "sub" | "mul" | "div" | "neg":
-            return getattr(b, f"f{e.op}")(*args)
+        case op if op in _FLOAT_INSTRUCTIONS:
+            return _FLOAT_INSTRUCTIONS[op](b, *args)
+        case "neg":
+            return b.fneg(*args)
         case "ne":
             return b.fcmp_unordered("!=", *args)
         case "eq" | "lt" | "le":
@@ -59,8 +65,8 @@ def _float_extreme(b: Builder, e: Prim, args: Sequence[Value]) -> Value:
     result = b.select(b.fcmp_ordered("<" if e.op == "min" else ">", y, x), y, x)
     if isinstance(other, Const) and not math.isnan(other.value):
         return result
-    bits = llvm.shaped_like(x, ll.IntType(8 * dtypes.itemsize(e.dtype)))
-    all_ones_if_nan = b.sext(b.fcmp_unordered("uno", y, y), bits)
+    bits = llvm.shaped_like(x, llvm.integer_type(8 * dtypes.itemsize(e.dtype)))
+    all_ones_if_nan = b.sext(b.is_nan(y), bits)
     return b.bitcast(b.or_(b.bitcast(result, bits), all_ones_if_nan), x.type)
 
 
@@ -88,7 +94,7 @@ def _on_integers(b: Builder, e: Prim, args: Sequence[Value]) -> Value:
     is_signed = dtype in (*SIGNED, INDEX)
     match e.op:
         case op if op in _INTEGER_INSTRUCTIONS:
-            return getattr(b, _INTEGER_INSTRUCTIONS[op])(*args)
+            return _INTEGER_INSTRUCTIONS[op](b, *args)
         case op if op in _RELATIONS:
             return (b.icmp_signed if is_signed else b.icmp_unsigned)(_RELATIONS[op], *args)
         case "min" | "max":
@@ -133,9 +139,9 @@ def _cast(b: Builder, x: Value, source: Expr, dtype: str) -> Value:
     kind = llvm.shaped_like(x, llvm.register_type(dtype))
     is_signed = source.dtype in (*SIGNED, INDEX)
     if source.dtype == "float16":
-        return b.fpext(b.bitcast(x, llvm.shaped_like(x, ll.HalfType())), kind)
+        return b.fpext(b.bitcast(x, llvm.shaped_like(x, HALF)), kind)
     if dtype == "float16":
-        return b.bitcast(b.fptrunc(x, llvm.shaped_like(x, ll.HalfType())), kind)
+        return b.bitcast(b.fptrunc(x, llvm.shaped_like(x, HALF)), kind)
     if dtype == BOOL:
         return (b.fcmp_unordered if source.dtype in FLOATS else b.icmp_signed)("!=", x, _number(x, 0, source.dtype))
     if source.dtype in FLOATS and dtype in FLOATS:
@@ -146,7 +152,7 @@ def _cast(b: Builder, x: Value, source: Expr, dtype: str) -> Value:
         if source.lo >= -(2**31) and source.hi < 2**31:  # few CPUs convert vectors of 64-bit integers
             x = b.trunc(x, llvm.shaped_like(x, I32))
         return b.sitofp(x, kind) if is_signed else b.uitofp(x, kind)
-    if llvm.register_type(dtype).width < llvm.register_type(source.dtype).width:
+    if dtypes.itemsize(dtype) < dtypes.itemsize(source.dtype):
         return b.trunc(x, kind)
     return b.sext(x, kind) if is_signed else b.zext(x, kind)
 
@@ -159,4 +165,4 @@ def _saturated(b: Builder, x: Value, source: str, dtype: str) -> Value:
     whole = b.fptosi(raised, kind) if least else b.fptoui(raised, kind)
     too_large = b.fcmp_ordered(">=", x, _number(x, float(greatest + 1), source))
     result = b.select(too_large, _number(x, greatest, dtype), whole)
-    return b.select(b.fcmp_unordered("uno", x, x), _number(x, 0, dtype), result)
+    return b.select(b.is_nan(x), _number(x, 0, dtype), result)

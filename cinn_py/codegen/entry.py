@@ -6,15 +6,15 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from llvmlite import ir as ll
-
-from cinn_py.codegen import heap, llvm, tables
+from cinn_py import ir
+from cinn_py.codegen import heap, tables
 from cinn_py.codegen.actions import ActionEmitter, FaultText
+from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.expressions import Shared
-from cinn_py.codegen.llvm import I64, POINTER, VOID
+from cinn_py.codegen.llvm import I64
+from cinn_py.codegen.module import POINTER, VOID, Function, Module
 from cinn_py.codegen.statements import EmittedKernel, emit_kernel
 from cinn_py.ir.entry import ARENA, LENGTH, Entry, dims_set_in, runs_in
-from cinn_py.ir.stmt import Function
 from cinn_py.target import Target
 
 
@@ -25,15 +25,15 @@ class EmittedProgram:
 
 
 def emit_program(entry: Entry, target: Target, on_kernel: Callable[[], None] = lambda: None) -> EmittedProgram:
-    module, dims = ll.Module(), (*entry.dims, *dims_set_in(entry.body))
-    kernels: dict[Function, EmittedKernel] = {}
+    module, dims = Module(), (*entry.dims, *dims_set_in(entry.body))
+    kernels: dict[ir.Function, EmittedKernel] = {}
     for kernel, call in {call.kernel: call for run in runs_in(entry.body) for call in run.calls}.items():
         kernels[kernel] = emit_kernel(module, kernel, [LENGTH] if call.lengths else dims, target)
         on_kernel()
     faults: list[FaultText] = []
 
     def begin(name: str, parameters: int = 2) -> ActionEmitter:
-        function = ll.Function(module, ll.FunctionType(VOID, [POINTER] * parameters), name)
+        function = Function(module, name, VOID, [POINTER] * parameters)
         return ActionEmitter(Shared(module, target, dims), function, kernels, faults)
 
     _emit_prepare(begin("cinn_prepare"), entry)
@@ -42,7 +42,7 @@ def emit_program(entry: Entry, target: Target, on_kernel: Callable[[], None] = l
         actions.own_settings(len(entry.dims))
     actions.stamp(0)
     actions.emit(entry.body)
-    actions.builder.ret_void()
+    actions.builder.ret()
     if not entry.is_static:
         _emit_around(actions.builder.function, len(actions.heaps))
     return EmittedProgram(str(module), faults)
@@ -52,18 +52,18 @@ def _emit_prepare(actions: ActionEmitter, entry: Entry) -> None:
     b = actions.builder
     actions.check(entry.requirements)
     needs = [actions.working_bytes(run) for run in runs_in(entry.body) if run.scratch.buffer == ARENA]
-    arena = functools.reduce(lambda *pair: llvm.intrinsic(b, "smax", [I64], I64, pair), needs or [I64(0)])
+    arena = functools.reduce(lambda *pair: b.intrinsic("smax", [I64], I64, pair), needs or [I64(0)])
     tables.fill(b, actions.buffer(1), [arena, *map(actions.cell, entry.extents)])
-    b.ret_void()
+    b.ret()
 
 
-def _emit_around(actions: ll.Function, heaps: int) -> None:
+def _emit_around(actions: Function, heaps: int) -> None:
     """`cinn_run` as a frame that frees the heap buffers, wherever `actions` leaves off."""
     actions.linkage = "internal"
-    function = ll.Function(actions.module, ll.FunctionType(VOID, [POINTER, POINTER]), "cinn_run")
-    b = ll.IRBuilder(function.append_basic_block())
+    function = Function(actions.module, "cinn_run", VOID, [POINTER, POINTER])
+    b = Builder(function.append_block())
     table = heap.new_table(b, heaps)
     b.call(actions, [*function.args, table])
     for number in range(heaps):
         heap.free(b, heap.record_in(b, table, number))
-    b.ret_void()
+    b.ret()

@@ -12,13 +12,13 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
-
-from llvmlite import ir as ll
+from typing import Any, TypeVar, cast
 
 from cinn_py.codegen import arithmetic, context, llvm, memory
-from cinn_py.codegen.llvm import I1, I32, I64, Builder, Value
+from cinn_py.codegen.builder import Builder
+from cinn_py.codegen.llvm import I1, I32, I64
 from cinn_py.codegen.maths import expansion
+from cinn_py.codegen.module import Block, Module, Value
 from cinn_py.ir import estimate, indices
 from cinn_py.ir.dtypes import BOOL, INDEX
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Var
@@ -27,12 +27,14 @@ from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.values import const, is_lazy
 from cinn_py.target import Target
 
+T = TypeVar("T", Value, memory.Place)
+
 
 @dataclass
 class Shared:
     """What the functions of one kernel have in common."""
 
-    module: ll.Module
+    module: Module
     target: Target
     dims: Sequence[Dim]
     culprits: list[str] = field(default_factory=list)
@@ -44,7 +46,7 @@ class Scope:
     """A loop body or a branch. While an inner scope is open, `builder` waits just before it."""
 
     builder: Builder
-    known: dict[Hashable, tuple[Value, int]] = field(default_factory=dict)
+    known: dict[Hashable, tuple[Any, int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +93,8 @@ class ExpressionEmitter:
         self._changed[changed] = next(self._clock)
 
     @contextmanager
-    def scope(self, block: ll.Block) -> Iterator[Builder]:
-        self.scopes.append(Scope(ll.IRBuilder(block)))
+    def scope(self, block: Block) -> Iterator[Builder]:
+        self.scopes.append(Scope(Builder(block)))
         yield self.builder
         self.scopes.pop()
 
@@ -131,17 +133,17 @@ class ExpressionEmitter:
         value = self.value(e)
         if llvm.lanes_of(value):
             return value
-        key = (str(value.type), value.get_reference(), self.lanes)
-        return self._once(key, e, len(self.scopes) - 1, lambda b: llvm.splat(b, value, self.lanes))
+        key = (value.text, self.lanes)
+        return self._once(key, e, len(self.scopes) - 1, lambda b: b.splat(value, self.lanes))
 
     def _depth(self, e: Expr) -> int:
         return max([self._depths.get(source, 0) for source in e.free], default=0)
 
-    def _once(self, key: Hashable, e: Expr, depth: int, emit: Callable[[Builder], Value]) -> Value:
+    def _once(self, key: Hashable, e: Expr, depth: int, emit: Callable[[Builder], T]) -> T:
         for scope in reversed(self.scopes):
             if (entry := scope.known.get(key)) is not None:
                 if all(self._changed[source] < entry[1] for source in self._changed.keys() & e.free):
-                    return entry[0]
+                    return cast(T, entry[0])
                 break
         inner, self.scopes = self.scopes, self.scopes[: depth + 1]
         value = emit(self.builder)
@@ -208,7 +210,7 @@ class ExpressionEmitter:
             if_true = emit(sides[0])
         if self._is_zero_padding(e):
             return if_true
-        with self.assuming(~condition, b.xor(test, llvm.filled_like(test, I1(1)))):
+        with self.assuming(~condition, b.not_(test)):
             return b.select(test, if_true, emit(sides[1]))
 
     def _is_zero_padding(self, choice: Prim) -> bool:
@@ -225,9 +227,8 @@ class ExpressionEmitter:
         # The elements of a register tile are visited over and over, in every scope inside its own.
         is_fixed = tensor in self.private and index.free <= {self.lane}
         depth = self._depths[tensor] if is_fixed else len(self.scopes) - 1
-        key = (self.bound[tensor].get_reference(), access)
-        place: memory.Place = self._once(key, index, depth, lambda _: self._locate(tensor, index))
-        return place
+        key = (self.bound[tensor].name, access)
+        return self._once(key, index, depth, lambda _: self._locate(tensor, index))
 
     def _locate(self, tensor: Tensor, index: Expr) -> memory.Place:
         if index.free.isdisjoint(self._varying):
@@ -253,18 +254,16 @@ class ExpressionEmitter:
             moving = indices.from_terms(terms)
             offset = self.value(moving)
             base = pointer
-            key = (base.get_reference(), offset.get_reference(), tensor.dtype)
-            pointer = self._once(
-                key, moving, len(self.scopes) - 1, lambda b: llvm.element_pointer(b, base, element, offset)
-            )
-        return llvm.element_pointer(self.builder, pointer, element, I64(constant)) if constant else pointer
+            key = (base.name, offset.name, tensor.dtype)
+            pointer = self._once(key, moving, len(self.scopes) - 1, lambda b: b.element_pointer(base, element, offset))
+        return self.builder.element_pointer(pointer, element, I64(constant)) if constant else pointer
 
     def active_lanes(self) -> Value | None:
         """The predicate as one mask."""
         scalar, mask = self.predicate.scalar, self.predicate.mask
         if scalar is None:
             return mask
-        everywhere = llvm.splat(self.builder, scalar, self.lanes)
+        everywhere = self.builder.splat(scalar, self.lanes)
         return everywhere if mask is None else self.builder.and_(everywhere, mask)
 
     def is_active(self) -> Value | None:
@@ -289,7 +288,7 @@ class ExpressionEmitter:
         if llvm.lanes_of(data) or self.predicate.key is not indices.TRUE:
             return self._wrapped(b, e, data, extent)
         before = b.block
-        with b.if_then(b.icmp_unsigned(">=", data, extent), likely=False):  # most indices need this one test
+        with b.if_then(b.icmp_unsigned(">=", data, extent), is_rare=True):  # most indices need this one test
             wrapped, rare = self._wrapped(b, e, data, extent), b.block
         index = b.phi(I64)
         index.add_incoming(data, before)
@@ -305,16 +304,16 @@ class ExpressionEmitter:
         if e.culprit not in self.shared.culprits:
             self.shared.culprits.append(e.culprit)
         limit = self.value(e.args[1])
-        with b.if_then(_any(b, is_bad) if is_vector else is_bad, likely=False):
+        with b.if_then(_any(b, is_bad) if is_vector else is_bad, is_rare=True):
             if is_vector:
-                bits = b.bitcast(is_bad, ll.IntType(self.lanes))
-                data = b.extract_element(data, llvm.intrinsic(b, "cttz", [bits.type], bits.type, [bits, I1(0)]))
+                bits = b.bitcast(is_bad, llvm.integer_type(self.lanes))
+                data = b.extract_element(data, b.intrinsic("cttz", [bits.type], bits.type, [bits, I1(0)]))
             context.report(b, self.context, self.shared.culprits.index(e.culprit), data, limit)
         return index
 
 
 def _any(b: Builder, mask: Value) -> Value:
-    return llvm.intrinsic(b, "vector.reduce.or", [mask.type], I1, [mask])
+    return b.intrinsic("vector.reduce.or", [mask.type], I1, [mask])
 
 
 @functools.lru_cache(maxsize=256)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from llvmlite import ir as ll
-
 from cinn_py.codegen import llvm
-from cinn_py.codegen.llvm import I1, I8, I32, I64, POINTER, VOID, Builder, Value
+from cinn_py.codegen.builder import Builder
+from cinn_py.codegen.llvm import I1, I8, I32, I64
+from cinn_py.codegen.module import POINTER, VOID, Module, Type, Value
 from cinn_py.ir import dtypes
 
 _WIDEST_SPREAD = 4
@@ -23,14 +22,14 @@ class Place:
 
     pointer: Value
     dtype: str
-    offsets: Sequence[int] | Value | None = None
+    offsets: list[int] | Value | None = None
     is_private: bool = False
     """Every lane is inside memory that no other thread uses, so a mask can blend instead."""
     start: int | None = None
     """Where `pointer` is, if that is a fixed place in a private array of whole vectors."""
 
     @property
-    def element(self) -> llvm.Type:
+    def element(self) -> Type:
         return llvm.memory_type(self.dtype)
 
     @property
@@ -39,20 +38,19 @@ class Place:
 
     @property
     def pattern(self) -> list[int] | None:
-        return list(self.offsets) if isinstance(self.offsets, Sequence) else None
+        return self.offsets if isinstance(self.offsets, list) else None
 
     @property
     def is_run(self) -> bool:
         return self.pattern is not None and self.pattern == list(range(len(self.pattern)))
 
     def lane_pointer(self, b: Builder, offset: int) -> Value:
-        return llvm.element_pointer(b, self.pointer, self.element, I64(offset))
+        return b.element_pointer(self.pointer, self.element, I64(offset))
 
     def lane_pointers(self, b: Builder) -> Value:
-        offsets = self.offsets if self.pattern is None else llvm.integers(I64, self.pattern)
-        pointers = llvm.element_pointer(b, self.pointer, self.element, offsets)
-        pointers.type = llvm.shaped_like(offsets, POINTER)
-        return pointers
+        assert self.offsets is not None
+        offsets = self.offsets if isinstance(self.offsets, Value) else llvm.integers(I64, self.offsets)
+        return b.element_pointer(self.pointer, self.element, offsets)
 
 
 def load(b: Builder, place: Place, mask: Value | None) -> Value:
@@ -63,33 +61,34 @@ def load(b: Builder, place: Place, mask: Value | None) -> Value:
 
 def _load(b: Builder, place: Place, mask: Value | None) -> Value:
     if place.offsets is None:
-        return b.load(place.pointer, typ=place.element, align=place.alignment)
+        return b.load(place.pointer, place.element, place.alignment)
     pattern = place.pattern
-    vector = ll.VectorType(place.element, len(pattern) if pattern else llvm.lanes_of(place.offsets))
+    lanes = llvm.lanes_of(place.offsets) if isinstance(place.offsets, Value) else len(place.offsets)
+    vector = llvm.vector_of(place.element, lanes)
     if pattern and place.start is not None and not place.is_run:
         return _from_registers(b, place, place.start, pattern)
     if pattern and mask is None:
         span = max(pattern) + 1
         if span <= _WIDEST_SPREAD * len(pattern):
-            piece = b.load(place.pointer, typ=ll.VectorType(place.element, span), align=place.alignment)
-            return piece if place.is_run else llvm.shuffle(b, piece, pattern)
-        result = vector(ll.Undefined)
+            piece = b.load(place.pointer, llvm.vector_of(place.element, span), place.alignment)
+            return piece if place.is_run else b.shuffle(piece, pattern)
+        result = vector("undef")
         for lane, offset in enumerate(pattern):
-            scalar = b.load(place.lane_pointer(b, offset), typ=place.element, align=place.alignment)
-            result = b.insert_element(result, scalar, I32(lane))
+            scalar = b.load(place.lane_pointer(b, offset), place.element, place.alignment)
+            result = b.insert_element(result, scalar, lane)
         return result
     name, address = ("masked.load", place.pointer) if place.is_run else ("masked.gather", place.lane_pointers(b))
-    mask = llvm.splat(b, I1(1), vector.count) if mask is None else mask
-    return llvm.intrinsic(b, name, [vector, address.type], vector, [address, I32(place.alignment), mask, vector(None)])
+    mask = llvm.constant_in_lanes(I1(1), lanes) if mask is None else mask
+    return b.intrinsic(name, [vector, address.type], vector, [address, I32(place.alignment), mask, llvm.zeros(vector)])
 
 
 def _from_registers(b: Builder, place: Place, start: int, pattern: list[int]) -> Value:
     """Shuffle the lanes out of whole vectors. LLVM keeps an array in registers if nothing straddles those."""
     lanes = len(pattern)
     sources = [divmod(start + offset, lanes) for offset in pattern]
-    kind = ll.VectorType(place.element, lanes)
+    kind = llvm.vector_of(place.element, lanes)
     vectors = {
-        row: b.load(place.lane_pointer(b, row * lanes - start), typ=kind, align=place.alignment)
+        row: b.load(place.lane_pointer(b, row * lanes - start), kind, place.alignment)
         for row in dict.fromkeys(row for row, _ in sources)
     }
     if len(vectors) == lanes and len({column for _, column in sources}) == 1 and lanes.bit_count() == 1:
@@ -98,8 +97,8 @@ def _from_registers(b: Builder, place: Place, start: int, pattern: list[int]) ->
     result, picks = vectors[first], [column if row == first else 0 for row, column in sources]
     for other in others:
         picks = [lanes + column if row == other else pick for (row, column), pick in zip(sources, picks, strict=True)]
-        result, picks = llvm.shuffle(b, result, picks, vectors[other]), list(range(lanes))
-    return result if others else llvm.shuffle(b, result, picks)
+        result, picks = b.shuffle(result, picks, vectors[other]), list(range(lanes))
+    return result if others else b.shuffle(result, picks)
 
 
 def _column(b: Builder, rows: list[Value], column: int, segment: int) -> Value:
@@ -112,7 +111,7 @@ def _column(b: Builder, rows: list[Value], column: int, segment: int) -> Value:
         else:
             block = min(segment, lanes)
             picks = [i - i % block + (keeps_upper * block + i % block) // 2 + lanes * (i % 2) for i in range(lanes)]
-        rows, width = [llvm.shuffle(b, rows[i], picks, rows[i + half]) for i in range(half)], half
+        rows, width = [b.shuffle(rows[i], picks, rows[i + half]) for i in range(half)], half
     return rows[0]
 
 
@@ -123,31 +122,27 @@ def store(b: Builder, place: Place, value: Value, mask: Value | None) -> None:
     pattern = place.pattern
     if mask is not None and place.is_private and place.is_run:
         value, mask = b.select(mask, value, _load(b, place, None)), None
-    if place.is_run and isinstance(value, ll.SelectInstr):
-        value = llvm.frozen(b, value)  # or LLVM turns a blend with the old contents into a masked store, which is slow
+    if place.is_run and value.opcode == "select":
+        value = b.freeze(value)  # or LLVM turns a blend with the old contents into a masked store, which is slow
     if place.offsets is None or (place.is_run and mask is None):
-        b.store(value, place.pointer, align=place.alignment)
+        b.store(value, place.pointer, place.alignment)
     elif pattern and mask is None and sorted(pattern) == list(range(len(pattern))):
-        in_order = llvm.shuffle(b, value, [pattern.index(offset) for offset in range(len(pattern))])
-        b.store(in_order, place.pointer, align=place.alignment)
+        in_order = b.shuffle(value, [pattern.index(offset) for offset in range(len(pattern))])
+        b.store(in_order, place.pointer, place.alignment)
     else:
         name, address = ("masked.store", place.pointer) if place.is_run else ("masked.scatter", place.lane_pointers(b))
         mask = llvm.filled_like(value, I1(1)) if mask is None else mask
-        llvm.intrinsic(b, name, [value.type, address.type], VOID, [value, address, I32(place.alignment), mask])
+        b.intrinsic(name, [value.type, address.type], VOID, [value, address, I32(place.alignment), mask])
 
 
 def prefetch(b: Builder, place: Place) -> None:
     read, into_second_level, data = I32(0), I32(2), I32(1)
-    llvm.intrinsic(b, "prefetch", [POINTER], VOID, [place.pointer, read, into_second_level, data])
+    b.intrinsic("prefetch", [POINTER], VOID, [place.pointer, read, into_second_level, data])
 
 
-def harmless(module: ll.Module) -> Value:
+def harmless(module: Module) -> Value:
     """Zeros for a load to read when it is switched off."""
-    zeros = module.globals.get("harmless")
-    if zeros is None:
-        zeros = ll.GlobalVariable(module, ll.ArrayType(I8, 64 * 8 * _WIDEST_SPREAD), "harmless")
-        zeros.initializer, zeros.linkage, zeros.align = zeros.value_type(None), "private", 64
-    return llvm.opaque(zeros)
+    return module.variable("harmless", llvm.zeros(llvm.array_of(I8, 64 * 8 * _WIDEST_SPREAD)), 64, is_constant=False)
 
 
 def reads_one_piece(place: Place) -> bool:

@@ -6,18 +6,19 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from llvmlite import ir as ll
-
+from cinn_py import ir
 from cinn_py.codegen import context, llvm, memory
+from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.expressions import ExpressionEmitter, Shared
 from cinn_py.codegen.flattening import flatten
-from cinn_py.codegen.llvm import I1, I8, I64, POINTER, VOID, Value
+from cinn_py.codegen.llvm import I8, I64
+from cinn_py.codegen.module import POINTER, VOID, Function, Module, Type, Value
 from cinn_py.codegen.scratch import ALIGNMENT, Scratch, is_on_stack, scratch_bytes, scratch_of
 from cinn_py.codegen.unrolling import Unroller
 from cinn_py.ir import indices
 from cinn_py.ir.expr import Dim, Expr, Var
 from cinn_py.ir.rewriting import accesses, expressions, statements, written
-from cinn_py.ir.stmt import Allocate, Body, For, Function, If, Let, Mode, Prefetch, Store, While
+from cinn_py.ir.stmt import Allocate, Body, For, If, Let, Mode, Prefetch, Store, While
 from cinn_py.target import Target
 
 _MOST_ACCESSES_TO_STRENGTH_REDUCE = 28
@@ -26,34 +27,32 @@ _MOST_ACCESSES_TO_STRENGTH_REDUCE = 28
 
 @dataclass(frozen=True, eq=False)
 class EmittedKernel:
-    function: ll.Function
+    function: Function
     """Takes the context, the settings, the scratch area, and the address of each input and output."""
     scratch: Scratch
     culprits: Sequence[str]
 
 
-def emit_kernel(module: ll.Module, kernel: Function, dims: Sequence[Dim], target: Target) -> EmittedKernel:
+def emit_kernel(module: Module, kernel: ir.Function, dims: Sequence[Dim], target: Target) -> EmittedKernel:
     body = Unroller(target)(flatten(kernel.body))
     tensors = (*kernel.inputs, *kernel.outputs)
     # The name may be a user's. With a prefix, it means nothing to LLVM, libc or the runtime.
     name = "kernel." + re.sub(r"\W", "_", kernel.name, flags=re.ASCII)
-    function = _new_function(module, ll.FunctionType(VOID, [POINTER] * (3 + len(tensors))), name)
+    function = _new_function(module, [POINTER] * (3 + len(tensors)), name)
     shared, scratch = Shared(module, target, dims), scratch_of(body)
     run_context, settings, area, *addresses = function.args
-    builder = ll.IRBuilder(function.append_basic_block())
+    builder = Builder(function.append_block())
     emitter = StatementEmitter(ExpressionEmitter(shared, builder, run_context, settings), area, scratch)
     for tensor, address in zip(tensors, addresses, strict=True):
         emitter.values.bind(tensor, address)
     emitter.emit(body)
-    builder.ret_void()
+    builder.ret()
     return EmittedKernel(function, scratch, shared.culprits)
 
 
-def _new_function(module: ll.Module, kind: ll.FunctionType, name: str) -> ll.Function:
-    function = ll.Function(module, kind, module.get_unique_name(name))
-    function.linkage = "internal"
-    function.attributes.add("noinline")
-    function.attributes.add("nounwind")
+def _new_function(module: Module, parameters: Sequence[Type], name: str) -> Function:
+    function = Function(module, module.unused(name), VOID, parameters)
+    function.linkage, function.attributes = "internal", "noinline nounwind"
     return function
 
 
@@ -101,7 +100,7 @@ class StatementEmitter:
     def _branch(self, stmt: If) -> None:
         test, b = self.values.value(stmt.condition), self.values.builder
         if llvm.lanes_of(test):
-            opposite = b.xor(test, llvm.filled_like(test, I1(1)))
+            opposite = b.not_(test)
             for condition, mask, body in (
                 (stmt.condition, test, stmt.body),
                 (~stmt.condition, opposite, stmt.otherwise),
@@ -109,54 +108,54 @@ class StatementEmitter:
                 with self.values.assuming(condition, mask):
                     self.emit(body)
             return
-        arms = [b.append_basic_block() for _ in range(1 + bool(stmt.otherwise))]
-        after = b.append_basic_block()
+        arms = [b.function.append_block() for _ in range(1 + bool(stmt.otherwise))]
+        after = b.function.append_block()
         for block, body in zip(arms, (stmt.body, stmt.otherwise), strict=False):
             with self.values.scope(block) as arm:
                 self.emit(body)
                 arm.branch(after)
         b.cbranch(test, arms[0], arms[1] if stmt.otherwise else after)
-        b.position_at_end(after)
+        b.block = after
 
     def loop(self, var: Var, begin: Value, end: Value, body: Body) -> None:
         b = self.values.builder
-        top, after = b.append_basic_block(), b.append_basic_block()
+        top, after = b.function.append_block(), b.function.append_block()
         self._forget_writes(body)
         with self.values.scope(top) as inner:
             position = inner.phi(I64)
             self.values.bind(var, position if _is_tight(body) else _hidden(inner, position))
             self.emit(body)
-            following = inner.add(position, I64(1), flags=["nsw"])
+            following = inner.add_nsw(position, I64(1))
             position.add_incoming(following, inner.block)
             inner.cbranch(inner.icmp_signed("<", following, end), top, after)
         position.add_incoming(begin, b.block)
         b.cbranch(b.icmp_signed("<", begin, end), top, after)
-        b.position_at_end(after)
+        b.block = after
 
     def _while(self, stmt: While) -> None:
         b = self.values.builder
-        top, step, after = b.append_basic_block(), b.append_basic_block(), b.append_basic_block()
+        top, step, after = b.function.append_block(), b.function.append_block(), b.function.append_block()
         self._forget_writes(stmt.body)
         with self.values.scope(top) as inner:
             inner.cbranch(self.values.value(stmt.condition), step, after)
-            inner.position_at_end(step)
+            inner.block = step
             self.emit(stmt.body)
             inner.branch(top)
         b.branch(top)
-        b.position_at_end(after)
+        b.block = after
 
     def _forget_writes(self, body: Body) -> None:
         """From its second step on, a loop sees its own writes."""
         for tensor in written(body):
             self.values.forget(tensor)
 
-    def _stack_space(self, kind: llvm.Type) -> Value:
-        return llvm.stack_space(self.values.scopes[0].builder, kind, ALIGNMENT)
+    def _stack_space(self, element: Type, count: int) -> Value:
+        return self.values.builder.stack_space(llvm.array_of(element, count), ALIGNMENT)
 
     def _allocate(self, stmt: Allocate) -> None:
         tensor, before = stmt.tensor, self._used
         if is_on_stack(tensor):
-            self.values.bind(tensor, self._stack_space(ll.ArrayType(llvm.memory_type(tensor.dtype), tensor.size)))
+            self.values.bind(tensor, self._stack_space(llvm.memory_type(tensor.dtype), ir.estimate(tensor.size)))
             self.values.private.add(tensor)
         else:
             self.values.bind(tensor, self._in_area(self._area, before))
@@ -166,7 +165,7 @@ class StatementEmitter:
 
     def _in_area(self, area: Value, offset: Expr) -> Value:
         distance = self.values.value(offset)
-        return llvm.element_pointer(self.values.builder, area, I8, distance)
+        return self.values.builder.element_pointer(area, I8, distance)
 
     def _parallel(self, loop: For, scratch: Scratch) -> None:
         outer = self.values
@@ -174,21 +173,21 @@ class StatementEmitter:
         needed = {source for e in expressions(loop.body) for source in e.free} - _bound_in(loop)
         captured = [name for name in outer.bound if name in needed]
         fields = [outer.context, outer.settings, self._area, begin, *(outer.bound[name] for name in captured)]
-        closure = self._stack_space(ll.ArrayType(I64, len(fields)))
+        closure = self._stack_space(I64, len(fields))
         for position, value in enumerate(fields):
             outer.builder.store(value, context.slot(outer.builder, closure, position))
 
-        task = _new_function(outer.shared.module, context.TASK, f"{outer.builder.function.name}.task")
-        b = ll.IRBuilder(task.append_basic_block())
+        task = _new_function(outer.shared.module, context.TASK_PARAMETERS, f"{outer.builder.function.symbol}.task")
+        b = Builder(task.append_block())
         record, first, stop, worker = task.args
         run_context, settings, area, start, *rest = (context.read(b, record, i, x.type) for i, x in enumerate(fields))
         inner = ExpressionEmitter(outer.shared, b, run_context, settings)
         for name, value in zip(captured, rest, strict=True):
             inner.bind(name, value)
         offset = b.add(inner.value(scratch.shared), b.mul(worker, inner.value(scratch.per_worker)))
-        emitter = StatementEmitter(inner, llvm.element_pointer(b, area, I8, offset), None)
+        emitter = StatementEmitter(inner, b.element_pointer(area, I8, offset), None)
         emitter.loop(loop.var, b.add(start, first), b.add(start, stop), loop.body)
-        b.ret_void()
+        b.ret()
 
         context.parallel_for(outer.builder, outer.context, task, closure, count)
         self._forget_writes(loop.body)
@@ -201,9 +200,9 @@ def _is_tight(body: Body) -> bool:
     return is_innermost and len(accesses(body)) <= _MOST_ACCESSES_TO_STRENGTH_REDUCE
 
 
-def _hidden(b: llvm.Builder, position: Value) -> Value:
+def _hidden(b: Builder, position: Value) -> Value:
     """The same value, through an empty instruction that LLVM cannot see through."""
-    return b.call(ll.InlineAsm(ll.FunctionType(I64, [I64]), "", "=r,0"), [position], attrs=["readnone", "nounwind"])
+    return b.emit(I64, "call", f'i64 asm "", "=r,0"({position.text}) nounwind readnone')
 
 
 def _bound_in(loop: For) -> set[object]:
