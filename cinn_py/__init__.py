@@ -25,18 +25,18 @@ __version__ = "0.1.0"
 
 _SUBMODULES = ("common", "framework", "frontend", "ir", "lang", "ops", "runtime", "schedules")
 _HOMES = {
-    "build": "compiler",
-    "built_in_strategy": "compiler",
-    "clear_strategies": "compiler",
+    "build": "compiler.api",
+    "built_in_strategy": "compiler.custom",
+    "clear_strategies": "compiler.custom",
     "compile": "compiler",
     "Executable": "runtime.executable",
     "from_torch": "frontend.torch",
     "inspect": "insight.inspection",
-    "load": "compiler",
+    "load": "compiler.api",
     "load_paddle_model": "frontend.paddle",
     "NetBuilder": "frontend.netbuilder",
     "profile": "insight.profiling",
-    "strategy": "compiler",
+    "strategy": "compiler.custom",
     "TensorSpec": "specs",
     "tune": "tuning",
     "verify": "insight.verification",
@@ -123,7 +123,9 @@ if TYPE_CHECKING:
         set_target,
         type_of,
     )
-    from cinn_py.compiler import build, built_in_strategy, clear_strategies, compile, load, strategy
+    from cinn_py.compiler import compile
+    from cinn_py.compiler.api import build, load
+    from cinn_py.compiler.custom import built_in_strategy, clear_strategies, strategy
     from cinn_py.frontend.netbuilder import NetBuilder
     from cinn_py.frontend.paddle import load_paddle_model
     from cinn_py.frontend.torch import from_torch

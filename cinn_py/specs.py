@@ -30,6 +30,9 @@ class TensorSpec:
         return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
+Specs = tuple[TensorSpec, ...]
+
+
 @functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """The NumPy dtype of arrays that hold elements of the dtype `name`."""

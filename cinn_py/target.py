@@ -71,6 +71,10 @@ def target_named(name: str) -> Target:
     return TARGETS[name]
 
 
+def target_from(choice: str | Target | None) -> Target:
+    return choice if isinstance(choice, Target) else host() if choice is None else target_named(choice)
+
+
 @functools.cache
 def host() -> Target:
     """The processor that this process runs on."""

@@ -1,6 +1,5 @@
-"""`compile` for programs, `build` for single kernels, `load` for saved files, and `strategy` to schedule an op."""
+"""`compile` for programs. `api.py` has `build` for single kernels and `load`, and `custom.py` has `strategy`."""
 
-from cinn_py.compiler.api import build, compile, load
-from cinn_py.compiler.custom import built_in_strategy, clear_strategies, strategy
+from cinn_py.compiler.programs import compile
 
-__all__ = ["build", "built_in_strategy", "clear_strategies", "compile", "load", "strategy"]
+__all__ = ["compile"]

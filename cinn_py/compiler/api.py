@@ -1,4 +1,4 @@
-"""The way in. A program found in the cache is loaded without importing the rest of the compiler."""
+"""Executables from requests, schedules and files. A program found in the cache needs no code generator."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from cinn_py.collector import collector_paused
 from cinn_py.compiler.keys import cache_key
 from cinn_py.compiler.origins import Built, Compiled, Loaded, request_in, usable_target
-from cinn_py.compiler.request import Request, Shapes, recorded_in, request_for
+from cinn_py.compiler.request import Request, recorded_in
 from cinn_py.errors import ArgumentError, CinnError, ModelFormatError, ModelNotFoundError
-from cinn_py.graph.program import Program
 from cinn_py.runtime import cache, mappings, memory
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image_file import image_in
 from cinn_py.runtime.saved_file import as_path, read_saved
 from cinn_py.runtime.threads import thread_count
-from cinn_py.target import Target, host
+from cinn_py.target import host
 
 if TYPE_CHECKING:
     from cinn_py.compiler.workloads import Scheduled
@@ -29,32 +29,11 @@ if TYPE_CHECKING:
     from cinn_py.schedules.strategy import Knobs
 
 
-def compile(
-    program: Program,
-    outputs: Sequence[object] | None = None,
-    *,
-    shapes: Shapes | None = None,
-    hints: Shapes | None = None,
-    threads: int | None = None,
-    target: str | Target | None = None,
-    exact: bool = False,
-    records: Path | None = None,
-    progress: Callable[[int, int], None] | None = None,
+@collector_paused()
+def executable_for(
+    request: Request, progress: Callable[[int, int], None] | None = None, on_cached: Callable[[str], None] | None = None
 ) -> Executable:
-    """Native code for `program`.
-
-    `outputs` are variables or names, by default the program's own. `shapes` fixes the free dimensions of
-    the inputs that it names; the others stay free, and `hints` gives the shapes at which they should be fastest.
-    `target` is "x86-64", "avx2", "avx512" or "aarch64", and by default this very processor.
-    `exact` turns off the rewrites that change roundings.
-    `records` is a file that `tune` has written. `progress` is told how many kernels are done, and how many
-    there are so far.
-    """
-    request = request_for(program, outputs, shapes, threads, exact, records, hints=hints, target=target)
-    return executable_for(request, progress)
-
-
-def executable_for(request: Request, progress: Callable[[int, int], None] | None = None) -> Executable:
+    """`on_cached` is told the key of the image, if it has one."""
     key = cache_key(request)
     image = None if key is None else cache.load(key)
     if image is None:
@@ -63,8 +42,10 @@ def executable_for(request: Request, progress: Callable[[int, int], None] | None
         image = compile_graph(request, progress)
         if key is not None:
             cache.store(key, image)
+    if key is not None and on_cached:
+        on_cached(key)
     mappings.release_pages(request.weights)  # they are kept only in case of a `save`
-    return Executable(image, request.threads, Compiled(request.cpu, _unpickled, request, key))
+    return Executable(image, request.threads, Compiled(request.cpu, unpickled, request, key))
 
 
 def build(
@@ -91,7 +72,7 @@ def build(
         function, _ = UserKernel(schedule).tuned(recorded_in(records, threads), cpu)
     else:
         raise ArgumentError(f"build takes a Schedule, not {schedule!r}; wrap the outputs in schedules.Schedule([...])")
-    return Executable(alone(function).image(cpu), threads, Built(cpu, _unpickled))
+    return Executable(alone(function).image(cpu), threads, Built(cpu, unpickled))
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executable:
@@ -110,7 +91,7 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executa
     return _opened(contents, str(path), threads)
 
 
-def _unpickled(contents: bytes, threads: int) -> Executable:
+def unpickled(contents: bytes, threads: int) -> Executable:
     return _opened(np.frombuffer(contents, np.uint8), "the pickled executable", threads)
 
 
@@ -120,7 +101,7 @@ def _opened(contents: NDArray[np.uint8], name: str, threads: int) -> Executable:
         private = memory.aligned_bytes(saved.image.size)  # so that no write to the file disturbs a running service
         private[:] = saved.image
         mappings.release_pages([contents])
-        return Executable(image_in(private, name), threads, Loaded(cpu, _unpickled, name, contents, saved.checksum))
+        return Executable(image_in(private, name), threads, Loaded(cpu, unpickled, name, contents, saved.checksum))
     try:
         return executable_for(request_in(saved, threads))
     except CinnError as error:

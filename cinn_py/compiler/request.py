@@ -15,7 +15,7 @@ from cinn_py.graph.specialising import sizes_from, specialise
 from cinn_py.ir import Dim
 from cinn_py.runtime import mappings
 from cinn_py.runtime.threads import thread_count
-from cinn_py.target import Target, host, target_named
+from cinn_py.target import Target, host, target_from
 
 if TYPE_CHECKING:
     from cinn_py.records import Path, Settings
@@ -85,7 +85,7 @@ def request_for(
     ports = dict(input_ports(inputs, complex_names))
     sizes = sizes_from(ports, {} if shapes is None else shapes)
     typical = sizes_from(ports, {} if hints is None else hints, "hints")
-    cpu = target if isinstance(target, Target) else host() if target is None else target_named(target)
+    cpu = target_from(target)
     updates, positions = updates_of(program), {feed: position for position, feed in enumerate(inputs)}
     overwrites = {position: positions[feed] for position, feed in enumerate(updates, len(fetches))}
     fetches += [(feed.name, value) for feed, value in updates.items()]

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from cinn_py.errors import ArgumentError
-from cinn_py.graph.nodes import Input, Value
-from cinn_py.ir import Shape
-from cinn_py.specs import COMPLEX_OF, TensorSpec
+from cinn_py.specs import COMPLEX_OF, Specs, TensorSpec
+
+if TYPE_CHECKING:
+    from cinn_py.graph.nodes import Input, Value
+    from cinn_py.ir import Shape
+
+
+class Source(Protocol):
+    """Files that say all there is to a program."""
+
+    digest: str
+
+    def is_unchanged(self) -> bool:
+        """Whether the program's weights are still those that went into `digest`."""
 
 
 class Port(NamedTuple):
@@ -24,6 +36,8 @@ class Program:
     `updates` are the values that a call leaves in some of its inputs. The names of those inputs then stand for them.
     The inputs and outputs in `complex_names` are pairs of reals in the graph, and complex to the caller.
     """
+
+    source: Source | None = None
 
     def __init__(
         self,
@@ -41,18 +55,42 @@ class Program:
         self._named = {**(others or {}), **{x.name: self._updates.get(x, x) for x in feeds}, **dict(fetches)}
 
     @property
-    def inputs(self) -> tuple[TensorSpec, ...]:
+    def inputs(self) -> Specs:
         """The name, shape and dtype of each input, in calling order. A free dimension shows as its name."""
         return tuple([spec_of(*port) for port in input_ports(self._feeds, self._complex_names)])
 
     @property
-    def outputs(self) -> tuple[TensorSpec, ...]:
+    def outputs(self) -> Specs:
         """The same for the outputs that `compile` gives by default."""
         return tuple([spec_of(*port) for port in ports_of(self._fetches, self._complex_names)])
+
+    @property
+    def _with_graph(self) -> Program:
+        return self
+
+
+class DeferredProgram(Program):
+    """One whose inputs and outputs are known, and whose graph `convert` builds when it is first needed."""
+
+    def __init__(self, name: str, inputs: Specs, outputs: Specs, convert: Callable[[], Program]) -> None:
+        self.name, self._inputs, self._outputs, self._convert = name, inputs, outputs, convert
+
+    @property
+    def inputs(self) -> Specs:
+        return self._inputs
+
+    @property
+    def outputs(self) -> Specs:
+        return self._outputs
+
+    @cached_property
+    def _with_graph(self) -> Program:
+        return self._convert()
 
 
 def graph_of(program: Program, outputs: Sequence[object] | None) -> tuple[tuple[Input, ...], list[tuple[str, Value]]]:
     """The inputs of a program, and the outputs asked for: names, TensorSpecs, or things that print as names."""
+    program = program._with_graph
     if outputs is None:
         return program._feeds, list(program._fetches)
     names = [output.name if isinstance(output, TensorSpec) else str(output) for output in outputs]
@@ -63,11 +101,11 @@ def graph_of(program: Program, outputs: Sequence[object] | None) -> tuple[tuple[
 
 
 def updates_of(program: Program) -> Mapping[Input, Value]:
-    return program._updates
+    return program._with_graph._updates
 
 
 def complex_names_of(program: Program) -> frozenset[str]:
-    return program._complex_names
+    return program._with_graph._complex_names
 
 
 def ports_of(named: Iterable[tuple[str, Value]], complex_names: Collection[str]) -> list[tuple[str, Port]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cinn_py import ir
-from cinn_py.compiler import build
+from cinn_py.compiler.api import build
 from cinn_py.runtime import memory
 from cinn_py.samples import Array
 from cinn_py.schedules import Schedule

@@ -9,7 +9,6 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-import llvmlite
 import xxhash
 
 from cinn_py.errors import ModelFormatError
@@ -91,8 +90,15 @@ def clear() -> int:
 @functools.cache
 def source_digest() -> str:
     """A digest of the compiler itself, for keys: with it, an edit or an upgrade never serves stale code."""
+    import llvmlite  # loading a model needs only the digest of the package
+
+    return xxhash.xxh3_128_hexdigest(f"{llvmlite.__version__} {package_digest()}".encode())
+
+
+@functools.cache
+def package_digest() -> str:
     package = os.path.dirname(os.path.dirname(__file__))
-    digest = xxhash.xxh3_128(llvmlite.__version__.encode())
+    digest = xxhash.xxh3_128()
     for parent, children, names in os.walk(package, followlinks=True):
         children[:] = sorted(set(children) - {"__pycache__"})
         for name in sorted(names):

@@ -39,6 +39,10 @@ def find_program(path: Path) -> Path:
     raise _no_model_at(path)
 
 
+def model_name(program: Path) -> str:
+    return program.parent.name or program.stem
+
+
 def find_combined_weights(program: Path) -> Path | None:
     """The file with all of the program's weights, or None if each has a file of its own."""
     if program.name == _OLD_PROGRAM:

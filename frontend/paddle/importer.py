@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -17,10 +16,10 @@ from cinn_py.frontend.paddle.axes import Choices, for_any_axes
 from cinn_py.frontend.paddle.blocks import CONTROL_FLOW, UNASSIGNED, Assignments
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.feeds import feed_shape
+from cinn_py.frontend.paddle.files import model_name
 from cinn_py.frontend.paddle.known import Evaluator
 from cinn_py.frontend.paddle.model import Block, Format, Op, PaddleModel
-from cinn_py.frontend.paddle.reading import read_model
-from cinn_py.frontend.paddle.registry import find_converter
+from cinn_py.frontend.paddle.registry import Converter, find_converter
 from cinn_py.graph.nodes import Result, Value
 from cinn_py.graph.program import Program
 
@@ -29,10 +28,8 @@ _NO_VALUE = 1.77113e27
 """What Paddle 2 puts in a variable that has not been assigned."""
 
 
-def load_paddle_model(path: str | os.PathLike[str]) -> Program:
-    """Load an inference model of Paddle 2 or 3, given its folder, its prefix or its program file."""
-    model = read_model(path)
-    importer = Importer(Builder(model.path.parent.name or model.path.stem), model.format)
+def program_of(model: PaddleModel, *, only_built_in: bool = False) -> Program:
+    importer = Importer(Builder(model_name(model.path)), model.format, converters.BUILT_IN if only_built_in else None)
     outputs = importer.convert_model(model)
     return importer.builder.build(
         outputs, {name: x for name, x in importer.values.items() if not isinstance(x, TensorArray)}
@@ -46,8 +43,10 @@ class _Skipped(Exception):
 class Importer:
     """Converts Paddle's ops into calls of `builder`. `values` holds the tensor that each variable names so far."""
 
-    def __init__(self, builder: Builder, format: Format = "legacy") -> None:
-        self.builder, self.format = builder, format
+    def __init__(
+        self, builder: Builder, format: Format = "legacy", table: Mapping[str, Converter] | None = None
+    ) -> None:
+        self.builder, self.format, self._table = builder, format, table
         self.values: dict[str, Value] = {}
         self._evaluator = Evaluator(builder)
         self._unimplemented: dict[str, str] = {}
@@ -139,7 +138,7 @@ class Importer:
         self._refused.difference_update(assigned)
 
     def _results_of(self, op: Op, axes: Choices) -> Assignments:
-        if (entry := find_converter(op.type, self.format)) is None:
+        if (entry := find_converter(op.type, self.format, self._table)) is None:
             raise UnsupportedError(converters.why_missing(op.type))
         call = Call(op, self.format, self, self._evaluator, axes)
         made = entry.convert(self.builder, call)

@@ -14,7 +14,7 @@ from cinn_py.frontend.paddle import files
 from cinn_py.frontend.paddle.contents import Damage, Excess, blaming, read_contents
 from cinn_py.frontend.paddle.model import PaddleModel, ProgramFile, Variable
 from cinn_py.frontend.paddle.pir import decode_pir
-from cinn_py.frontend.paddle.weights import read_weights
+from cinn_py.frontend.paddle.weights import read_weights, weights_in
 
 
 def read_model(path: str | os.PathLike[str]) -> PaddleModel:
@@ -30,6 +30,13 @@ def read_model(path: str | os.PathLike[str]) -> PaddleModel:
         raise ModelNotFoundError(
             f"{error.filename or given} cannot be read: {error.strerror or error}. Check the path and its permissions."
         ) from error
+
+
+def model_in(program_path: Path, contents: bytes, weights_path: Path, weight_contents: memoryview) -> PaddleModel:
+    """The model in a program file and a file of weights that have been read already."""
+    program = _decode_program(program_path, contents)
+    weights = weights_in(weights_path, weight_contents, program.weights) if program.weights else {}
+    return PaddleModel(program_path, program.format, program.feeds, program.fetches, program.ops, weights)
 
 
 def _read_archive(path: Path) -> PaddleModel:
@@ -50,7 +57,11 @@ def _read_program(path: Path) -> ProgramFile:
     with blaming(path):
         if path.stat().st_size > limits.PROGRAM_BYTES:
             raise Excess(f"{limits.PROGRAM_BYTES >> 20} MiB")
-        contents = bytes(read_contents(path))
+    return _decode_program(path, bytes(read_contents(path)))
+
+
+def _decode_program(path: Path, contents: bytes) -> ProgramFile:
+    with blaming(path):
         # A PIR program is sometimes renamed to .pdmodel for older tools. No legacy one starts with a brace.
         if path.suffix == ".json" or contents.startswith((b"{", codecs.BOM_UTF8)):
             program = decode_pir(contents)

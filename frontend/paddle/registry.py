@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TypeAlias, TypeVar
 
 from cinn_py.frontend.builder import Builder
@@ -43,12 +44,16 @@ def converter(*op_types: str, into: str | Sequence[str] = (), results: Sequence[
     return register
 
 
-def find_converter(op_type: str, format: Format) -> Converter | None:
+def find_converter(op_type: str, format: Format, table: Mapping[str, Converter] | None = None) -> Converter | None:
     """PIR marks the in-place form of an op with a trailing underscore; it shares the plain form's converter."""
     spellings = [f"{prefix}{name}" for name in (op_type, op_type.removesuffix("_")) for prefix in (f"{format}:", "")]
-    return next((CONVERTERS[spelling] for spelling in spellings if spelling in CONVERTERS), None)
+    table = table or CONVERTERS
+    return next((table[spelling] for spelling in spellings if spelling in table), None)
 
 
 def paddle_ops_using(op_name: str) -> list[str]:
     """The types of the Paddle ops that map to our op `op_name`."""
     return sorted({spelling.rpartition(":")[2] for spelling, entry in CONVERTERS.items() if op_name in entry.into})
+
+
+import_module("cinn_py.frontend.paddle.converters")  # they fill the table, before any user can add to it

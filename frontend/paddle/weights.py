@@ -27,8 +27,12 @@ _DIM_KEY = 0x10
 
 
 def read_weights(path: Path, declared: Iterable[Variable]) -> dict[str, NDArray[Any]]:
+    return weights_in(path, read_contents(path), declared)
+
+
+def weights_in(path: Path, contents: memoryview, declared: Iterable[Variable]) -> dict[str, NDArray[Any]]:
     """Read-only views of the file's records, each checked against its declaration."""
-    cursor = _Cursor(read_contents(path))
+    cursor = _Cursor(contents)
     variables = sorted(declared, key=lambda variable: variable.name)
     weights: dict[str, NDArray[Any]] = {}
     with blaming(path):

@@ -1,27 +1,95 @@
 """What makes `compile` use, or pass over, the disk cache."""
 
+import gc
+import shutil
 import subprocess
 import sys
+import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import cinn_py as cinn
-from cinn_py import ir
+from cinn_py import demo, ir
 from cinn_py.runtime.memory import release_mapped_pages
 from tests.graph.running import compiled, program_of, random
 
-WARM_START = """
-import sys, cinn_py as cinn, cinn_py.demo as demo
-cinn.compile(cinn.load_paddle_model(demo.MODEL_PATH))(demo.load_samples().images)
-print(*(name in sys.modules for name in ("cinn_py.codegen.entry", "cinn_py.schedules", "islpy")))
+START = """
+import sys, numpy as np, cinn_py as cinn
+images = np.linspace(0, 1, 128, dtype="float32").reshape(2, 1, 8, 8)
+def loaded(): return cinn.load_paddle_model(sys.argv[1])
+def compiled(program, batch=2): return cinn.compile(program, shapes={program.inputs[0].name: (batch, 1, 8, 8)})
+def imported(*names): return [name for name in names if f"cinn_py.{name}" in sys.modules or name in sys.modules]
 """
 
 
-def test_a_second_process_does_not_import_the_compiler(tmp_path, monkeypatch):
-    monkeypatch.setenv("CINN_PY_CACHE", str(tmp_path))
-    runs = [subprocess.run([sys.executable, "-c", WARM_START], capture_output=True, text=True) for _ in range(2)]
-    assert [run.stdout.split() for run in runs] == [["True", "True", "False"], ["False", "False", "False"]]
+def in_new_process(model, script):
+    done = subprocess.run(
+        [sys.executable, "-c", START + textwrap.dedent(script), model], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def first_result():
+    """That of a process which leaves the demo's model in the cache."""
+    return in_new_process(demo.MODEL_PATH, "print(compiled(loaded())(images)); assert not imported('islpy')")
+
+
+@pytest.fixture
+def model(tmp_path):
+    return shutil.copytree(Path(demo.__file__).parent, tmp_path / "model")
+
+
+def test_a_second_process_builds_no_graph_until_it_needs_one(first_result, model):
+    script = """
+        import pickle
+        program = loaded()
+        executable = compiled(program)
+        assert not imported("ir", "ops", "codegen", "schedules", "islpy")
+        try:
+            compiled(program, batch=-1)
+        except cinn.ShapeError:
+            print(pickle.loads(pickle.dumps(executable))(images))
+        assert (program.inputs, program.outputs) == (loaded().inputs, loaded().outputs)
+        compiled(loaded())
+        assert not imported("codegen", "schedules", "islpy")
+    """
+    assert in_new_process(model, script) == first_result
+
+
+def test_a_second_process_notices_other_weights(first_result, model):
+    weights = bytearray((model / "model.pdiparams").read_bytes())
+    weights[-1] ^= 0x80
+    (model / "model.pdiparams").write_bytes(weights)
+    in_new_process(model, "loaded(); assert imported('ops')")
+
+
+def test_a_second_process_uses_the_converters_that_it_had_on_loading(first_result, model):
+    script = """
+        program = loaded()
+        cinn.frontend.paddle.converter("relu")(lambda b, op: b.frobnicate(op.x))
+        print(compiled(program)(images))
+        try:
+            loaded()
+        except cinn.CinnError:
+            print("refused")
+    """
+    assert in_new_process(model, script) == f"{first_result}refused\n"
+
+
+def test_compiling_leaves_the_cycle_collector_as_it_was():
+    with pytest.raises(cinn.ArgumentError):
+        cinn.compile(None)
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        compiled(lambda b, x: x + 1, (3,))
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
 
 
 def test_a_change_of_one_weight_or_number_is_noticed():

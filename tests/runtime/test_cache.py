@@ -116,7 +116,7 @@ def test_the_source_digest_follows_links_and_ignores_other_files(tmp_path, monke
 
     def digest_after_writing(name, text):
         (tmp_path / name).write_text(text)
-        return cache.source_digest.__wrapped__()
+        return cache.package_digest.__wrapped__()
 
     first = digest_after_writing("ir/expr.py", "1")
     assert digest_after_writing("package/notes.txt", "1") == first

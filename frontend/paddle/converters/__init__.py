@@ -4,9 +4,12 @@ import importlib
 import pkgutil
 
 from cinn_py.frontend.paddle.model import Op
+from cinn_py.frontend.paddle.registry import CONVERTERS
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
+
+BUILT_IN = dict(CONVERTERS)
 
 
 def why_missing(op_type: str) -> str:
