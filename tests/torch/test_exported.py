@@ -157,6 +157,20 @@ def test_ops_beyond_the_core_match():
     check(function, torch.randn(1, 2, 4, 4), torch.tensor([2, 0]))
 
 
+def test_integers_convolve_and_pool_exactly():
+    def function(x, w):
+        settings = {"stride": (2, 1), "padding": (1, 0), "dilation": (1, 2), "groups": 2}
+        return (
+            functional.conv2d(x, w, w[:, 0, 0, 0], **settings),
+            functional.conv_transpose2d(x, w, output_padding=1, **settings),
+            [functional.avg_pool2d(x, 3, 2, 1, True, counts_padding) for counts_padding in (False, True)],
+        )
+
+    x, w = torch.randint(-(2**55), 2**55, (2, 4, 6, 5)), torch.randint(-3, 4, (4, 2, 3, 2))
+    for ours, eager in zip(cinn.compile(imported(function, x, w))(x, w), tree_leaves(function(x, w)), strict=True):
+        np.testing.assert_array_equal(ours, eager.numpy(), strict=True)
+
+
 def test_backward_ops_match():
     def function(x, w, ids):
         def convolution_backward(is_transposed, extra):

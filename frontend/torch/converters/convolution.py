@@ -9,6 +9,7 @@ from cinn_py import ir
 from cinn_py.frontend.torch.converters.common import along, b, filled, fixed, widened
 from cinn_py.frontend.torch.registry import Call, converter
 from cinn_py.graph.nodes import Value
+from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of
 from cinn_py.ops.windows import per_axis, sweeps_of
 
@@ -32,11 +33,30 @@ def _spread(x: Value, w: Value, shape: ir.Shape, geometry: Sequence[Any], groups
     x = b.channels_last(x)
     sweeps = sweeps_of(x.shape, w.shape[2:], geometry[0], [(p, p) for p in geometry[1]], geometry[2])
     extras = [n - (s.extent - 1) * s.stride - s.span + 2 * s.before for n, s in zip(shape[2:], sweeps, strict=True)]
-    return b.channels_first(b.conv_transpose(x, _transposed_filters(w, groups), *geometry, groups, extras))
+    w, spatial = _transposed_filters(w, groups), range(1, x.rank - 1)
+    if x.dtype in dtypes.FLOATS:
+        return b.channels_first(b.conv_transpose(x, w, *geometry, groups, extras))
+    zeros = filled([x.shape[0], *((s.extent - 1) * s.stride + 1 for s in sweeps), x.shape[-1]], 0, x.dtype)
+    apart = b.slice_assign(zeros, x, spatial, [0] * len(sweeps), x.shape[1:-1], [s.stride for s in sweeps])
+    halos = [(s.span - 1 - s.before, s.span - 1 - s.before + n) for s, n in zip(sweeps, extras, strict=True)]
+    flipped = b.flip(w, range(len(sweeps)))
+    return b.channels_first(_integer_conv(b.pad(apart, spatial, halos), flipped, 1, 0, geometry[2], groups))
 
 
 def _collected(x: Value, w: Value, geometry: Sequence[Any], groups: int) -> Value:
-    return b.channels_first(b.conv(b.channels_last(x), _filters(w), *geometry, groups))
+    conv = b.conv if x.dtype in dtypes.FLOATS else _integer_conv
+    return b.channels_first(conv(b.channels_last(x), _filters(w), *geometry, groups))
+
+
+def _integer_conv(x: Value, w: Value, strides: Any, paddings: Any, dilations: Any, groups: int) -> Value:
+    """Our `conv` takes only floats, so this is a product of the windows with the filters, group by group."""
+    *window, inputs, outputs = w.shape
+    windows, taps = b.unfold(x, window, strides, paddings, dilations), size_of(window)
+    places = windows.shape[: x.rank - 1]
+    rows = b.transpose(b.reshape(windows, [size_of(places), taps, groups, inputs]), [2, 0, 1, 3])
+    columns = b.transpose(b.reshape(w, [taps * inputs, groups, outputs // groups]), [1, 0, 2])
+    products = b.reshape(rows, [groups, size_of(places), taps * inputs]) @ columns
+    return b.reshape(b.transpose(products, [1, 0, 2]), [*places, outputs])
 
 
 @converter("convolution")

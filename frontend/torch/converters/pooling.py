@@ -9,6 +9,7 @@ from cinn_py import ir
 from cinn_py.frontend.torch.converters.common import along, b, cropped, filled, widened
 from cinn_py.frontend.torch.registry import Call, converter
 from cinn_py.graph.nodes import Value
+from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of
 from cinn_py.ops.broadcasting import is_one
 from cinn_py.ops.windows import sweeps_of
@@ -56,11 +57,26 @@ def _over_divisor(x: Value, geometry: Sequence[Any], divisor: int) -> Value:
     return factor
 
 
+def _integer_means(x: Value, geometry: Sequence[Any], counts_padding: bool, divisor: int) -> Value:
+    """Rounded towards zero. Our `avg_pool` takes only floats."""
+    window, strides, paddings, ceil = geometry
+    sweeps, spatial = sweeps_of(x.shape, window, strides, [(p, p) for p in paddings], [1]), range(1, x.rank - 1)
+
+    def sums(y: Value, padding: int) -> Value:
+        y = b.pad(y, spatial, [(s.before, s.after) for s in sweeps], "constant", padding)
+        windows = b.unfold(y, window, strides, [(0, (s.stride - 1) * ceil) for s in sweeps])
+        return b.reduce_sum(windows, range(x.rank - 1, windows.rank - 1))
+
+    return sums(x, 0) / (divisor or sums(filled([1, *x.shape[1:-1], 1], 1, x.dtype), int(counts_padding)))
+
+
 @converter("avg_pool1d", "avg_pool2d", "avg_pool3d")
 def avg_pool(
     op: Call, x: Value, window: Any, strides: Any, paddings: Any, ceil: bool, counts_padding: bool, divisor: int = 0
 ) -> Value:
     x, geometry = _channels_last(op, widened(x)), (window, strides or window, paddings, ceil)
+    if x.dtype not in dtypes.FLOATS:
+        return _as_result(op, _integer_means(x, geometry, counts_padding, divisor))
     means = b.avg_pool(x, *geometry, counts_padding and not divisor)
     return _as_result(op, means * _over_divisor(x, geometry, divisor) if divisor else means)
 
