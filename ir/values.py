@@ -36,6 +36,8 @@ _OPERAND_DTYPES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("min", "max", *COMPARISONS), ALL),
     **dict.fromkeys(("fma", "sqrt", "floor", "ceil", "trunc", "rint", *TRANSCENDENTALS), FLOATS),
 }
+_ON_SIZES: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+_ON_SIZES |= {name: getattr(np, name) for name in ("sqrt", "floor", "ceil", "rint")}
 
 
 def const(value: Any, dtype: str) -> Expr:
@@ -128,10 +130,22 @@ def cast(value: Operand, dtype: str) -> Expr:
         is_exact = abs(value.value) <= 2**53 and value.value == int(value.value) and least <= value.value <= greatest
         if is_exact or (dtype in FLOATS and value.dtype in FLOATS):
             return const(value.value, dtype)
+    if dtype == INDEX and not value.free and abs(number := _value_of_size(value)) <= 2**53:
+        return Const(int(number))
     match value:
         case Prim("cast", [inner]) if inner.dtype == dtype == INDEX and value.dtype == "int64":
             return inner
     return Prim("cast", (value,), dtype)
+
+
+def _value_of_size(e: Expr) -> float:
+    """That of constant float64 arithmetic, such as a size scaled by 1.5 once the size is known. Otherwise NaN."""
+    if e.dtype == "float64" and isinstance(e, Const):
+        return float(e.value)
+    if e.dtype == "float64" and isinstance(e, Prim) and e.op in _ON_SIZES:
+        with np.errstate(all="ignore"):
+            return float(_ON_SIZES[e.op](*map(_value_of_size, e.args)))
+    return math.nan
 
 
 def bitcast(value: Expr, dtype: str) -> Expr:
