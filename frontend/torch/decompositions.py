@@ -2,79 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
-from torch.nn import functional
 
-from cinn_py.errors import UnsupportedError
+from cinn_py.frontend.torch import fused_layers
 from cinn_py.frontend.torch.registry import find_converter
 
 aten = torch.ops.aten
 
 _BEYOND_CORE = (
-    *("native_batch_norm_backward", "adaptive_max_pool2d", "upsample_bicubic2d", "_upsample_nearest_exact2d"),
-    *("addmv", "dist", "linalg_vector_norm"),
+    *("native_batch_norm_backward", "_batch_norm_with_update_functional", "batch_norm_backward"),
+    *("upsample_bicubic2d", "_upsample_nearest_exact2d", "addmv", "dist", "linalg_vector_norm"),
+    *("as_strided_copy", "narrow_copy", "permute_copy", "unbind_copy", "view_copy", "bucketize", "ldexp"),
+    *("cauchy", "exponential", "geometric", "log_normal", "rrelu_with_noise_backward"),
 )
+
+_FOR_EACH: dict[str, Callable[..., Any]] = {
+    "addcdiv": lambda x, y, z, value=1: x + value * (y / z),
+    "addcmul": lambda x, y, z, value=1: x + value * y * z,
+    "maximum": aten.clamp_min,
+    "minimum": aten.clamp_max,
+    "norm": aten.linalg_vector_norm,
+    "zero": aten.zeros_like,
+}
+"""What `_foreach_<name>` does to each tensor, where that is not just the op `name`."""
 
 
 def decompositions(usual: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
     """PyTorch's `usual` table and a few more, for the ops that have no converter."""
     table = {**get_decompositions([getattr(aten, name) for name in _BEYOND_CORE]), **dict(usual.items())}
-    table[aten._native_multi_head_attention.default] = _multi_head_attention
-    table[aten._transformer_encoder_layer_fwd.default] = _encoder_layer
-    return {op: rewrite for op, rewrite in table.items() if not find_converter(op)}
+    table[aten._native_multi_head_attention.default] = fused_layers.multi_head_attention
+    table[aten._transformer_encoder_layer_fwd.default] = fused_layers.encoder_layer
+    table[aten.mkldnn_rnn_layer.default] = fused_layers.lstm_layer
+    return {op: rewrite for op, rewrite in (table | _list_ops()).items() if not find_converter(op)}
 
 
-def _multi_head_attention(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    width: int,
-    heads: int,
-    in_weight: torch.Tensor,
-    in_bias: torch.Tensor,
-    out_weight: torch.Tensor,
-    out_bias: torch.Tensor,
-    mask: torch.Tensor | None = None,
-    need_weights: bool = True,
-    average_weights: bool = True,
-    mask_type: int | None = None,
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """The fused op that `nn.MultiheadAttention` runs for inference. Its mask hides whatever is not 0."""
-    if query.is_nested:
-        raise UnsupportedError("cinn_py takes no nested tensors; pass enable_nested_tensor=False")
-    q, k, v = (
-        functional.linear(x, weight, bias).unflatten(-1, (heads, -1)).transpose(1, 2)
-        for x, weight, bias in zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True)
-    )
-    scores = q * (width // heads) ** -0.5 @ k.transpose(2, 3)
-    if mask is not None:
-        is_for_keys = mask_type == 1 and mask.dim() == 2
-        scores = scores.masked_fill((mask[:, None, None] if is_for_keys else mask) != 0, -torch.inf)
-    weights = scores.softmax(-1)
-    result = functional.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
-    return result, (weights.mean(1) if average_weights else weights) if need_weights else query.new_empty(0)
+@functools.cache
+def _list_ops() -> dict[Any, Callable[..., Any]]:
+    """The `_foreach_` ops of the optimisers. Those that write in place have been made functional by now."""
+    table: dict[Any, Callable[..., Any]] = {}
+    for name in (name.removeprefix("_foreach_") for name in dir(torch) if name.startswith("_foreach_")):
+        name = name.removesuffix("_")
+        if single := _FOR_EACH.get(name) or getattr(aten, name, None):
+            packet = getattr(aten, f"_foreach_{name}")
+            overloads = [getattr(packet, overload) for overload in packet.overloads()]
+            table |= {op: functools.partial(_one_by_one, single) for op in overloads if not op._schema.is_mutable}
+    return table
 
 
-def _encoder_layer(x: torch.Tensor, width: int, heads: int, *settings: Any) -> torch.Tensor:
-    """The fused op that `nn.TransformerEncoderLayer` runs for inference."""
-    projections, (uses_gelu, norm_first, epsilon) = settings[:4], settings[4:7]
-    first_norm, second_norm, expansion, contraction = (settings[i : i + 2] for i in range(7, 15, 2))
-    mask, mask_type = (*settings[15:], None, None)[:2]
+def _one_by_one(single: Callable[..., Any], *args: Any, **named: Any) -> list[torch.Tensor]:
+    """An argument that is no list serves every tensor, but a vector holds one number for each."""
+    count = next(len(arg) for arg in args if isinstance(arg, Sequence))
 
-    def attend(y: torch.Tensor) -> torch.Tensor:
-        return _multi_head_attention(y, y, y, width, heads, *projections, mask, False, False, mask_type)[0]  # type: ignore[call-arg]
+    def item(arg: Any, i: int) -> Any:
+        is_vector = isinstance(arg, torch.Tensor) and arg.dim() > 0
+        return arg[i] if isinstance(arg, Sequence) else arg[i % len(arg)] if is_vector else arg
 
-    def feed_forward(y: torch.Tensor) -> torch.Tensor:
-        activation = functional.gelu if uses_gelu else functional.relu
-        return functional.linear(activation(functional.linear(y, *expansion)), *contraction)
-
-    for block, (weight, bias) in ((attend, first_norm), (feed_forward, second_norm)):
-        if norm_first:
-            x = x + block(functional.layer_norm(x, [width], weight, bias, epsilon))
-        else:
-            x = functional.layer_norm(x + block(x), [width], weight, bias, epsilon)
-    return x
+    return [single(*(item(arg, i) for arg in args), **named) for i in range(count)]

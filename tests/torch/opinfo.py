@@ -19,6 +19,8 @@ _PER_PROGRAM = 24
 
 _OTHER_NAMES = {
     *("cdist", "fft.irfft", "fft.irfftn", "fft.rfft", "fft.rfftn", "log_softmax", "softmax", "to", "__getitem__"),
+    *("alias_copy", "fft.irfft2", "fft.rfft2", "item", "native_batch_norm", "rand_like", "nn.functional.instance_norm"),
+    *("nn.functional.upsample_bilinear", "nn.functional.upsample_nearest"),
     *("nn.functional.pdist", "nn.functional.embedding_bag", "nn.functional.pad", "nn.functional.grid_sample"),
     *(f"nn.functional.{name}" for name in ("batch_norm", "group_norm", "layer_norm", "interpolate")),
     *(
@@ -28,7 +30,7 @@ _OTHER_NAMES = {
     ),
 }
 """The entries that reach a core op under another name."""
-_UNDEFINED = {"empty", "empty_strided", "randn", "resize_"}
+_UNDEFINED = {"empty", "empty_strided", "rand_like", "randn", "resize_"}
 """Their elements are random or uninitialised, so only types are compared."""
 
 
@@ -48,8 +50,10 @@ class Case:
         return [leaf for leaf in self.leaves if isinstance(leaf, torch.Tensor)]
 
     def run(self, tensors):
-        """Batch norms and `resize_` change their operands, so they get copies."""
-        changes = "batch_norm" in self.info.name or self.info.name == "resize_" or "max_norm" in str(self.spec)
+        """Norms with running statistics and `resize_` change their operands, so they get copies."""
+        changes = self.info.name.endswith(("batch_norm", "_legit", "instance_norm", "resize_")) or "max_norm" in str(
+            self.spec
+        )
         given = iter([x.clone() for x in tensors] if changes else tensors)
         args, named = tree_unflatten(
             [next(given) if isinstance(x, torch.Tensor) else x for x in self.leaves], self.spec

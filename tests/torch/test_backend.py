@@ -72,6 +72,13 @@ def test_an_encoder_layer_infers_with_a_padding_mask():
     torch.testing.assert_close(compiled(layer)(x, src_key_padding_mask=mask), layer(x, src_key_padding_mask=mask))
 
 
+@torch.no_grad()
+def test_an_lstm_infers():
+    layer, x = nn.LSTM(2, 3, bidirectional=True).eval(), torch.randn(2, 2, 2)
+    with torch._dynamo.config.patch(allow_rnn=True):
+        torch.testing.assert_close(compiled(layer)(x), layer(x))
+
+
 CHANGES = {
     "in place": lambda layer: layer.weight.mul_(2),
     "through data": lambda layer: layer.weight.data.mul_(2),

@@ -67,6 +67,15 @@ def test_sizes_outside_the_exported_range_are_refused():
         cinn.compile(program, shapes={program.inputs[0].name: [22]})
 
 
+def test_a_free_size_may_be_scaled_by_a_fraction():
+    def function(x):
+        return functional.interpolate(x, scale_factor=1.7, mode="bilinear") + 1
+
+    program = imported(function, torch.ones(1, 2, 4, 5), free=({2: Dim.DYNAMIC},))
+    check(function, x := torch.randn(1, 2, 10, 5), executable=cinn.compile(program))
+    assert cinn.compile(program, shapes={program.inputs[0].name: x.shape}).outputs[0].shape == (1, 2, 17, 8)
+
+
 def test_sizes_may_come_from_data():
     def function(x, count):
         kept, n = x.clone(), count.item()
@@ -169,6 +178,23 @@ def test_integers_convolve_and_pool_exactly():
     x, w = torch.randint(-(2**55), 2**55, (2, 4, 6, 5)), torch.randint(-3, 4, (4, 2, 3, 2))
     for ours, eager in zip(cinn.compile(imported(function, x, w))(x, w), tree_leaves(function(x, w)), strict=True):
         np.testing.assert_array_equal(ours, eager.numpy(), strict=True)
+
+
+def test_gradients_and_lists_beyond_the_core_match():
+    def function(x, ids):
+        bags, *bag_facts = aten._embedding_bag(x, ids, offsets := ids[:2], False, 1)
+        return [
+            aten._embedding_bag_backward(bags, ids, offsets, *bag_facts, 4, False, 1, False, None),
+            aten._pdist_backward(x.flatten()[:6], x, 3.0, torch.pdist(x, 3.0)),
+            aten.replication_pad1d_backward(x, x[:, :2], [2, -1]),
+            aten.masked_scatter_backward(x, x > 0, [12]),
+            aten.embedding_renorm(x, ids, 1.0, 2.0),
+            functional.adaptive_max_pool2d(x.round()[None], (3, 2), True),
+            torch._foreach_addcdiv([x, x[0]], [x, x[1]], [x[2], x[3]], [0.5, 2]),
+            [x.median(0), x.fmax(x.sqrt()), x[0].copysign(x * 0), torch.pdist(x[:1])],
+        ]
+
+    check(function, torch.randn(4, 3), torch.tensor([0, 2, 3, 3, 1]))
 
 
 def test_backward_ops_match():

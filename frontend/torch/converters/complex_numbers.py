@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from cinn_py.errors import UnsupportedError
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b, is_number
+from cinn_py.frontend.torch.converters import reductions
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, filled, is_number
 from cinn_py.frontend.torch.registry import Call, complex_converter, converter
 from cinn_py.frontend.torch.tensors import example_of, is_complex
 from cinn_py.graph.fourier import Complex
@@ -30,6 +33,31 @@ def conjugate(_: Call, x: Value) -> Value:
     return joined(parts_of(x).conjugate())
 
 
+@converter("polar", takes_complex=True)
+def polar(op: Call, size: Value, angle: Value) -> Value:
+    return from_parts(op, size * b.cos(angle), size * b.sin(angle))
+
+
+@converter("angle", takes_complex=True)
+def angle(op: Call, x: Value) -> Value:
+    if is_complex(example_of(op.node.args[0])):
+        return b.atan2(*b.unstack(x, -1)[::-1])
+    return b.where(b.is_nan(x), as_value(x, op.dtype), as_value(b.less(as_value(x, op.dtype), 0), op.dtype) * math.pi)
+
+
+@complex_converter("cat")
+def cat(op: Call, xs: Sequence[Value], axis: int) -> Value:
+    zs = [joined(_as_complex(op, x, arg)) for x, arg in zip(xs, op.node.args[0], strict=True)]
+    return b.concat([z for z in zs if z.rank == len(op.shape)], axis % op.examples[0].dim())
+
+
+@complex_converter("sum", "mean")
+def total(op: Call, x: Value, *settings: Any) -> Value:
+    if not is_complex(op.examples[0]):
+        raise UnsupportedError("its `dtype` must be complex too")
+    return joined(_operands(op, x)[0].map(lambda part: reductions.total(op, part, *settings)))
+
+
 @complex_converter("abs")
 def magnitude(_: Call, x: Value) -> Value:
     """The larger part is factored out, so that no square overflows."""
@@ -38,16 +66,17 @@ def magnitude(_: Call, x: Value) -> Value:
     return larger * b.sqrt(1 + b.square(b.where(b.equal(larger, smaller), 1, smaller / larger)))
 
 
+def _as_complex(op: Call, x: Operand, arg: object) -> Complex:
+    """The value of `arg`, real or not, in the dtype of the result."""
+    if isinstance(x, Value) and is_complex(example_of(arg)):
+        return parts_of(as_value(x, op.dtype))
+    real, imaginary = (x.real, x.imag) if isinstance(x, complex) else (x, 0)
+    return Complex(as_value(real, op.dtype), filled(getattr(x, "shape", ()), imaginary, op.dtype))
+
+
 def _operands(op: Call, *operands: Operand, first: int = 0) -> list[Complex]:
-    """The arguments from position `first` on, real or not, in the dtype of the result."""
-
-    def as_complex(x: Operand, arg: object) -> Complex:
-        if isinstance(x, Value) and is_complex(example_of(arg)):
-            return parts_of(as_value(x, op.dtype))
-        parts = (x.real, x.imag) if isinstance(x, complex) else (x, 0)
-        return Complex(*(as_value(part, op.dtype) for part in parts))
-
-    return list(map(as_complex, operands, op.node.args[first:]))
+    """The arguments from position `first` on."""
+    return [_as_complex(op, x, arg) for x, arg in zip(operands, op.node.args[first:], strict=False)]
 
 
 @complex_converter("mul")

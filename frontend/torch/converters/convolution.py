@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cinn_py import ir
@@ -44,7 +44,7 @@ def _spread(x: Value, w: Value, shape: ir.Shape, geometry: Sequence[Any], groups
 
 
 def _collected(x: Value, w: Value, geometry: Sequence[Any], groups: int) -> Value:
-    conv = b.conv if x.dtype in dtypes.FLOATS else _integer_conv
+    conv: Callable[..., Value] = b.conv if x.dtype in dtypes.FLOATS else _integer_conv
     return b.channels_first(conv(b.channels_last(x), _filters(w), *geometry, groups))
 
 

@@ -14,6 +14,7 @@ from cinn_py.ir.shapes import size_of
 
 
 @converter("empty.memory_format", "empty_strided", "empty_permuted", "empty_like", takes_complex=True)
+@converter("new_empty_strided", "_efficientzerotensor", takes_complex=True)
 def empty(op: Call, *_: Any) -> Value:
     return filled(op.shape, 0, op.dtype)
 

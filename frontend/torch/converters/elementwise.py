@@ -72,10 +72,34 @@ def add(op: Call, x: Operand, y: Operand, alpha: Operand) -> Value:
     return (b.add if op.name == "add" else b.subtract)(promoted(x, op.dtype), term)
 
 
-@converter("div")
+@converter("div", "true_divide")
 def div(op: Call, x: Operand, y: Operand, rounding: str | None = None) -> Value:
     x, y = promoted(x, op.dtype), promoted(y, op.dtype)
     return b.floor_divide(x, y) if rounding == "floor" else b.trunc(x / y) if rounding == "trunc" else x / y
+
+
+@converter("prims.fma")
+def multiply_add(op: Call, x: Operand, y: Operand, z: Operand) -> Value:
+    """What `addcmul_` and its like become. The product is rounded, as in all our element-wise arithmetic."""
+    return promoted(x, op.dtype) * promoted(y, op.dtype) + promoted(z, op.dtype)
+
+
+@converter("fmax", "fmin")
+def extreme_of_numbers(op: Call, x: Value, y: Value) -> Value:
+    x, y, extreme = as_value(x, op.dtype), as_value(y, op.dtype), b.maximum if op.name == "fmax" else b.minimum
+    return b.where(b.is_nan(x), y, b.where(b.is_nan(y), x, extreme(x, y)))
+
+
+@converter("signbit")
+def sign_bit(_: Call, x: Value) -> Value:
+    bits = b.bitcast(x, f"int{8 * dtypes.itemsize(x.dtype)}") if x.dtype in dtypes.FLOATS else promoted(x, x.dtype)
+    return b.less(bits, 0)
+
+
+@converter("copysign")
+def copy_sign(op: Call, x: Value, y: Operand) -> Value:
+    size = b.abs(promoted(x, op.dtype))
+    return b.where(sign_bit(op, promoted(y, op.dtype)), -size, size)
 
 
 _POWERS: dict[float, Any] = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.torch.converters.common import (
     Operand,
     along,
@@ -13,13 +14,15 @@ from cinn_py.frontend.torch.converters.common import (
     cropped,
     filled,
     promoted,
+    widened,
     with_an_axis,
 )
+from cinn_py.frontend.torch.converters.distances import norms_of
 from cinn_py.frontend.torch.registry import Call, converter
 from cinn_py.frontend.torch.tensors import inverse
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
-from cinn_py.ir.shapes import replaced
+from cinn_py.ir.shapes import replaced, size_of
 from cinn_py.ops.broadcasting import broadcast_shapes
 
 _COMBINATIONS = {"sum": "add", "mean": "add", "add": "add", "prod": "mul", "multiply": "mul"}
@@ -31,9 +34,10 @@ def _combination(name: str, dtype: str) -> str:
     return {"add": "max", "mul": "min"}.get(name, name) if dtype == dtypes.BOOL else name
 
 
-@converter("index_select")
-def index_select(_: Call, x: Value, axis: int, index: Value) -> Value:
-    return b.take(with_an_axis(x), index, axis)
+@converter("index_select", takes_complex=True)
+def index_select(op: Call, x: Value, axis: int, index: Value) -> Value:
+    rank = op.examples[0].dim()
+    return b.take(x, index, axis % rank) if rank else b.take(b.expand_dims(x, 0), index)
 
 
 @converter("gather")
@@ -79,6 +83,11 @@ def masked_select(op: Call, x: Value, mask: Value) -> Value:
     return op.sizes.builder.masked_select(x, mask)
 
 
+@converter("repeat_interleave.Tensor")
+def repeat_positions(op: Call, counts: Value, _total: Any) -> Value:
+    return op.sizes.builder.repeat_each(b.arange(0, counts.size), counts, 0)
+
+
 def _without_masks(op: Call, indices: Sequence[Value | None]) -> Iterator[Value | None]:
     """A mask stands for the coordinates of its true elements, on as many axes as it has."""
     for index in indices:
@@ -102,7 +111,7 @@ class _Subscript:
         self.leading, self.placed = range(len(batch)), range(start, start + len(batch))
 
 
-@converter("index.Tensor", "_unsafe_index.Tensor")
+@converter("index.Tensor", "_unsafe_index.Tensor", takes_complex=True)
 def index(op: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     indices = list(_without_masks(op, indices))
     if len(axes := [axis for axis, index in enumerate(indices) if index is not None]) == 1:
@@ -135,9 +144,27 @@ def masked_scatter(op: Call, x: Value, mask: Value, source: Value) -> Value:
     return b.where(mask, b.take(padded, b.reshape(b.cumsum(chosen, 0), op.shape)), x)
 
 
+@converter("masked_scatter_backward")
+def masked_scatter_backward(op: Call, dy: Value, mask: Value, _shape: Any) -> Value:
+    """The elements that were not chosen go to a spare first place, which is dropped."""
+    chosen, count = b.reshape(filled(dy.shape, mask, "int64"), [dy.size]), size_of(op.shape)
+    spread = b.scatter(filled([count + 1], 0, dy.dtype), b.cumsum(chosen, 0) * chosen, b.reshape(dy, [dy.size]), 0)
+    return b.strided_slice(spread, 0, 1, count, 1)
+
+
 @converter("embedding")
 def embedding(_: Call, table: Value, ids: Value, *_gradient_settings: Any) -> Value:
     return b.take(table, ids)
+
+
+@converter("embedding_renorm")
+def embedding_renorm(_: Call, table: Value, ids: Value, longest: float, p: float) -> Value:
+    """The table, with those of the rows `ids` that are too long scaled down."""
+    ids = b.reshape(ids, [ids.size])
+    rows = widened(b.take(table, ids))
+    lengths = b.expand_dims(norms_of(rows, p), 1)
+    shortened = b.where(b.greater(lengths, longest), rows * (longest / (lengths + 1e-7)), rows)
+    return b.scatter_slices(table, ids, as_value(shortened, table.dtype), 0)
 
 
 @converter("embedding_dense_backward")
@@ -150,13 +177,17 @@ def embedding_backward(op: Call, dy: Value, ids: Value, rows: int, padding_id: i
     return b.scatter_slices(filled(op.shape, 0, real), ids, dy, 0, "add")
 
 
+def _bag_of_each(ids: Value, offsets: Value) -> Value:
+    starts = b.scatter(filled([ids.size + 1], 0, "int64"), offsets, as_value(1, "int64"), 0, "add")
+    return b.cumsum(cropped(starts, [ids.size]), 0) - 1
+
+
 @converter("_embedding_bag", "_embedding_bag_forward_only")
 def embedding_bag(op: Call, table: Value, ids: Value, offsets: Value, *settings: Any) -> list[Value]:
     """The pooled rows, the bag of each id, the size of each bag, and the id behind each maximum."""
     _, mode, _, weights, _, padding_id = settings
     (bags, width), count, real = op.shape, ids.size, dtypes.widened(op.dtype)
-    starts = b.scatter(filled([count + 1], 0, "int64"), offsets, as_value(1, "int64"), 0, "add")
-    bag_of = b.cumsum(cropped(starts, [count]), 0) - 1
+    bag_of = _bag_of_each(ids, offsets)
     spare = b.where(b.equal(ids, padding_id), bags, bag_of)  # padding goes to one more bag, which is dropped
 
     def pooled(start: Operand, rows: Value, combination: str) -> Value:
@@ -181,3 +212,22 @@ def embedding_bag(op: Call, table: Value, ids: Value, offsets: Value, *settings:
         return x if len(shape) > 1 else b.pad(flat, [0], [(0, shape[0] - x.size)])
 
     return [result, *map(fitted, (bag_of, sizes, winners), op.examples[1:])]
+
+
+@converter("_embedding_bag_backward")
+def embedding_bag_backward(op: Call, dy: Value, ids: Value, offsets: Value, *settings: Any) -> Value:
+    _, sizes, winners, rows, by_frequency, mode, _, weights, padding_id = settings
+    dy, sizes = widened(dy), along(cropped(sizes, dy.shape[:1]), 0, 2)
+    if mode == 2:
+        return b.scatter(filled(op.shape, 0, dy.dtype), winners, b.where(b.equal(sizes, 0), 0, dy), 0, "add")
+    if by_frequency:
+        raise UnsupportedError("`scale_grad_by_freq` is not implemented")
+    shares = b.take(dy / b.cast(b.maximum(sizes, 1), dy.dtype) if mode == 1 else dy, _bag_of_each(ids, offsets))
+    shares = shares if weights is None else shares * along(widened(weights), 0, 2)
+    return embedding_backward(op, shares, ids, rows, padding_id, False)
+
+
+@converter("_embedding_bag_per_sample_weights_backward")
+def bag_weights_backward(_: Call, dy: Value, table: Value, ids: Value, offsets: Value, *settings: Any) -> Value:
+    products = widened(b.take(dy, _bag_of_each(ids, offsets))) * widened(b.take(table, ids))
+    return b.where(b.equal(ids, settings[-1]), 0, b.reduce_sum(products, 1))

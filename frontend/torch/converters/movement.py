@@ -7,7 +7,17 @@ from typing import Any
 
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
-from cinn_py.frontend.torch.converters.common import Operand, along, as_number, as_value, b, fixed, with_an_axis
+from cinn_py.frontend.torch.converters.common import (
+    Operand,
+    along,
+    as_number,
+    as_value,
+    b,
+    filled,
+    fixed,
+    widened,
+    with_an_axis,
+)
 from cinn_py.frontend.torch.registry import Call, converter
 from cinn_py.frontend.torch.sizes import hint_of
 from cinn_py.frontend.torch.tensors import inverse, is_complex, storage_order
@@ -44,9 +54,9 @@ def repeat(_: Call, x: Value, repeats: Sequence[ir.Extent]) -> Value:
     return b.tile(x, repeats)
 
 
-@converter("flip")
-def flip(_: Call, x: Value, axes: Sequence[int]) -> Value:
-    return b.flip(with_an_axis(x), axes)
+@converter("flip", takes_complex=True)
+def flip(op: Call, x: Value, axes: Sequence[int]) -> Value:
+    return b.flip(x, [axis % _rank(op) for axis in axes]) if _rank(op) else x
 
 
 @converter("diagonal")
@@ -79,9 +89,9 @@ def cat(op: Call, xs: Sequence[Value], axis: int) -> Value:
     return b.concat([as_value(x, op.dtype) for x in xs if x.rank == len(op.shape)], axis)
 
 
-@converter("split_with_sizes")
-def split(_: Call, x: Value, sizes: Sequence[ir.Extent], axis: int) -> list[Value]:
-    return b.split(x, sizes, axis)
+@converter("split_with_sizes", takes_complex=True)
+def split(op: Call, x: Value, sizes: Sequence[ir.Extent], axis: int) -> list[Value]:
+    return b.split(x, sizes, axis % _rank(op))
 
 
 @converter("slice.Tensor", takes_complex=True)
@@ -124,6 +134,15 @@ def constant_pad(op: Call, x: Value, amounts: Sequence[ir.Extent], value: Operan
 @converter(*(f"{mode}_pad{rank}d" for mode in ("reflection", "replication") for rank in (1, 2, 3)))
 def border_pad(op: Call, x: Value, amounts: Sequence[ir.Extent]) -> Value:
     return _padded(op, x, amounts, "reflect" if op.name.startswith("reflection") else "edge")
+
+
+@converter(*(f"replication_pad{rank}d_backward" for rank in (1, 2, 3)))
+def replication_pad_backward(_: Call, dy: Value, x: Value, amounts: Sequence[ir.Extent]) -> Value:
+    dx = widened(dy)
+    for axis, before in zip(reversed(range(x.rank)), amounts[::2], strict=False):
+        sources = b.clip(b.arange(0, dx.shape[axis]) - before, 0, as_value(x.shape[axis] - 1, "int64"))
+        dx = b.scatter_slices(filled(replaced(dx.shape, axis, x.shape[axis]), 0, dx.dtype), sources, dx, axis, "add")
+    return dx
 
 
 def _padded(op: Call, x: Value, amounts: Sequence[ir.Extent], mode: str, value: Any = 0) -> Value:

@@ -104,3 +104,11 @@ def batch_norm(
     pairs = ((mean, new_mean), (variance, spread * count / (count - 1)))
     running = [as_value(old, new.dtype) * (1 - momentum) + new * momentum for old, new in pairs]
     return [*batch_norm_training(op, x, weight, bias, epsilon), *running][: len(op.examples)]
+
+
+@converter("_weight_norm_interface_backward")
+def weight_norm_backward(_: Call, dy: Value, v: Value, lengths: Value, norms: Value, axis: int) -> list[Value]:
+    dy, lengths, norms = map(widened, (dy, lengths, norms))
+    unit = widened(v) / norms
+    d_lengths = b.reduce_sum(dy * unit, [other for other in range(v.rank) if other != axis % v.rank], True)
+    return [(dy - unit * d_lengths) * (lengths / norms), d_lengths]

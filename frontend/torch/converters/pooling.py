@@ -36,6 +36,22 @@ def max_pool(op: Call, x: Value, window: Any, strides: Any, paddings: Any, dilat
     return [_as_result(op, b.max_pool(*arguments)), _as_result(op, b.max_pool_positions(*arguments))]
 
 
+@converter("adaptive_max_pool2d", "adaptive_max_pool3d")
+def adaptive_max_pool(op: Call, x: Value, size: Sequence[ir.Extent]) -> list[Value]:
+    """The last axis goes first, so that ties go to the first position. A short window repeats its last element."""
+    spatial = x.shape[-_spatial_rank(op) :]
+    positions = b.broadcast_to(b.reshape(b.arange(0, size_of(spatial)), spatial), x.shape)
+    for axis, n, m in zip(reversed(range(x.rank)), spatial[::-1], size[::-1], strict=False):
+        bounds = along(b.arange(0, m), 0, 2) * n
+        starts, lasts = b.floor_divide(bounds, m), b.floor_divide(bounds + (n - 1), m)
+        taps = b.minimum(starts + b.arange(0, n // m if n % m == 0 else n // m + 2), lasts)
+        windows = b.take(x, taps, axis)
+        winners = b.argmax(windows, axis + 1, True)
+        positions = b.squeeze(b.take_along_axis(b.take(positions, taps, axis), winners, axis + 1), axis + 1)
+        x = b.reduce_max(windows, axis + 1)
+    return [x, positions]
+
+
 @converter("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
 @converter("adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward")
 def max_pool_backward(op: Call, dy: Value, x: Value, *settings: Any) -> Value:

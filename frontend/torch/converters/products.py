@@ -28,6 +28,15 @@ def addmm(op: Call, bias: Value, x: Value, y: Value, beta: Operand, alpha: Opera
     return product if is_number(beta, 0) else product + scaled(widened(bias), beta)
 
 
+@converter("_trilinear")
+def trilinear(_: Call, x: Value, y: Value, z: Value, *settings: Any) -> Value:
+    """`nn.Bilinear` and its gradients: each operand gains the axes listed for it, and their product is summed."""
+    x, y, z = (
+        b.expand_dims(widened(t), axes) if axes else widened(t) for t, axes in zip((x, y, z), settings, strict=False)
+    )
+    return b.reduce_sum(x * y * z, settings[3])
+
+
 def _flipped(x: Value) -> Value:
     return b.moveaxis(x, -1, -2)
 

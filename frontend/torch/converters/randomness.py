@@ -47,6 +47,11 @@ def normal(op: Call, _like: Value, mean: float, deviation: float, _generator: No
     return randn(op) * deviation + mean
 
 
+@converter("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor", "normal.float_float")
+def normal_around(op: Call, mean: Operand, deviation: Operand, *_: Any) -> Value:
+    return randn(op) * promoted(deviation, op.dtype) + promoted(mean, op.dtype)
+
+
 @converter("randint.low")
 def randint(op: Call, low: Operand, high: Operand, *_: Any) -> Value:
     """Two draws make 62 bits."""
@@ -57,6 +62,12 @@ def randint(op: Call, low: Operand, high: Operand, *_: Any) -> Value:
 @converter("randint.default")
 def randint_from_zero(op: Call, high: Operand, *_: Any) -> Value:
     return randint(op, 0, high)
+
+
+@converter("randint_like.default", "randint_like.low_dtype")
+def randint_like(op: Call, _like: Value, *settings: Any) -> Value:
+    low, high = (0, settings[0]) if op.node.target is torch.ops.aten.randint_like.default else settings[:2]
+    return randint(op, low, high)
 
 
 @converter("randperm.default")

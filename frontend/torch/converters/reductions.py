@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from cinn_py import ir
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, promoted, widened, with_an_axis
 from cinn_py.frontend.torch.registry import Call, converter
 from cinn_py.graph.nodes import Value
-from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of
 from cinn_py.ops.parameters import as_list
 
@@ -83,25 +83,27 @@ def topk(_: Call, x: Value, k: int, axis: int, largest: bool, _sorted: bool) -> 
     return b.top_k(with_an_axis(x), k if x.rank else 1, axis, largest)
 
 
+@converter("kthvalue.default")
+def kth_smallest(op: Call, x: Value, k: ir.Extent, axis: int, _keeps: bool) -> list[Value]:
+    return [b.strided_slice(y, axis, k - 1, 1, 1) for y in sort(op, x, axis, False)]
+
+
+@converter("median.dim")
+def median(op: Call, x: Value, axis: int, keeps: bool) -> list[Value]:
+    """The lower of the two in the middle, or else the first NaN."""
+    x = with_an_axis(x)
+    has_nan, middle = b.reduce_any(b.is_nan(x), axis, True), kth_smallest(op, x, (x.shape[axis] + 1) // 2, axis, keeps)
+    return [
+        b.where(has_nan, *pair)
+        for pair in zip((b.reduce_max(x, axis, True), b.argmax(x, axis, True)), middle, strict=True)
+    ]
+
+
+@converter("median.default")
+def median_of_all(op: Call, x: Value) -> Value:
+    return median(op, b.reshape(x, [x.size]), 0, False)[0]
+
+
 @converter("_softmax", "_log_softmax")
 def softmax(op: Call, x: Value, axis: int, _half_to_float: bool) -> Value:
     return getattr(b, op.name[1:])(as_value(with_an_axis(x), op.dtype), axis)
-
-
-@converter("_pdist_forward")
-def pdist(op: Call, x: Value, p: float) -> Value:
-    return b.full(op.shape, 0, op.dtype) if 0 in (*x.shape, *op.shape) else b.pdist(x, p)
-
-
-@converter("_cdist_forward")
-def cdist(op: Call, x: Value, y: Value, p: float, _mode: int | None) -> Value:
-    if x.shape[-1] == 0:
-        return b.full(op.shape, 0, op.dtype)
-    gaps = b.abs(b.expand_dims(widened(x), -2) - b.expand_dims(widened(y), -3))
-    if p in (0, 1):
-        return b.reduce_sum(b.sign(gaps) if p == 0 else gaps, -1)
-    if p == dtypes.limits(op.dtype)[1]:
-        return b.reduce_max(gaps, -1)
-    if p == 2:
-        return b.sqrt(b.reduce_sum(b.square(gaps), -1))
-    return b.power(b.reduce_sum(b.power(b.cast(gaps, "float64"), p), -1), 1 / p)
