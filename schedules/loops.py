@@ -155,8 +155,8 @@ def prefetch(plan: Plan, tensor: Tensor, loop: Loop, offset: Extent, steps: int)
     reason = None
     if not isinstance(steps, int) or not _is_known_at(plan, loop, offset):
         reason = f"{offset!r} elements and {steps!r} steps are no distance; use whole numbers, sizes and outer loops"
-    elif not any(plan.runs_inside(reader.stage, loop) for reader in plan.readers([tensor])):
-        reason = "nothing reads it there; pick a loop of one of its readers"
+    elif not any(plan.runs_inside(user.stage, loop) for user in (*plan.readers([tensor]), *plan.writers([tensor]))):
+        reason = "nothing reads or writes it there; pick a loop of a stage that does"
     elif tensor in plan.regions:
         reason = "it is computed piece by piece, as it is needed; prefetch what it is computed from"
     if reason:

@@ -71,12 +71,14 @@ class _Lowering:
             body = cache.around(body) if cache and loop is nest.cache_site else body
             body = guarded(all_of(c for c, its_depth in tests if its_depth == depth), body)
             body = _settle(nest, depths.bindings_at(depth), self.at(loop, body))
-            for lookahead in nest.lookaheads:
-                if lookahead.loop is loop and lookahead.tensor not in self._plan.regions:  # a box is never far away
-                    body = _prefetches(lookahead, self._storage.get(lookahead.tensor, lookahead.tensor), body) + body
+            body = self._prefetches_at(nest, loop, body) + body
             body = _loop(nest, loop, body)
             body = _sweep(nest, depths, depth, init) + body if depth == depths.reducing else body
         return _settle(nest, depths.bindings_at(_OUTSIDE), body)
+
+    def _prefetches_at(self, nest: Nest, loop: Loop, body: Body) -> Body:
+        wanted = [x for x in nest.lookaheads if x.loop is loop and x.tensor not in self._plan.regions]  # a box is near
+        return tuple([stmt for x in wanted for stmt in _prefetches(x, self._storage.get(x.tensor, x.tensor), body)])
 
 
 def _storage(plan: Plan, tensor: Tensor) -> Tensor:

@@ -139,7 +139,7 @@ class Schedule:
         self._take(looping.peel(self._plan, loop), "peel", loop)
 
     def prefetch(self, tensor: Tensor | str, loop: Loop, offset: Extent = 0, *, ahead: int = 0) -> None:
-        """At each step of `loop`, fetch the first element of `tensor` that is read `ahead` steps later.
+        """At each step of `loop`, fetch the first element of `tensor` that is read or written `ahead` steps later.
 
         `offset` moves the target on by that many elements in memory. It may use the `var` of loops, and lead outside.
         """

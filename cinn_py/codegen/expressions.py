@@ -18,7 +18,7 @@ from cinn_py.codegen import arithmetic, context, llvm, memory
 from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.llvm import I1, I32, I64
 from cinn_py.codegen.maths import expansion
-from cinn_py.codegen.module import Block, Module, Value
+from cinn_py.codegen.module import Block, Module, Type, Value
 from cinn_py.ir import estimate, indices
 from cinn_py.ir.dtypes import BOOL, INDEX
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Var
@@ -87,6 +87,9 @@ class ExpressionEmitter:
         self.bound[name], self._depths[name] = value, len(self.scopes) - 1
         if isinstance(name, Var):
             (self._varying.add if llvm.lanes_of(value) else self._varying.discard)(name)
+
+    def remember(self, e: Expr, value: Value) -> None:
+        self.scopes[-1].known[e] = (value, next(self._clock))
 
     def forget(self, changed: Var | Tensor) -> None:
         """Stop reusing the values that depend on `changed`."""
@@ -247,16 +250,21 @@ class ExpressionEmitter:
         return tensor in self.private and first.lo >= 0 and last.hi < estimate(tensor.size)
 
     def _pointer(self, tensor: Tensor, index: Expr) -> Value:
-        """The constant goes last, where the CPU's addressing adds it for free."""
+        """What the innermost scope does not change is added before it. The CPU's addressing adds the rest for free."""
         terms, constant = indices.terms_of(index)
-        element, pointer = llvm.memory_type(tensor.dtype), self.bound[tensor]
+        element, pointer, depth = llvm.memory_type(tensor.dtype), self.bound[tensor], len(self.scopes) - 1
+        steady = {atom: n for atom, n in terms.items() if not atom.reads_data and self._depth(atom) < depth}
+        if 0 < len(steady) < len(terms) and self._depths[tensor] < depth:
+            pointer = self._moved(pointer, element, indices.from_terms(steady), depth - 1)
+            terms = {atom: n for atom, n in terms.items() if atom not in steady}
         if terms:
-            moving = indices.from_terms(terms)
-            offset = self.value(moving)
-            base = pointer
-            key = (base.name, offset.name, tensor.dtype)
-            pointer = self._once(key, moving, len(self.scopes) - 1, lambda b: b.element_pointer(base, element, offset))
+            pointer = self._moved(pointer, element, indices.from_terms(terms), depth)
         return self.builder.element_pointer(pointer, element, I64(constant)) if constant else pointer
+
+    def _moved(self, base: Value, element: Type, distance: Expr, depth: int) -> Value:
+        offset = self.value(distance)
+        key = (base.name, offset.name, element)
+        return self._once(key, distance, depth, lambda b: b.element_pointer(base, element, offset))
 
     def active_lanes(self) -> Value | None:
         """The predicate as one mask."""

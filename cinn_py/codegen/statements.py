@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from cinn_py import ir
 from cinn_py.codegen import context, llvm, memory
 from cinn_py.codegen.builder import Builder
+from cinn_py.codegen.counters import Counters
 from cinn_py.codegen.expressions import ExpressionEmitter, Shared
 from cinn_py.codegen.flattening import flatten
 from cinn_py.codegen.llvm import I8, I64
@@ -17,12 +18,9 @@ from cinn_py.codegen.scratch import ALIGNMENT, Scratch, is_on_stack, scratch_byt
 from cinn_py.codegen.unrolling import Unroller
 from cinn_py.ir import indices
 from cinn_py.ir.expr import Dim, Expr, Var
-from cinn_py.ir.rewriting import accesses, expressions, statements, written
+from cinn_py.ir.rewriting import expressions, statements, written
 from cinn_py.ir.stmt import Allocate, Body, For, If, Let, Mode, Prefetch, Store, While
 from cinn_py.target import Target
-
-_MOST_ACCESSES_TO_STRENGTH_REDUCE = 28
-"""In a longer or an outer loop, LLVM's search for the best induction variables gains nothing and is very slow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,13 +120,12 @@ class StatementEmitter:
         top, after = b.function.append_block(), b.function.append_block()
         self._forget_writes(body)
         with self.values.scope(top) as inner:
-            position = inner.phi(I64)
-            self.values.bind(var, position if _is_tight(body) else _hidden(inner, position))
+            counters = Counters(inner, var, body)
+            self.values.bind(var, counters.values[1])
+            for stride, value in counters.values.items():
+                self.values.remember(var * stride, value)
             self.emit(body)
-            following = inner.add_nsw(position, I64(1))
-            position.add_incoming(following, inner.block)
-            inner.cbranch(inner.icmp_signed("<", following, end), top, after)
-        position.add_incoming(begin, b.block)
+            inner.cbranch(counters.advance(b, inner, begin, end), top, after)
         b.cbranch(b.icmp_signed("<", begin, end), top, after)
         b.block = after
 
@@ -193,16 +190,6 @@ class StatementEmitter:
         self._forget_writes(loop.body)
         if outer.shared.culprits:
             context.leave_on_fault(outer.builder, outer.context)
-
-
-def _is_tight(body: Body) -> bool:
-    is_innermost = not any(isinstance(stmt, For) and stmt.mode is not Mode.VECTOR for stmt in statements(body))
-    return is_innermost and len(accesses(body)) <= _MOST_ACCESSES_TO_STRENGTH_REDUCE
-
-
-def _hidden(b: Builder, position: Value) -> Value:
-    """The same value, through an empty instruction that LLVM cannot see through."""
-    return b.emit(I64, "call", f'i64 asm "", "=r,0"({position.text}) nounwind readnone')
 
 
 def _bound_in(loop: For) -> set[object]:

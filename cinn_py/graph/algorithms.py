@@ -48,6 +48,8 @@ def pack_right_operand(node: Node, context: Context) -> Value | None:
     if x.rank < 2:
         return apply(ops.reshape, apply(ops.reshape, x, (1, *x.shape)) @ y, result.shape)
     rows = estimate(size_of(x.shape[:-1]) if y.rank == 2 else x.shape[-2])
+    if is_one(size_of(x.shape[:-1]) if y.rank == 2 else x.shape[-2]) and not y.is_constant:
+        return None  # each element is read once, so packing it would only cost time
     itemsize = max(dtypes.itemsize(x.dtype), 4)
     width = register_tile(rows, estimate(y.shape[-1]), itemsize, context.cpu).columns
     return apply(packed.packed_matmul, x, apply(packed.pack_matrix, y, width), y.shape[-1], context.cpu.lanes(itemsize))

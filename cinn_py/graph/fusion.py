@@ -66,6 +66,7 @@ class _Fuser:
             for operand in node.operands:
                 self._readers[operand].add(node)
         self._taken: set[Node] = set()
+        self._feeders: set[Node] = set()
 
     def groups(self) -> list[Group]:
         by_last_node: dict[Node, list[Node]] = {}
@@ -76,6 +77,7 @@ class _Fuser:
                 x = node.operands[0] if node.operands else None
                 feeder = by_last_node.get(x.node) if isinstance(x, Result) else None
                 if x and feeder and self._is_only_reader(node, x) and _is_worth_banding(feeder, node):
+                    self._feeders.add(feeder[0])
                     members = by_last_node.pop(feeder[-1]) + members
                 by_last_node[members[-1]] = members
         groups, stored = [], set(self._outputs)
@@ -139,6 +141,8 @@ class _Fuser:
             (x,) = node.operands
             producer_is_light = isinstance(x, Result) and self._may_join(x.node, group | {node})
             return producer_is_light and not kinds.divides_positions(node.signature)
+        if node.op is packed.pack_matrix:
+            return self._is_packed_on_the_way(value)
         size, later = max(estimate(value.size), 1), self._downstream(node, group)
         if kinds.checks_indices(node.signature) and any(map(kinds.may_skip_elements, later)):
             return False  # a bad index is an error even where its element is thrown away
@@ -146,13 +150,21 @@ class _Fuser:
             return _is_strided_view(node)
         return kinds.only_moves(node.signature) or all(estimate(member.results[0].size) <= size for member in later)
 
+    def _is_packed_on_the_way(self, panels: Value) -> bool:
+        """Whether its one reader is a product that can pack each few panels just before it needs them."""
+        product, *others = self._readers[panels]
+        if others or product.op is not packed.packed_matmul or product in self._feeders:
+            return False
+        return panels.rank == 3 or panels.shape[:-3] == product.results[0].shape[:-2]
+
     def _downstream(self, node: Node, group: set[Node]) -> set[Node]:
+        """The members that evaluate `node` wherever they read it. Packed panels are stored, so it ends at those."""
         found: set[Node] = set()
         pending = [node]
         while pending:
             readers = (self._readers[pending.pop().results[0]] & group) - found
             found |= readers
-            pending += readers
+            pending += [reader for reader in readers if reader.op is not packed.pack_matrix]
         return found
 
 

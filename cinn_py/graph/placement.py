@@ -10,8 +10,13 @@ from cinn_py import ops
 from cinn_py.graph.fusion import Group
 from cinn_py.graph.nodes import Constant, Input, Result, Value, in_layer, make_node
 from cinn_py.ir import Extent, Shape, dtypes
-from cinn_py.ir.shapes import as_extent, strides_of
+from cinn_py.ir.shapes import as_extent, size_of, strides_of
 from cinn_py.ops.lists import foreach
+from cinn_py.ops.packed import packed_conv, packed_matmul
+from cinn_py.ops.winograd import winograd_conv
+
+_PRODUCTS = (packed_matmul, packed_conv, winograd_conv)
+_CACHE_LINE, _CROWDED_STRIDE = 64, 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +89,8 @@ class _Placer:
         self._reshaped = {group.outputs[0]: group.inputs[0] for group in reshapes}
         lists = [x for group in groups if group.nodes[0].op is foreach for x in (*group.inputs, *group.outputs)]
         self._must_be_dense = {*self._reshaped.values(), *lists}
+        products = [group for group in groups if any(node.op in _PRODUCTS for node in group.nodes)]
+        self._around_products = {x for group in products for x in (*group.inputs, *group.outputs)}
 
     def behind_reshapes(self, value: Value) -> Value:
         return self.behind_reshapes(self._reshaped[value]) if value in self._reshaped else value
@@ -97,13 +104,22 @@ class _Placer:
             (value,) = self.kernels[-1].outputs
         self.views[value] = view
 
+    def _fresh_view(self, value: Value) -> View:
+        """Rows a large power of two apart share a set of the cache. A product walks down many, so they are padded."""
+        itemsize, width = dtypes.itemsize(value.dtype), value.shape[-1] if value.rank > 1 else None
+        is_crowded = isinstance(width, int) and width * itemsize % _CROWDED_STRIDE == 0 and value.size != width
+        if not is_crowded or value in self._must_be_dense or value not in self._around_products:
+            return whole_of(own_block(value), value)
+        padded = (*value.shape[:-1], value.shape[-1] + _CACHE_LINE // itemsize)
+        return View(Block(as_extent(size_of(padded) * itemsize)), 0, strides_of(padded))
+
     def add(self, group: Group) -> None:
         node = group.nodes[-1]
         if group.outputs[0] in self._reshaped:
             return
         for value in group.outputs:
             if value not in self.views:
-                self.views[value] = whole_of(own_block(value), value)
+                self.views[value] = self._fresh_view(value)
         if not group.is_view:
             self.kernels.append(group)
             return

@@ -10,9 +10,11 @@ from cinn_py.schedules.schedule import Schedule
 from cinn_py.schedules.strategies.steps import (
     hold_in_registers,
     inline_all_but,
+    prefetch_tile,
     run_epilogue,
     share_out,
     steps_in,
+    unroll_sum,
     with_role,
 )
 from cinn_py.schedules.strategy import Call, Knobs, strategy
@@ -40,15 +42,16 @@ def direct(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     panel, channel = s.split(in_group, width)
     s.peel(tile)
     filters_fit = estimate(panels.size) * itemsize <= cpu.l2_bytes // 2
-    outer = [*lines, group, panel] if knobs.choose("lines_outside", (filters_fit, not filters_fit)) else None
-    outer = outer or [lines[0], group, panel, *lines[1:]]
+    lines_outside = knobs.flag("lines_outside", filters_fit)
+    outer = [*lines, group, panel] if lines_outside else [lines[0], group, panel, *lines[1:]]
     s.reorder(*outer, tile, pixel, channel)
     share_out(s, outer, work)
     run_epilogue(s, product, tile, pixel, channel)
-    sum_at(s, call, tile)
+    sum_at(s, call, tile, knobs)
+    prefetch_tile(s, tile, (pixel.extent, width), cpu)
 
 
-def sum_at(s: Schedule, call: Call, tile: Loop) -> None:
+def sum_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs) -> None:
     """Compute the product in registers at each step of `tile`."""
     (product,) = call.reductions
     s.compute_at(product, tile)
@@ -56,6 +59,8 @@ def sum_at(s: Schedule, call: Call, tile: Loop) -> None:
     *outer_taps, tap, inputs = with_role(s.loops(product), Role.REDUCTION)
     if isinstance(inputs.extent, int) and inputs.extent <= _FEW_CHANNELS:
         s.unroll(inputs)
+    else:
+        unroll_sum(s, inputs, knobs)
     if isinstance(tap.extent, int) and tap.extent <= _WIDEST_UNROLLED_WINDOW:
         if s.nest(product).mode(inputs) is Mode.UNROLLED:
             # With both unrolled side by side, LLVM would keep the pixels that taps share in registers, and spill.

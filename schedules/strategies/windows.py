@@ -75,4 +75,4 @@ def _feed(s: Schedule, x: Tensor, feeder: Call, task: Loop, knobs: Knobs, cpu: T
     tile, pixel = s.split(pixels, knobs.size("rows", rows_for(estimate(pixels.extent), width, 4, cpu)))
     s.peel(tile)
     run_epilogue(s, feeder.reductions[-1], tile, pixel, channels)
-    (matmul if feeder.op is packed.packed_matmul else convolution).sum_at(s, feeder, tile)
+    (matmul if feeder.op is packed.packed_matmul else convolution).sum_at(s, feeder, tile, knobs)

@@ -6,7 +6,13 @@ from cinn_py.ir import Tensor, estimate
 from cinn_py.ops import winograd
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule, Tail
-from cinn_py.schedules.strategies.steps import hold_in_registers, inline_all_but, prefetch_next_panel
+from cinn_py.schedules.strategies.steps import (
+    hold_in_registers,
+    inline_all_but,
+    prefetch_next,
+    prefetch_tile,
+    unroll_sum,
+)
 from cinn_py.schedules.strategy import Call, Knobs, strategy
 from cinn_py.target import Target
 from cinn_py.tiles import rows_for
@@ -40,6 +46,8 @@ def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
         s.reorder(panel, block)
     task = block if by_blocks else s.fuse(panel, block)
     s.parallel(task)
+    if by_blocks:
+        prefetch_tile(s, tile, (m, m, width), cpu, ahead=size)
 
     s.compute_at(half_out, tile)
     _, _, i, j, channel = s.loops(half_out)
@@ -52,8 +60,9 @@ def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     s.vectorize(channel)
     s.compute_at(sums, register_tile)
     hold_in_registers(s, sums)
+    steps = unroll_sum(s, s.loops(sums)[0], knobs)
     if estimate(panels.size) * 4 > cpu.l2_bytes:
-        prefetch_next_panel(s, panels, s.loops(sums)[0], register_tile)
+        prefetch_next(s, panels, factors.shape[-1] * width, width, steps, register_tile)
 
     if by_blocks:
         s.compute_at(factors, block)

@@ -114,6 +114,13 @@ def test_prefetch(distance, target):
     assert_same_results(s, case)
 
 
+def test_prefetches_at_one_loop_do_not_move_each_other():
+    s, _ = scheduled(matmul)
+    for offset in (16, 32):
+        s.prefetch("C", s.loops("C")[0], offset)
+    assert all(f"prefetch(C[i, {offset}])" in str(s.lower()) for offset in (16, 32))
+
+
 def test_a_prefetch_stays_inside_the_loops_that_its_offset_uses():
     s, case = scheduled()
     i, j, r = s.loops("C")
@@ -214,7 +221,7 @@ REFUSALS = [
     (matmul, None, lambda s: s.rfactor(s.loops("C")[0]), "not a reduction loop"),
     (matmul, None, lambda s: s.cache_read("bias", at=s.loops("C")[0]), "a loop of a reader"),
     (matmul, None, lambda s: s.cache_write("C", at=s.loops("D")[0]), "a loop of another stage"),
-    (matmul, None, lambda s: s.prefetch("bias", s.loops("C")[0], 8), "one of its readers"),
+    (matmul, None, lambda s: s.prefetch("bias", s.loops("C")[0], 8), "a stage that does"),
     (matmul, None, lambda s: s.cache_read(ir.placeholder((1,))), "that a stage here takes or gives"),
     (matmul, None, lambda s: s.prefetch("A", s.loops("C")[0], s.loops("C")[1].var), "outer loops"),
     (matmul, None, lambda s: s.transform_layout("B", lambda k, j: (j, k)), "a copy from cache_read"),
