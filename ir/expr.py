@@ -19,10 +19,10 @@ import itertools
 import math
 import struct
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
-from weakref import WeakValueDictionary
 
 from cinn_py.errors import ArgumentError
 from cinn_py.ir.dtypes import INDEX
+from cinn_py.ir.interning import Interned
 
 if TYPE_CHECKING:
     from cinn_py.ir.reductions import Reducer
@@ -33,7 +33,7 @@ Operand: TypeAlias = "Expr | Number"
 Extent: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Extent, ...]"
 
-_interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+_interned = Interned()
 _serials = itertools.count()
 _NOTHING: frozenset[Any] = frozenset()
 
@@ -62,7 +62,8 @@ class Expr:
         node.dtype, node.args, node.lo, node.hi, node.serial = dtype, args, lo, hi, next(_serials)
         free, reads_data, has_check = _NOTHING, False, False
         for arg in args:
-            free = free | arg.free if free else arg.free
+            if not arg.free <= free:  # sharing a set is cheaper than making one
+                free = arg.free if free <= arg.free else free | arg.free
             reads_data, has_check = reads_data or arg.reads_data, has_check or arg.has_check
         node.free, node.reads_data, node.has_check = free, reads_data, has_check
         return node

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from cinn_py.ir import indices, values
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from cinn_py.ir.tensor import Tensor
 
 Rewrite = Callable[[Expr], Expr]
+
+_COMPOUND = (For, If, While, Allocate)
 
 
 def rebuild(e: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -46,22 +49,29 @@ def rewriter(
     rule: Rewrite | None, touching: Set[Any] | None = None, replacing: Mapping[Any, Expr] | None = None
 ) -> Rewrite:
     """Apply `rule` from the leaves up, once to each node that depends on something in `touching`."""
-    done: dict[Expr, Expr] = dict(replacing or {})
+    return _Rewriter(rule, touching, dict(replacing or {})).rewrite
 
-    def rewrite(e: Expr) -> Expr:
-        if touching is not None and e.free.isdisjoint(touching):
+
+@dataclass(slots=True)
+class _Rewriter:
+    """Not a closure: one that calls itself would keep all its nodes until the cycle collector ran."""
+
+    rule: Rewrite | None
+    touching: Set[Any] | None
+    done: dict[Expr, Expr]
+
+    def rewrite(self, e: Expr) -> Expr:
+        if self.touching is not None and e.free.isdisjoint(self.touching):
             return e
-        result = done.get(e)
+        result = self.done.get(e)
         if result is None:
-            if isinstance(e, Prim) and e.op == "select" and isinstance(known := rewrite(e.args[0]), Const):
-                result = rewrite(e.args[1 if known.value else 2])
+            if isinstance(e, Prim) and e.op == "select" and isinstance(known := self.rewrite(e.args[0]), Const):
+                result = self.rewrite(e.args[1 if known.value else 2])
             else:
-                result = rebuild(e, tuple([rewrite(arg) for arg in e.args]))
-                result = rule(result) if rule else result
-            done[e] = result
+                result = rebuild(e, tuple([self.rewrite(arg) for arg in e.args]))
+                result = self.rule(result) if self.rule else result
+            self.done[e] = result
         return result
-
-    return rewrite
 
 
 def substitution(mapping: Mapping[Any, Expr]) -> Rewrite:
@@ -88,12 +98,13 @@ def subexpressions(roots: Iterable[Expr]) -> Iterator[Expr]:
 
 def statements(body: Body) -> Iterator[Stmt]:
     """Every statement, outer ones first."""
-    for stmt in body:
-        yield stmt
-        if isinstance(stmt, For | If | While | Allocate):
-            yield from statements(stmt.body)
+    pending = list(reversed(body))
+    while pending:
+        yield (stmt := pending.pop())
         if isinstance(stmt, If):
-            yield from statements(stmt.otherwise)
+            pending += reversed(stmt.otherwise)
+        if isinstance(stmt, _COMPOUND):
+            pending += reversed(stmt.body)
 
 
 def expressions(body: Body) -> Iterator[Expr]:

@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 def as_extent(size: Any) -> Extent:
     """A size in its normal form: an int whenever it is known. It may be negative."""
+    if type(size) is int:
+        return size
     if isinstance(size, Expr):
         if size.dtype == INDEX and is_size(size):
             return int(size.value) if isinstance(size, Const) else size
@@ -33,9 +35,10 @@ def as_shape(sizes: Any) -> Shape:
     shape = tuple([as_extent(size) for size in (sizes if isinstance(sizes, Iterable) else [sizes])])
     if len(shape) > limits.RANK:
         raise ShapeError(f"a tensor may have {limits.RANK} axes, not {len(shape)}")
-    if any(isinstance(extent, int) and extent > limits.EXTENT for extent in shape):
+    known = [extent for extent in shape if isinstance(extent, int)]
+    if known and max(known) > limits.EXTENT:
         raise ShapeError(f"the shape {list(shape)} has an extent beyond 64 bits")
-    if any(isinstance(extent, int) and extent < 0 for extent in shape):
+    if known and min(known) < 0:
         raise ShapeError(f"the shape {list(shape)} has a negative extent; use ir.Dim for a size that is not known yet")
     return shape
 

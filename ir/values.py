@@ -68,11 +68,11 @@ def as_expr(value: Operand, dtype: str | None = None) -> Expr:
 
 
 def _unified(op: str, operands: Sequence[Operand]) -> tuple[Expr, ...]:
-    match operands:  # compiling is mostly these two cases
-        case [Expr() as a, Expr() as b] if a.dtype == b.dtype:
+    if len(operands) == 2 and isinstance(a := operands[0], Expr):  # compiling is mostly these two cases
+        if isinstance(b := operands[1], Expr) and a.dtype == b.dtype:
             return a, b
-        case [Expr() as a, int() as n] if a.dtype == INDEX:
-            return a, Const(int(n))
+        if isinstance(b, int) and a.dtype == INDEX:
+            return a, Const(int(b))
     typed = {x.dtype for x in operands if isinstance(x, Expr)}
     if len(typed) > 1:
         typed.discard(INDEX)

@@ -145,7 +145,7 @@ class ExpressionEmitter:
     def _once(self, key: Hashable, e: Expr, depth: int, emit: Callable[[Builder], T]) -> T:
         for scope in reversed(self.scopes):
             if (entry := scope.known.get(key)) is not None:
-                if all(self._changed[source] < entry[1] for source in self._changed.keys() & e.free):
+                if self._changed.keys().isdisjoint(e.free) or self._last_change(e) < entry[1]:
                     return cast(T, entry[0])
                 break
         inner, self.scopes = self.scopes, self.scopes[: depth + 1]
@@ -153,6 +153,9 @@ class ExpressionEmitter:
         self.scopes[-1].known[key] = (value, next(self._clock))
         self.scopes = inner
         return value
+
+    def _last_change(self, e: Expr) -> int:
+        return max([self._changed.get(source, 0) for source in e.free])
 
     def _operands(self, args: Sequence[Expr]) -> list[Value]:
         values = [self.value(arg) for arg in args]

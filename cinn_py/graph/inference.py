@@ -52,7 +52,7 @@ def exact_key(arg: Any) -> Hashable:
     """A key that tells 0.0 from -0.0 and 1 from True, and finds NaN equal to itself."""
     if isinstance(arg, tuple):
         return tuple(map(exact_key, arg))
-    return repr(arg) if isinstance(arg, bool | float) else arg
+    return repr(arg) if isinstance(arg, (bool, float)) else arg
 
 
 def _trace(op: Op[Any], args: Sequence[Any]) -> Signature:

@@ -83,11 +83,11 @@ def rewrite(outputs: Sequence[Value], context: Context, *rule_sets: Rules) -> li
 
     def improved(node: Node, context: Context) -> Sequence[Value]:
         roots = (node.op, None) if len(node.results) == 1 else (node.op,)
-        for rule in (rule for rules in rule_sets for root in roots for rule in rules.get(root, ())):
-            with in_layer(node.layer):
-                replacement = rule(node, context)
-            if replacement is not None:
-                return settle(replacement if isinstance(replacement, list) else [replacement])
-        return node.results
+        with in_layer(node.layer):
+            tried = (rule(node, context) for rules in rule_sets for root in roots for rule in rules.get(root, ()))
+            replacement = next((found for found in tried if found is not None), None)
+        if replacement is None:
+            return node.results
+        return settle(replacement if isinstance(replacement, list) else [replacement])
 
     return settle(outputs)

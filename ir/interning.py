@@ -1,0 +1,48 @@
+"""The table that makes equal expressions one object, without keeping them alive.
+
+A `WeakValueDictionary` runs Python code for each node that is born or dies. This one sweeps out the dead in bulk.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_FEWEST_SWEPT = 2**14
+
+
+class Interned:
+    def __init__(self) -> None:
+        self._nodes: dict[object, weakref.ref[Any]] = {}
+        self._limit = _FEWEST_SWEPT
+        self._renew_lock()
+        os.register_at_fork(after_in_child=self._renew_lock)
+
+    def get(self, key: object) -> Any:
+        reference = self._nodes.get(key)
+        return reference and reference()
+
+    def setdefault(self, key: object, node: T) -> T:
+        with self._lock:
+            new = weakref.ref(node)
+            earlier: T | None = self._nodes.setdefault(key, new)()
+            if earlier is None:
+                self._nodes[key] = new
+            elif len(self._nodes) > self._limit:
+                self._sweep()
+            return node if earlier is None else earlier
+
+    def _sweep(self) -> None:
+        """Youngest first, since a key keeps the operands of its node alive."""
+        keys = list(self._nodes)
+        while keys:
+            if self.get(key := keys.pop()) is None:
+                self._nodes.pop(key, None)
+        self._limit = max(2 * len(self._nodes), _FEWEST_SWEPT)
+
+    def _renew_lock(self) -> None:
+        self._lock = threading.RLock()
