@@ -288,7 +288,9 @@ class ExpressionEmitter:
     def _load(self, b: Builder, e: Load) -> Value:
         place = self.place(e)
         if place.offsets is not None and (self.predicate.mask is not None or not memory.reads_one_piece(place)):
-            return memory.load(b, place, self.active_lanes())
+            if (mask := self.active_lanes()) is not None:
+                mask = memory.obscured(b, place, mask, self.shared.module, self.shared.target.vector_bytes)
+            return memory.load(b, place, mask)
         if not self._is_private(e.tensor, e.args[0], e.args[0]) and (is_active := self.is_active()) is not None:
             pointer = b.select(is_active, place.pointer, memory.harmless(self.shared.module))
             place = memory.Place(pointer, place.dtype, place.offsets)

@@ -63,3 +63,9 @@ def test_rows_are_gathered_and_scattered_with_checks():
         index[-1, -1] = wrong
         with pytest.raises(cinn.CinnError, match=f"index {wrong} is out of range"):
             run(x, index, updates)
+
+
+def test_a_padding_may_fill_a_whole_register_of_a_wider_vector():
+    x = any_bits((7, 9), "int64")
+    (padded,) = evaluate(lambda b, x: b.pad(x, [0, 1], [(5, 6), (5, 6)]), x)
+    assert_same_bits(padded, np.pad(x, (5, 6)))
