@@ -112,7 +112,7 @@ def verdicts(cases):
 
 
 def _verdict(case, expected, arrays):
-    expected = list(map(torch.as_tensor, expected))
+    expected = [torch.as_tensor(x, dtype=torch.float64 if isinstance(x, float) else None) for x in expected]
     actual = [as_tensor(array, x.dtype) for array, x in zip(arrays, expected, strict=True)]
     try:
         assert [(x.shape, x.dtype) for x in actual] == [(x.shape, x.dtype) for x in expected], "the types differ"

@@ -29,6 +29,11 @@ def python_rounding(op: Call, x: Operand) -> Value:
     return getattr(b, _ROUNDINGS[op.name])(as_value(x, "float64"))
 
 
+@converter("python.sym_ite")
+def python_choice(op: Call, condition: Operand, x: Operand, y: Operand) -> Value:
+    return b.where(as_value(condition, "bool"), as_value(x, op.dtype), as_value(y, op.dtype))
+
+
 @converter("_local_scalar_dense")
 def item(_: Call, x: Value) -> Value:
     return b.reshape(x, ())
