@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from cinn_py import ir
 from cinn_py.codegen import heap, tables
 from cinn_py.codegen.actions import ActionEmitter, FaultText
 from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.expressions import Shared
+from cinn_py.codegen.kernels import Kernels
 from cinn_py.codegen.llvm import I64
-from cinn_py.codegen.module import POINTER, VOID, Function, Module
-from cinn_py.codegen.statements import EmittedKernel, emit_kernel
+from cinn_py.codegen.module import POINTER, VOID, Function
 from cinn_py.ir.entry import ARENA, LENGTH, Entry, dims_set_in, runs_in
 from cinn_py.target import Target
 
@@ -24,17 +22,17 @@ class EmittedProgram:
     faults: list[FaultText]
 
 
-def emit_program(entry: Entry, target: Target, on_kernel: Callable[[], None] = lambda: None) -> EmittedProgram:
-    module, dims = Module(), (*entry.dims, *dims_set_in(entry.body))
-    kernels: dict[ir.Function, EmittedKernel] = {}
+def emit_program(entry: Entry, target: Target, kernels: Kernels | None = None) -> EmittedProgram:
+    """`kernels` may have some of the program's already."""
+    kernels = kernels or Kernels(target)
+    module, dims = kernels.module, (*entry.dims, *dims_set_in(entry.body))
     for kernel, call in {call.kernel: call for run in runs_in(entry.body) for call in run.calls}.items():
-        kernels[kernel] = emit_kernel(module, kernel, [LENGTH] if call.lengths else dims, target)
-        on_kernel()
+        kernels.add(kernel, [LENGTH] if call.lengths else dims)
     faults: list[FaultText] = []
 
     def begin(name: str, parameters: int = 2) -> ActionEmitter:
         function = Function(module, name, VOID, [POINTER] * parameters)
-        return ActionEmitter(Shared(module, target, dims), function, kernels, faults)
+        return ActionEmitter(Shared(module, target, dims), function, kernels.emitted, faults)
 
     _emit_prepare(begin("cinn_prepare"), entry)
     actions = begin("cinn_run") if entry.is_static else begin("entry.actions", 3)

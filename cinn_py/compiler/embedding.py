@@ -10,6 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 from cinn_py.codegen.backend import standalone_object_code
+from cinn_py.codegen.kernels import Kernels
 from cinn_py.compiler.pipeline import Progress, link_graph
 from cinn_py.compiler.request import Request
 from cinn_py.errors import ArgumentError, UnsupportedError
@@ -42,7 +43,7 @@ def emit_c(request: Request, path: Path, report: Callable[[int, int], None] | No
         support = f"{support_source(cpu, 'embedding.ll')}\n{hole}, align {ALIGNMENT}"
         return standalone_object_code([llvm_text, support], {export: f"{name}_{export}" for export in _EXPORTS}, cpu)
 
-    image = linked.image(request.cpu, progress.advance, assemble)
+    image = linked.image(request.cpu, Kernels(request.cpu, progress.advance), assemble)
     before, _, after = image.code.partition(mark.encode())
     parts: list[bytes | memoryview] = [
         before,

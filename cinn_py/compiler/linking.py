@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cinn_py import ir
 from cinn_py.codegen.backend import object_code
 from cinn_py.codegen.entry import emit_program
+from cinn_py.codegen.kernels import Kernels
 from cinn_py.errors import ShapeError
 from cinn_py.graph.program import spec_of
 from cinn_py.ir import dtypes
@@ -45,7 +46,7 @@ class Linked:
         for position in self._handed_over():
             shapes[len(self.feeds) + position] = (0,) * len(shapes[len(self.feeds) + position])
         extents = tuple([extent for shape in shapes for extent in shape])
-        dims = tuple(dict.fromkeys(n for _, feed in self.feeds for n in feed.shape if isinstance(n, ir.Dim)))
+        dims = dims_of(feed.shape for _, feed in self.feeds)
         runs = runs_in(self.body)
         requirements = [*self.requirements, *(requirement for run in runs for requirement in run.requirements)]
         used = [*extents, *(run.scratch.offset for run in runs), *(asked.condition for asked in requirements)]
@@ -64,15 +65,16 @@ class Linked:
     def image(
         self,
         cpu: Target,
-        on_kernel: Callable[[], None] = lambda: None,
+        kernels: Kernels | None = None,
         assemble: Callable[[str, Target], bytes] = object_code,
     ) -> Image:
         entry = self.entry()
-        program = emit_program(entry, cpu, on_kernel)
+        program = emit_program(entry, cpu, kernels)
         return Image(
             inputs=tuple([spec_of(*feed) for feed in self.feeds]),
             outputs=tuple([spec_of(*fetch) for fetch in self.fetches]),
             dims=tuple([dim.name for dim in entry.dims]),
+            parts=kernels.parts() if kernels else (),
             code=assemble(program.text, cpu),
             constants=self.constants,
             faults=tuple([Fault(*fault) for fault in program.faults]),
@@ -84,6 +86,11 @@ class Linked:
     def _handed_over(self) -> tuple[int, ...]:
         first_output = FIRST_ARGUMENT + len(self.feeds)
         return tuple([step.receipt - first_output for step in self.body if isinstance(step, HandOver)])
+
+
+def dims_of(shapes: Iterable[ir.Shape]) -> tuple[ir.Dim, ...]:
+    """The free dimensions of a program with inputs of these shapes, in the order in which a run is given them."""
+    return tuple(dict.fromkeys(n for shape in shapes for n in shape if isinstance(n, ir.Dim)))
 
 
 def alone(function: ir.Function) -> Linked:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cinn_py import ir
+from cinn_py.codegen.kernels import Kernels, KernelsInParts
 from cinn_py.compiler import custom, kernels
-from cinn_py.compiler.linking import Linked
+from cinn_py.compiler.linking import Linked, dims_of
 from cinn_py.compiler.request import Request
 from cinn_py.compiler.requirements import requirements_of
 from cinn_py.compiler.workloads import GraphKernel
@@ -21,7 +23,7 @@ from cinn_py.graph.arena import plan_arena
 from cinn_py.graph.cutting import Piece, cut
 from cinn_py.graph.folding import fold_constants
 from cinn_py.graph.fusion import fuse
-from cinn_py.graph.nodes import Constant, Input, Value, depends_on_data, nodes_of
+from cinn_py.graph.nodes import Constant, Input, Value, depends_on_data, dims_in, nodes_of
 from cinn_py.graph.overwriting import place_with_updates
 from cinn_py.graph.passes import optimise
 from cinn_py.graph.placement import Argument, Block, Placement, View
@@ -50,11 +52,13 @@ class Progress:
 
 def compile_graph(request: Request, report: Callable[[int, int], None] | None = None) -> Image:
     progress = Progress(report)
-    return link_graph(request, progress).image(request.cpu, progress.advance)
+    with closing(KernelsInParts(request.cpu, progress.advance)) as emitted:
+        return link_graph(request, progress, emitted).image(request.cpu, emitted)
 
 
-def link_graph(request: Request, progress: Progress) -> Linked:
-    assembly = _Assembly(request.specialised(), progress)
+def link_graph(request: Request, progress: Progress, emitted: Kernels | None = None) -> Linked:
+    """`emitted` gets each kernel as soon as it is scheduled, if it can be emitted by then."""
+    assembly = _Assembly(request.specialised(), progress, emitted)
 
     def lower(piece: Piece) -> Run:
         requirements = requirements_of(piece.outputs)  # of the graph as the user wrote it, whatever the passes remove
@@ -87,6 +91,7 @@ def _request_for(piece: Piece, whole: Request) -> Request:
 
 def optimised(request: Request, progress: Progress | None = None) -> Request:
     """A piece of a specialised request, with the graph that is cut into kernels."""
+    counter = progress or Progress()
 
     def evaluate(values: Sequence[Value]) -> Sequence[NDArray[Any]]:
         operands = dict.fromkeys(operand for node in nodes_of(values) for operand in node.operands)
@@ -96,8 +101,9 @@ def optimised(request: Request, progress: Progress | None = None) -> Request:
         folding = replace(
             request, inputs=list(weights.values()), fetches=named, cpu=cpu, recorded={}, runs_once=True, overwrites={}
         )
-        assembly = _Assembly(replace(folding, complex_names=frozenset()), progress or Progress())
-        image = assembly.linked(assembly.run_of).image(cpu, assembly.progress.advance)
+        with closing(KernelsInParts(cpu, counter.advance)) as emitted:
+            assembly = _Assembly(replace(folding, complex_names=frozenset()), counter, emitted)
+            image = assembly.linked(assembly.run_of).image(cpu, emitted)
         return Executable(image, request.threads)(*(weight.array for weight in weights))
 
     outputs = custom.customised(request.outputs) if request.is_customised else request.outputs
@@ -115,8 +121,9 @@ def kernels_of(request: Request) -> tuple[Placement, list[GraphKernel]]:
 class _Assembly:
     """Collects what the pieces of one program share: kernels, constants, and the checks on entry."""
 
-    def __init__(self, request: Request, progress: Progress) -> None:
-        self.request, self.progress = request, progress
+    def __init__(self, request: Request, progress: Progress, emitted: Kernels | None) -> None:
+        self.request, self.progress, self._emitted = request, progress, emitted
+        self._dims = dims_of(feed.shape for feed in request.inputs)
         self._functions: dict[Hashable, ir.Function] = {}
         self._constants: dict[Constant, int] = {}
         """Their offsets, in the order in which a run reads them."""
@@ -153,13 +160,19 @@ class _Assembly:
                 return Address(workspace, block_offsets[view.home] + view.offset)
             return Address(CONSTANTS, self._offset_of(view.home) + view.offset)
 
+        identities = [kernels.identity_of(workload.group, workload.views) for workload in workloads]
+        self.progress.total += len(set(identities) - self._functions.keys())
+        has_sizes = set(dims_in(settings)) <= set(self._dims)
         calls = []
-        for workload in workloads:
+        for workload, identity in zip(workloads, identities, strict=True):
             group = workload.group
             self._steps.append(kernels.describe(group))
             views, lengths = kernels.arguments_of(group, placement.views)
             addresses = tuple(map(address, views))
-            calls.append(Call(self._function_for(workload), addresses, self._steps[-1].layers, lengths))
+            calls.append(Call(self._function_for(workload, identity), addresses, self._steps[-1].layers, lengths))
+            # Any other has to wait until the whole program's dimensions are known, and checked.
+            if self._emitted and has_sizes and not lengths and not any(custom.is_users(n.op) for n in group.nodes):
+                self._emitted.add(calls[-1].kernel, self._dims)
         late: list[Requirement] = []
         for requirement in requirements:
             is_early = piece.always_runs and not depends_on_data([requirement.condition])
@@ -168,12 +181,11 @@ class _Assembly:
         result_bytes = {at: x.size * dtypes.itemsize(x.dtype) for at, x in targets if isinstance(at, Heap)}
         return Run(tuple(calls), Address(workspace, block_bytes), tuple(late), result_bytes)
 
-    def _function_for(self, workload: GraphKernel) -> ir.Function:
-        identity, recorded = kernels.identity_of(workload.group, workload.views), self.request.recorded
+    def _function_for(self, workload: GraphKernel, identity: Hashable) -> ir.Function:
+        recorded = self.request.recorded
         if identity not in self._functions:
             self._functions[identity], _ = workload.tuned(recorded, self.request.cpu)
             self._uses_records |= bool(recorded) and workload.key in recorded
-            self.progress.total += 1
         return self._functions[identity]
 
     def _offset_of(self, constant: Constant) -> int:

@@ -44,7 +44,7 @@ class Executable:
         if self._foreign_cpu:
             return  # it can only be saved
 
-        library = Library(image.code, "cinn_prepare", "cinn_run")
+        library = Library([image.code, *image.parts], "cinn_prepare", "cinn_run")
         self._planner = Planner(image, native.entry_point(library, "cinn_prepare", self._threads))
         self._run = native.entry_point(library, "cinn_run", self._threads)
 

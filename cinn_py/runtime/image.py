@@ -58,3 +58,4 @@ class Image:
     steps: tuple[Step, ...]
     handed_over: tuple[int, ...] = ()  # the positions of the outputs whose shapes depend on data
     updated: tuple[int, ...] = ()  # the positions of the inputs that a run writes to
+    parts: tuple[bytes, ...] = ()  # further objects, with kernels that `code` calls

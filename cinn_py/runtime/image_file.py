@@ -4,6 +4,7 @@ The file holds the constants, the code, a JSON description of the rest, a traile
 first so that mapping the file aligns them, to a huge page where the file system can.
 """
 
+import itertools
 import json
 import struct
 from typing import Any, BinaryIO
@@ -31,13 +32,15 @@ def write_image(file: BinaryIO, image: Image) -> None:
         "steps": [vars(step) for step in image.steps],
         "handed_over": image.handed_over,
         "updated": image.updated,
+        "parts": [len(part) for part in image.parts],
     }
+    code = b"".join([*image.parts, image.code])
     checksum = xxhash.xxh3_128()
     for part in (
         np.ascontiguousarray(image.constants).data,
-        image.code,
+        code,
         json.dumps(description, default=int).encode(),  # `default` is for NumPy's integers
-        _TRAILER.pack(image.constants.size, len(image.code), _FORMAT),
+        _TRAILER.pack(image.constants.size, len(code), _FORMAT),
     ):
         file.write(part)
         checksum.update(part)
@@ -59,16 +62,18 @@ def image_in(contents: NDArray[np.uint8], name: str) -> Image:
 
     constants, code, text = np.split(body[: -_TRAILER.size], [constant_bytes, constant_bytes + code_bytes])
     description = json.loads(text.tobytes(), object_hook=_lists_as_tuples)
+    *parts, main = (piece.tobytes() for piece in np.split(code, list(itertools.accumulate(description["parts"]))))
     return Image(
         inputs=tuple(TensorSpec(**fields) for fields in description["inputs"]),
         outputs=tuple(TensorSpec(**fields) for fields in description["outputs"]),
         dims=description["dims"],
-        code=code.tobytes(),
+        code=main,
         constants=constants,
         faults=tuple(Fault(**fields) for fields in description["faults"]),
         steps=tuple(Step(**fields) for fields in description["steps"]),
         handed_over=description["handed_over"],
         updated=description["updated"],
+        parts=tuple(parts),
     )
 
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import weakref
+from collections.abc import Iterable
 
 from llvmlite import binding as llvm
 
@@ -15,8 +16,10 @@ _library_numbers = itertools.count()
 class Library:
     """Object code, linked against the symbols of the process. It is unloaded when this object is collected."""
 
-    def __init__(self, code: bytes, *exports: str) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    def __init__(self, objects: Iterable[bytes], *exports: str) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
         for name in exports:
             builder.export_symbol(name)
         with llvm_lock:

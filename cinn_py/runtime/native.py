@@ -79,7 +79,7 @@ def _support() -> Library:
 @functools.cache
 def _load_support() -> Library:
     builtins = ("cinn_call_definition", "cinn_signature_definition", "cinn_places_definition")
-    library = Library(_support_code(host()), *builtins, "cinn_reset_pool", "cinn_ticks")
+    library = Library([_support_code(host())], *builtins, "cinn_reset_pool", "cinn_ticks")
     library.keep_forever()  # the workers never leave it
     os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(library.address("cinn_reset_pool")))
     return library
