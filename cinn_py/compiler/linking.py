@@ -27,6 +27,7 @@ from cinn_py.target import Target
 
 Named = Sequence[tuple[str, Any]]
 """Ports of a graph or tensors of the IR, each with its name."""
+Assemble = Callable[[str, Target], bytes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,15 +63,14 @@ class Linked:
         _, fetch = self.fetches[step.receipt - FIRST_ARGUMENT - len(self.feeds)]
         return replace(step, shape=step.shape[: len(fetch.shape)])
 
-    def image(
-        self,
-        cpu: Target,
-        kernels: Kernels | None = None,
-        assemble: Callable[[str, Target], bytes] = object_code,
-    ) -> Image:
+    def image(self, cpu: Target, kernels: Kernels | None = None, assemble: Assemble = object_code) -> Image:
+        return self.emit(cpu, kernels, assemble)()
+
+    def emit(self, cpu: Target, kernels: Kernels | None, assemble: Assemble = object_code) -> Callable[[], Image]:
+        """Do Python's share of `image`, and give a function that does LLVM's."""
         entry = self.entry()
         program = emit_program(entry, cpu, kernels)
-        return Image(
+        return lambda: Image(
             inputs=tuple([spec_of(*feed) for feed in self.feeds]),
             outputs=tuple([spec_of(*fetch) for fetch in self.fetches]),
             dims=tuple([dim.name for dim in entry.dims]),

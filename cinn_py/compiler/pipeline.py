@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cinn_py import ir
-from cinn_py.codegen.kernels import Kernels, KernelsInParts
+from cinn_py.codegen.background import Start, at_once, second_thread
+from cinn_py.codegen.kernels import Kernels
 from cinn_py.compiler import custom, kernels
 from cinn_py.compiler.linking import Linked, dims_of
 from cinn_py.compiler.request import Request
@@ -52,17 +52,18 @@ class Progress:
 
 def compile_graph(request: Request, report: Callable[[int, int], None] | None = None) -> Image:
     progress = Progress(report)
-    with closing(KernelsInParts(request.cpu, progress.advance)) as emitted:
-        return link_graph(request, progress, emitted).image(request.cpu, emitted)
+    with second_thread() as start:
+        emitted = Kernels(request.cpu, progress.advance, start)
+        return link_graph(request, progress, emitted, start).image(request.cpu, emitted)
 
 
-def link_graph(request: Request, progress: Progress, emitted: Kernels | None = None) -> Linked:
+def link_graph(request: Request, progress: Progress, emitted: Kernels | None = None, start: Start = at_once) -> Linked:
     """`emitted` gets each kernel as soon as it is scheduled, if it can be emitted by then."""
     assembly = _Assembly(request.specialised(), progress, emitted)
 
     def lower(piece: Piece) -> Run:
         requirements = requirements_of(piece.outputs)  # of the graph as the user wrote it, whatever the passes remove
-        outputs = optimised(_request_for(piece, assembly.request), assembly.progress).outputs
+        outputs = optimised(_request_for(piece, assembly.request), progress, start).outputs
         return assembly.run_of(replace(piece, outputs=outputs), requirements)
 
     return assembly.linked(lower)
@@ -89,11 +90,11 @@ def _request_for(piece: Piece, whole: Request) -> Request:
     return replace(whole, inputs=piece.inputs, fetches=fetches, overwrites=piece.overwrites)
 
 
-def optimised(request: Request, progress: Progress | None = None) -> Request:
+def optimised(request: Request, progress: Progress | None = None, start: Start = at_once) -> Request:
     """A piece of a specialised request, with the graph that is cut into kernels."""
     counter = progress or Progress()
 
-    def evaluate(values: Sequence[Value]) -> Sequence[NDArray[Any]]:
+    def evaluate(values: Sequence[Value]) -> Callable[[], Sequence[NDArray[Any]]]:
         operands = dict.fromkeys(operand for node in nodes_of(values) for operand in node.operands)
         weights = {x: Input(f"weight{i}", x.shape, x.dtype) for i, x in enumerate(operands) if isinstance(x, Constant)}
         named = [(f"folded{i}", value) for i, value in enumerate(replaced(values, dict(weights.items())))]
@@ -101,10 +102,10 @@ def optimised(request: Request, progress: Progress | None = None) -> Request:
         folding = replace(
             request, inputs=list(weights.values()), fetches=named, cpu=cpu, recorded={}, runs_once=True, overwrites={}
         )
-        with closing(KernelsInParts(cpu, counter.advance)) as emitted:
-            assembly = _Assembly(replace(folding, complex_names=frozenset()), counter, emitted)
-            image = assembly.linked(assembly.run_of).image(cpu, emitted)
-        return Executable(image, request.threads)(*(weight.array for weight in weights))
+        emitted = Kernels(cpu, counter.advance, start)
+        assembly = _Assembly(replace(folding, complex_names=frozenset()), counter, emitted)
+        image, arrays = assembly.linked(assembly.run_of).emit(cpu, emitted), [weight.array for weight in weights]
+        return start(lambda: Executable(image(), request.threads)(*arrays))
 
     outputs = custom.customised(request.outputs) if request.is_customised else request.outputs
     outputs = fold_constants(optimise(outputs, request.cpu, request.is_exact), evaluate)
@@ -191,7 +192,8 @@ class _Assembly:
     def _offset_of(self, constant: Constant) -> int:
         if constant not in self._constants:
             self._constants[constant] = self._constant_bytes
-            self._constant_bytes += -(-constant.array.nbytes // ALIGNMENT) * ALIGNMENT
+            size = ir.estimate(constant.size) * dtypes.itemsize(constant.dtype)  # its array may not be ready
+            self._constant_bytes += -(-size // ALIGNMENT) * ALIGNMENT
         return self._constants[constant]
 
     def _constant_data(self) -> NDArray[np.uint8]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,7 +12,23 @@ from cinn_py import ops
 from cinn_py.graph.nodes import Constant, Result, Value, nodes_of
 from cinn_py.graph.rewriting import replaced
 
-Evaluator = Callable[[Sequence[Value]], Sequence[NDArray[Any]]]
+Arrays = Callable[[], Sequence[NDArray[Any]]]
+Evaluator = Callable[[Sequence[Value]], Arrays]
+
+
+class _Folded(Constant):
+    """Its array may still be in the making. Reading it waits for that."""
+
+    def __init__(self, like: Value, arrays: Arrays, position: int) -> None:
+        Value.__init__(self, like.shape, like.dtype)
+        self._arrays, self._position = arrays, position
+
+    @cached_property
+    def array(self) -> NDArray[Any]:  # type: ignore[override]
+        return self._arrays()[self._position]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constant, (self.array,)  # without the arrays of the others
 
 
 def fold_constants(outputs: Sequence[Value], evaluate: Evaluator) -> list[Value]:
@@ -28,7 +45,7 @@ def fold_constants(outputs: Sequence[Value], evaluate: Evaluator) -> list[Value]
     if not worth_storing:
         return list(outputs)
     arrays = evaluate(list(worth_storing))
-    return replaced(outputs, {value: Constant(array) for value, array in zip(worth_storing, arrays, strict=True)})
+    return replaced(outputs, {value: _Folded(value, arrays, i) for i, value in enumerate(worth_storing)})
 
 
 def _is_free_to_compute(value: Result) -> bool:

@@ -28,3 +28,8 @@ def test_parts_are_linked_and_stored(monkeypatch, tmp_path, has_threads):
     x = random(5, 3)
     for run in (executable, pickle.loads(pickle.dumps(executable))):
         np.testing.assert_equal(run(x), (x + 1, x[::-1], x.max(1)))
+
+
+def test_an_error_while_folding_reaches_the_caller():
+    with pytest.raises(IndexError, match="index 7 is out of range"):
+        compiled(lambda b, x: x + b.take(b.constant(random(3)), b.constant(np.array([7])), 0), (1,))

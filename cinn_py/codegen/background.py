@@ -1,0 +1,58 @@
+"""A second thread for the jobs of a compile that release the GIL: LLVM's, and the run that folds constants."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from typing import Any, Protocol, TypeVar
+
+from cinn_py.machine import llvm_lock
+
+T = TypeVar("T")
+
+_SWITCH_SECONDS = 1e-4
+"""The thread waits this long for the GIL after each of its many calls into LLVM. Python's 5 ms would idle it."""
+
+
+class Start(Protocol):
+    def __call__(self, job: Callable[[], T], /) -> Callable[[], T]:
+        """Gives a function that waits for the result. Jobs run in order, so one may wait for an earlier one."""
+
+
+def at_once(job: Callable[[], T], /) -> Callable[[], T]:
+    result = job()
+    return lambda: result
+
+
+@contextlib.contextmanager
+def second_thread() -> Iterator[Start]:
+    """The thread starts with the first job, and is gone when the block ends."""
+    pools: list[futures.Executor] = []
+    jobs: list[futures.Future[Any]] = []
+
+    def start(job: Callable[[], T], /) -> Callable[[], T]:
+        with contextlib.suppress(RuntimeError):  # the interpreter is shutting down, or has run out of threads
+            pools[:] = pools or [futures.ThreadPoolExecutor(1, "cinn_py")]
+            jobs.append(pools[0].submit(_promptly, job))
+            return jobs[-1].result
+        return at_once(job)
+
+    try:
+        yield start
+        for job in jobs:
+            job.result()  # so that no error goes unseen
+    finally:
+        for pool in pools:
+            pool.shutdown(cancel_futures=True)
+
+
+def _promptly(job: Callable[[], T]) -> T:
+    with llvm_lock:  # which also keeps other compiles, and forks, from seeing the setting
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
+        try:
+            return job()
+        finally:
+            sys.setswitchinterval(usual)
