@@ -8,6 +8,7 @@ from pathlib import Path
 from cinn_py.errors import ArgumentError, UnsupportedError
 
 KIB = 1024
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)

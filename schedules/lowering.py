@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cinn_py.ir import indices
-from cinn_py.ir.expr import Expr, Load, Var
-from cinn_py.ir.rewriting import accesses, guarded, load_rewriter, rewrite_body, statements, substitution
-from cinn_py.ir.shapes import replaced
-from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, Let, Prefetch, Store
+from cinn_py.ir.expr import Expr, Load
+from cinn_py.ir.rewriting import guarded, load_rewriter, rewrite_body
+from cinn_py.ir.stmt import Accumulate, Allocate, Body, Store
 from cinn_py.ir.tensor import Role, Tensor
 from cinn_py.ir.tightening import tighten_all
 from cinn_py.ir.values import all_of, conjuncts
-from cinn_py.schedules.nest import Binding, Lookahead, Loop, Nest
+from cinn_py.schedules.lookaheads import prefetches
+from cinn_py.schedules.nest import Binding, Loop, Nest
 from cinn_py.schedules.peeling import branch_on, peeled_loop, plain_loop
 from cinn_py.schedules.plan import Plan
 from cinn_py.schedules.regions import resolution
@@ -78,7 +78,9 @@ class _Lowering:
 
     def _prefetches_at(self, nest: Nest, loop: Loop, body: Body) -> Body:
         wanted = [x for x in nest.lookaheads if x.loop is loop and x.tensor not in self._plan.regions]  # a box is near
-        return tuple([stmt for x in wanted for stmt in _prefetches(x, self._storage.get(x.tensor, x.tensor), body)])
+        computes = [other for other in self._plan.nests.values() if wanted and not other.stage.is_routine]
+        inputs = {tensor for other in computes for tensor in other.reads if not tensor.stages}
+        return tuple([s for x in wanted for s in prefetches(x, self._storage.get(x.tensor, x.tensor), body, inputs)])
 
 
 def _storage(plan: Plan, tensor: Tensor) -> Tensor:
@@ -162,15 +164,3 @@ def _settle(nest: Nest, bindings: Sequence[Binding], body: Body) -> Body:
             body = branch_on(var, body) if var in nest.peeled else body
         body = guarded(binding.guard, rewrite_body(body, resolution(binding.values)))
     return body
-
-
-def _prefetches(lookahead: Lookahead, tensor: Tensor, body: Body) -> Body:
-    """A position that is read from data is left alone, since reading it early might be out of bounds."""
-    then: dict[Var, Expr] = {stmt.var: indices.ZERO for stmt in statements(body) if isinstance(stmt, For)}
-    then[lookahead.loop.var] = lookahead.loop.var + lookahead.steps
-    named = {stmt.var for stmt in statements(body) if isinstance(stmt, Let)}
-    for access in accesses(body):
-        if access.tensor is tensor and access.args and not any(i.reads_data or i.free & named for i in access.args):
-            at = tuple(map(substitution(then), access.args))
-            return (Prefetch(Load(tensor, replaced(at, len(at) - 1, at[-1] + lookahead.offset))),)
-    return ()

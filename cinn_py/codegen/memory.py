@@ -9,6 +9,7 @@ from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.llvm import I1, I8, I32, I64
 from cinn_py.codegen.module import POINTER, VOID, Module, Type, Value
 from cinn_py.ir import dtypes
+from cinn_py.target import CACHE_LINE
 
 _WIDEST_SPREAD = 4
 """Lanes this many elements apart, on average, are still loaded in one piece and shuffled."""
@@ -136,8 +137,10 @@ def store(b: Builder, place: Place, value: Value, mask: Value | None) -> None:
 
 
 def prefetch(b: Builder, place: Place) -> None:
+    """Every cache line that a run of lanes covers."""
     read, into_second_level, data = I32(0), I32(2), I32(1)
-    b.intrinsic("prefetch", [POINTER], VOID, [place.pointer, read, into_second_level, data])
+    for offset in range(0, len(place.pattern or [0]), CACHE_LINE // place.alignment):
+        b.intrinsic("prefetch", [POINTER], VOID, [place.lane_pointer(b, offset), read, into_second_level, data])
 
 
 def harmless(module: Module) -> Value:

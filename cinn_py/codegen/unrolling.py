@@ -24,7 +24,7 @@ from cinn_py.ir.rewriting import (
     substitute,
     written,
 )
-from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, If, Let, Mode, Stmt, Store
+from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, If, Let, Mode, Prefetch, Stmt, Store
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.tightening import LONGEST_STRAIGHT_VECTOR_LOOP, tighten
 from cinn_py.ir.values import TRANSCENDENTALS, is_lazy
@@ -184,7 +184,7 @@ def _vectors_in_flight(loop: For, lanes: int) -> int:
     """A lone polynomial is one long chain. The processor does not look far enough ahead to overlap enough of them."""
     count = loop.end - loop.begin
     is_long = (estimate(count) if is_size(count) else count.hi) >= 8 * _CHAINS * lanes
-    needs_no_mask = isinstance(count, Const) and all(isinstance(stmt, Store) for stmt in loop.body)
+    needs_no_mask = isinstance(count, Const) and all(isinstance(stmt, Store | Prefetch) for stmt in loop.body)
     return _CHAINS if (is_long or needs_no_mask) and [e.dtype for e in _long_chains(loop)] == ["float32"] else 1
 
 
@@ -195,7 +195,8 @@ def _steps_at_once(loop: For, vectors: int) -> int:
 
 def _with_invariants_hoisted(loop: For) -> tuple[Body, For]:
     """Evaluate before the loop whatever every step would load, check or compute alike."""
-    if not all(isinstance(stmt, Store | Accumulate) for stmt in loop.body):
+    steps = [stmt for stmt in loop.body if not isinstance(stmt, Prefetch)]
+    if not all(isinstance(stmt, Store | Accumulate) for stmt in steps):
         return (), loop
     changing = {loop.var, *written(loop.body)}
     names: dict[Expr, Expr] = {}
@@ -211,7 +212,7 @@ def _with_invariants_hoisted(loop: For) -> tuple[Body, For]:
             for arg in e.args[:1] if isinstance(e, Prim) and e.op == "select" and is_lazy(e) else e.args:
                 visit(arg)
 
-    for stmt in loop.body:
+    for stmt in steps:
         assert isinstance(stmt, Store | Accumulate)
         for e in (stmt.target, stmt.value) if isinstance(stmt, Store) else (*stmt.targets, *stmt.values):
             visit(e)

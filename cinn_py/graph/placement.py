@@ -14,9 +14,10 @@ from cinn_py.ir.shapes import as_extent, size_of, strides_of
 from cinn_py.ops.lists import foreach
 from cinn_py.ops.packed import packed_conv, packed_matmul
 from cinn_py.ops.winograd import winograd_conv
+from cinn_py.target import CACHE_LINE
 
 _PRODUCTS = (packed_matmul, packed_conv, winograd_conv)
-_CACHE_LINE, _CROWDED_STRIDE = 64, 2048
+_CROWDED_STRIDE = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +111,7 @@ class _Placer:
         is_crowded = isinstance(width, int) and width * itemsize % _CROWDED_STRIDE == 0 and value.size != width
         if not is_crowded or value in self._must_be_dense or value not in self._around_products:
             return whole_of(own_block(value), value)
-        padded = (*value.shape[:-1], value.shape[-1] + _CACHE_LINE // itemsize)
+        padded = (*value.shape[:-1], value.shape[-1] + CACHE_LINE // itemsize)
         return View(Block(as_extent(size_of(padded) * itemsize)), 0, strides_of(padded))
 
     def add(self, group: Group) -> None:

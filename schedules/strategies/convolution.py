@@ -7,10 +7,10 @@ from cinn_py.ir.tensor import Role
 from cinn_py.ops import packed
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
+from cinn_py.schedules.strategies.prefetching import prefetch_tile
 from cinn_py.schedules.strategies.steps import (
     hold_in_registers,
     inline_all_but,
-    prefetch_tile,
     run_epilogue,
     share_out,
     steps_in,

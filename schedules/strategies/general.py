@@ -12,7 +12,7 @@ from cinn_py.ir import Var, estimate
 from cinn_py.ir.tensor import Role, Stage, stages_of
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
-from cinn_py.schedules.strategies import analysis
+from cinn_py.schedules.strategies import analysis, prefetching
 from cinn_py.schedules.strategies.lanes import consecutive_reduction, moving, tile_and_vectorise, vectorise
 from cinn_py.schedules.strategies.steps import ENOUGH_TASKS, share_out, steps_in, with_role
 from cinn_py.schedules.strategy import Knobs
@@ -20,7 +20,7 @@ from cinn_py.target import Target
 
 _CHEAP = 4
 """The most instructions that are worth repeating to save a store and a load."""
-_WIDEST_STRIP = 512
+_WIDEST_STRIP = 2048
 _FEW_TASKS = 8
 _SMALLEST_PART, _FEWEST_STEPS = 2**15, 128
 """Of a reduction that is cut up: the elements that a part reads in all, and for each of its results."""
@@ -125,6 +125,17 @@ def _schedule_together(
         s.compute_at(guest, site)
     for guest in guests:
         vectorise(s, guest, s.loops(guest), knobs)
+    if by_rows:
+        _overlap_next_row(s, [host, *guests], cpu)
+
+
+def _overlap_next_row(s: Schedule, stages: Sequence[Stage], cpu: Target) -> None:
+    """The first pass over a row would only wait for memory, so the pass with most to compute fetches the next."""
+    passes = [(s.nest(stage), read) for stage in stages if not stage.init for read in s.nest(stage).accesses]
+    far = [(nest, read) for nest, read in passes if prefetching.is_far(read.tensor, cpu) and not read.tensor.stages]
+    if far:
+        nest, read = max(far, key=lambda pair: analysis.step_cost(pair[0]))
+        prefetching.prefetch_next_row(s, read.tensor, nest.loops[-1])
 
 
 def _strip_width(columns: Loop, other_tasks: int, rows: int, cpu: Target) -> int:

@@ -11,7 +11,7 @@ from cinn_py.ir.tensor import Role, Stage
 from cinn_py.ir.tightening import LONGEST_STRAIGHT_VECTOR_LOOP
 from cinn_py.schedules.nest import Loop, Nest
 from cinn_py.schedules.schedule import Schedule, Tail
-from cinn_py.schedules.strategies import analysis
+from cinn_py.schedules.strategies import analysis, prefetching
 from cinn_py.schedules.strategies.steps import ENOUGH_TASKS, LEAST_PARALLEL_WORK, steps_in, with_role
 from cinn_py.schedules.strategy import Knobs
 from cinn_py.target import Target
@@ -65,6 +65,8 @@ def tile_and_vectorise(s: Schedule, stage: Stage, work: float, knobs: Knobs, cpu
     elif not inner and read is not None and run[-1].var in read.free and (across := _run_along(nest, outer, read)):
         return _transposed(s, [loop for loop in outer if loop not in across], across, run, width, knobs)
     is_gather = analysis.gathers(nest, run[-1])
+    if read is not None and outer and not inner and not is_gather:
+        prefetching.prefetch_odd_rows(s, read, outer[-1], run, cpu)
     lanes, block = s.fuse(*run), math.lcm(period, cpu.lanes(4))
     if (not isinstance(lanes.extent, int) and not outer) or _needs_chunks(outer, lanes, work):
         size = knobs.size("chunk", _CHUNK // (2 if inner else 1))

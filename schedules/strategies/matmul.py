@@ -11,11 +11,10 @@ from cinn_py.ops import packed
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule, Tail
 from cinn_py.schedules.strategies import analysis
+from cinn_py.schedules.strategies.prefetching import prefetch_next, prefetch_tile
 from cinn_py.schedules.strategies.steps import (
     hold_in_registers,
     inline_all_but,
-    prefetch_next,
-    prefetch_tile,
     run_epilogue,
     share_out,
     steps_in,
@@ -31,6 +30,8 @@ _COST_OF_SHARING = 4
 _FEWEST_TASKS = 16
 _FEWEST_ROWS_PER_PACKING = 96
 _ROWS_AHEAD = 8
+_STREAMS = 4
+"""Weights that are read just once come from memory, which is a third faster at several places than at one."""
 _FEWEST_STEPS_TO_PREFETCH = 16
 
 
@@ -78,7 +79,7 @@ def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     else:
         tile = _keep_some_rows(s, tiles, knobs, cpu) if streams else _keep_all_panels(s, tiles)
     run_epilogue(s, call.reductions[-1], tile, row, column)
-    steps = sum_at(s, call, tile, knobs)
+    steps = sum_at(s, call, tile, knobs, is_one_pass=streams and estimate(row_tile.extent) == 1)
     if panels.stages:
         _pack_at(s, panels, task, cpu.lanes(itemsize))
     elif streams and len(call.reductions) == 1 and estimate(row_tile.extent) > 1:
@@ -128,6 +129,7 @@ def _pack_at(s: Schedule, panels: Tensor, task: Loop, lanes: int) -> None:
     """Walk along the operand as it lies in memory. If it is transposed, squares of it are turned in registers."""
     source = analysis.largest_read(s.nest(panels))
     is_transposed = analysis.is_consecutive(source, s.loops(panels)[-2])
+    row_stride = None if source is None else analysis.stride(source, s.loops(panels)[-2].var)
     s.compute_at(panels, task)
     *_, panel, step, column = s.loops(panels)
     if is_transposed:
@@ -136,14 +138,12 @@ def _pack_at(s: Schedule, panels: Tensor, task: Loop, lanes: int) -> None:
         s.unroll(step)
     else:
         s.reorder(step, panel)
-        if source is not None:
-            s.prefetch(
-                source.tensor, panel, estimate(analysis.stride(source, s.nest(panels).axes[-2]) or 0) * _ROWS_AHEAD
-            )
+        if source is not None and row_stride is not None:
+            s.prefetch(source.tensor, panel, row_stride * _ROWS_AHEAD)
     s.vectorize(column)
 
 
-def sum_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs) -> Loop:
+def sum_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs, is_one_pass: bool = False) -> Loop:
     """Compute the product in registers at each step of `tile`. Gives the innermost loop of its sum."""
     terms, total = call.reductions[0], call.reductions[-1]
     s.compute_at(total, tile)
@@ -154,4 +154,10 @@ def sum_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs) -> Loop:
         s.reorder(chunk, steps, *rows, lanes)
         s.unroll(*rows)
         s.vectorize(lanes)
-    return unroll_sum(s, with_role(s.loops(terms), Role.REDUCTION)[-1], knobs)
+    steps = with_role(s.loops(terms), Role.REDUCTION)[-1]
+    if is_one_pass and isinstance(steps.extent, int) and steps.extent % _STREAMS == 0:
+        part, steps = s.split(steps, steps.extent // _STREAMS)
+        s.reorder(steps, part)
+        s.unroll(part)
+        return steps
+    return unroll_sum(s, steps, knobs)

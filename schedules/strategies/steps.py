@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Collection, Sequence
 
-from cinn_py.ir import Extent, Shape, Tensor, dtypes, estimate
-from cinn_py.ir.shapes import as_extent, offset_of
+from cinn_py.ir import Tensor, estimate
 from cinn_py.ir.tensor import Role, Stage
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
 from cinn_py.schedules.strategies.analysis import step_cost
 from cinn_py.schedules.strategy import Knobs
-from cinn_py.target import Target
 
 LEAST_PARALLEL_WORK = 2**14
 """In vector operations: below this, waking a second thread costs more than it saves."""
 ENOUGH_TASKS = 64
 """For the pool to balance any likely number of threads."""
-_LINE_BYTES = 64
 _LONGEST_UNROLLED_EPILOGUE = 12
 
 
@@ -83,30 +79,3 @@ def run_epilogue(s: Schedule, total: Stage, tile: Loop, row: Loop, lanes: Loop) 
     *rows, columns = s.loops(s.cache_read(total.outputs[0], at=tile))
     s.unroll(*rows)
     s.vectorize(columns)
-
-
-def prefetch_next(s: Schedule, tensor: Tensor, piece: Extent, stride: int, steps: Loop, tiles: Loop) -> None:
-    """While all `tiles` read `piece` elements of `tensor`, fetch as many after those, at an even pace.
-
-    Each term of their sums moves on by `stride` elements, and each of `steps` takes one or more terms.
-    """
-    if tensor.stages:  # it is made on the way, so it is not in memory
-        return
-    terms = s.loops(steps.stage)[s.loops(steps.stage).index(steps) + 1]
-    stride *= estimate(terms.extent) if terms.role is Role.REDUCTION else 1
-    pace = -(-estimate(piece) // max(steps_in([tiles, steps]), 1))
-    position = (tiles.var * steps.extent + steps.var) * pace
-    for line in range(0, pace, _LINE_BYTES // dtypes.itemsize(tensor.dtype)):
-        s.prefetch(tensor, steps, piece - steps.var * stride + position + line)
-
-
-def prefetch_tile(s: Schedule, tile: Loop, box: Shape, cpu: Target, ahead: int = 0) -> None:
-    """Fetch the `box` of a large output that a step of `tile` will write, and that of any operand of its shape."""
-    (output,) = tile.stage.outputs
-    if estimate(output.size) * dtypes.itemsize(output.dtype) <= cpu.l2_bytes // 2:
-        return
-    operands = [x.tensor for x in s.nest(tile.stage).accesses if x.tensor.shape == output.shape and not x.tensor.stages]
-    for tensor in dict.fromkeys([*operands, output]):
-        *rows, columns = map(estimate, box)
-        for at in itertools.product(*map(range, rows), range(0, columns, _LINE_BYTES // dtypes.itemsize(tensor.dtype))):
-            s.prefetch(tensor, tile, as_extent(offset_of(at, tensor.strides[-len(at) :])), ahead=ahead)

@@ -6,11 +6,10 @@ from cinn_py.ir import Tensor, estimate
 from cinn_py.ops import winograd
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule, Tail
+from cinn_py.schedules.strategies.prefetching import prefetch_next, prefetch_tile
 from cinn_py.schedules.strategies.steps import (
     hold_in_registers,
     inline_all_but,
-    prefetch_next,
-    prefetch_tile,
     unroll_sum,
 )
 from cinn_py.schedules.strategy import Call, Knobs, strategy

@@ -1,0 +1,41 @@
+"""The statements that a `prefetch` turns into."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+
+from cinn_py.ir import indices
+from cinn_py.ir.dtypes import INDEX
+from cinn_py.ir.expr import Checked, Expr, Load, Var
+from cinn_py.ir.rewriting import accesses, guarded, rewriter, statements, substitution
+from cinn_py.ir.shapes import replaced
+from cinn_py.ir.stmt import Body, For, Let, Prefetch
+from cinn_py.ir.tensor import Tensor
+from cinn_py.ir.values import all_of, as_expr
+from cinn_py.schedules.nest import Lookahead
+
+
+def prefetches(lookahead: Lookahead, tensor: Tensor, body: Body, inputs: Set[Tensor]) -> Body:
+    """What goes before `body`. A position may be read from `inputs`, but other data is not there yet."""
+    then: dict[Var, Expr] = {stmt.var: indices.ZERO for stmt in statements(body) if isinstance(stmt, For)}
+    then[lookahead.loop.var] = lookahead.loop.var + lookahead.steps
+    named = {stmt.var for stmt in statements(body) if isinstance(stmt, Let)}
+    for access in accesses(body):
+        if access.tensor is not tensor or not access.args:
+            continue
+        tables = dict.fromkeys(read.tensor for read in accesses((Prefetch(access),)) if read is not access)
+        if access.free.isdisjoint(named) and tables.keys() <= inputs:
+            at = tuple(map(rewriter(_harmless), map(substitution(then), access.args)))
+            target = Load(tensor, replaced(at, len(at) - 1, at[-1] + lookahead.offset))
+            return guarded(all_of(as_expr(n) > 0 for table in tables for n in table.shape), (Prefetch(target),))
+    return ()
+
+
+def _harmless(e: Expr) -> Expr:
+    """Read early, a position must neither come from outside its tensor nor be reported as bad."""
+    if isinstance(e, Load):
+        pairs = zip(e.args, e.tensor.shape, strict=True)
+        return Load(
+            e.tensor, tuple([indices.maximum(indices.minimum(i, as_expr(n) - 1), indices.ZERO) for i, n in pairs])
+        )
+    return e.args[0].astype(INDEX) if isinstance(e, Checked) else e

@@ -1,0 +1,69 @@
+"""Asks for memory before it is needed, where the processor would not guess it in time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from cinn_py.ir import Extent, Shape, Tensor, dtypes, estimate
+from cinn_py.ir.expr import Const, Load
+from cinn_py.ir.shapes import as_extent, offset_of
+from cinn_py.ir.tensor import Role
+from cinn_py.schedules.nest import Loop
+from cinn_py.schedules.schedule import Schedule
+from cinn_py.schedules.strategies import analysis
+from cinn_py.schedules.strategies.steps import steps_in
+from cinn_py.target import CACHE_LINE, Target
+
+_ROWS_AHEAD, _MOST_LINES_PER_ROW = 8, 16
+
+
+def is_far(tensor: Tensor, cpu: Target) -> bool:
+    """Whether little of it can be in this core's own caches."""
+    return estimate(tensor.size) * dtypes.itemsize(tensor.dtype) > 2 * cpu.l2_bytes
+
+
+def _lines(tensor: Tensor, elements: Extent) -> range:
+    return range(0, estimate(elements), CACHE_LINE // dtypes.itemsize(tensor.dtype))
+
+
+def prefetch_odd_rows(s: Schedule, read: Load, rows: Loop, run: Sequence[Loop], cpu: Target) -> None:
+    """Fetch the rows of a large tensor if they are walked backwards, or lie at positions that are data."""
+    step = analysis.stride(read, run[-1].var) if is_far(read.tensor, cpu) else None
+    if step is Const(-1):
+        prefetch_next_row(s, read.tensor, run[-1])
+    elif step is Const(1) and analysis.gathers(s.nest(rows.stage), rows):
+        for line in _lines(read.tensor, steps_in(run))[:_MOST_LINES_PER_ROW]:  # the processor finds the rest
+            s.prefetch(read.tensor, rows, line, ahead=_ROWS_AHEAD)
+
+
+def prefetch_next_row(s: Schedule, tensor: Tensor, lanes: Loop) -> None:
+    """While `lanes` walks along a row of `tensor`, fetch the same part of the next."""
+    if tensor.rank > 1 and not tensor.stages:
+        s.prefetch(tensor, lanes, tensor.strides[-2])
+
+
+def prefetch_next(s: Schedule, tensor: Tensor, piece: Extent, stride: int, steps: Loop, tiles: Loop) -> None:
+    """While all `tiles` read `piece` elements of `tensor`, fetch as many after those, at an even pace.
+
+    Each term of their sums moves on by `stride` elements, and each of `steps` takes one or more terms.
+    """
+    if tensor.stages:  # it is made on the way, so it is not in memory
+        return
+    terms = s.loops(steps.stage)[s.loops(steps.stage).index(steps) + 1]
+    stride *= estimate(terms.extent) if terms.role is Role.REDUCTION else 1
+    pace = -(-estimate(piece) // max(steps_in([tiles, steps]), 1))
+    position = (tiles.var * steps.extent + steps.var) * pace
+    for line in _lines(tensor, pace):
+        s.prefetch(tensor, steps, piece - steps.var * stride + position + line)
+
+
+def prefetch_tile(s: Schedule, tile: Loop, box: Shape, cpu: Target, ahead: int = 0) -> None:
+    """Fetch the `box` of a large output that a step of `tile` will write, and that of any operand of its shape."""
+    (output,) = tile.stage.outputs
+    if estimate(output.size) * dtypes.itemsize(output.dtype) <= cpu.l2_bytes // 2:
+        return
+    operands = [x.tensor for x in s.nest(tile.stage).accesses if x.tensor.shape == output.shape and not x.tensor.stages]
+    for tensor in dict.fromkeys([*operands, output]):
+        for at in itertools.product(*(range(estimate(n)) for n in box[:-1]), _lines(tensor, box[-1])):
+            s.prefetch(tensor, tile, as_extent(offset_of(at, tensor.strides[-len(at) :])), ahead=ahead)
