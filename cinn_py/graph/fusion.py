@@ -1,15 +1,15 @@
 """Groups nodes into kernels.
 
 A heavy op first takes the element-wise ops after it as its epilogue, and a depthwise convolution or a pool may take
-the product before it. Then, from the outputs back, each group takes the light ops that only it reads. Reshapes and
-concats need no kernel: they say where values lie.
+the product before it. Attention's two products and its softmax are one group. Then, from the outputs back, each group
+takes the light ops that only it reads. Reshapes and concats need no kernel: they say where values lie.
 """
 
 from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,7 +66,7 @@ class _Fuser:
             for operand in node.operands:
                 self._readers[operand].add(node)
         self._taken: set[Node] = set()
-        self._feeders: set[Node] = set()
+        self._banded: set[Node] = set()
 
     def groups(self) -> list[Group]:
         by_last_node: dict[Node, list[Node]] = {}
@@ -74,11 +74,12 @@ class _Fuser:
             if not kinds.is_light(node.signature):
                 members = self._with_epilogue(node)
                 self._taken.update(members)
-                x = node.operands[0] if node.operands else None
-                feeder = by_last_node.get(x.node) if isinstance(x, Result) else None
-                if x and feeder and self._is_only_reader(node, x) and _is_worth_banding(feeder, node):
-                    self._feeders.add(feeder[0])
+                feeder = self._feeder_of(node, by_last_node)
+                if feeder and _is_worth_banding(feeder, node):
+                    self._banded.add(feeder[0])
                     members = by_last_node.pop(feeder[-1]) + members
+                elif feeder and (scores := self._feeder_of(feeder[0], by_last_node)) and _attends(scores, feeder, node):
+                    members = by_last_node.pop(scores[-1]) + by_last_node.pop(feeder[-1]) + members
                 by_last_node[members[-1]] = members
         groups, stored = [], set(self._outputs)
         for node in reversed(self._nodes):
@@ -90,9 +91,12 @@ class _Fuser:
                 stored.update(groups[-1].inputs)
         return groups[::-1]
 
-    def _is_only_reader(self, node: Node, value: Value) -> bool:
-        operands = [operand for operand in node.operands if operand is value]
-        return self._readers[value] == {node} and len(operands) == 1 and value not in self._outputs
+    def _feeder_of(self, node: Node, by_last_node: Mapping[Node, list[Node]]) -> list[Node] | None:
+        """The heavy op, with its epilogue, that makes the first operand of `node` for nothing else."""
+        x, *others = node.operands or [None]
+        if not isinstance(x, Result) or self._readers[x] != {node} or x in others or x in self._outputs:
+            return None
+        return by_last_node.get(x.node)
 
     def _with_epilogue(self, anchor: Node) -> list[Node]:
         """The longest run of element-wise readers after which a single value is left."""
@@ -153,7 +157,7 @@ class _Fuser:
     def _is_packed_on_the_way(self, panels: Value) -> bool:
         """Whether its one reader is a product that can pack each few panels just before it needs them."""
         product, *others = self._readers[panels]
-        if others or product.op is not packed.packed_matmul or product in self._feeders:
+        if others or product.op is not packed.packed_matmul or product in self._banded:
             return False
         return panels.rank == 3 or panels.shape[:-3] == product.results[0].shape[:-2]
 
@@ -180,6 +184,19 @@ def _is_worth_banding(feeder: Sequence[Node], window: Node) -> bool:
     size = estimate(x.size)
     is_cheap = kinds.reductions_in(product.signature) <= _MOST_STEPS_TO_REPEAT * size
     return bool(is_ungrouped) and is_cheap and size >= _LEAST_BANDED and x.dtype == "float32"
+
+
+def _attends(scores: Sequence[Node], weights: Sequence[Node], product: Node) -> bool:
+    """Whether these are a stack of products, a softmax along its rows, and a product of that with another stack."""
+    first, softmax = scores[0], weights[0]
+    if (first.op, softmax.op, product.op) != (packed.packed_matmul, ops.softmax, packed.packed_matmul):
+        return False
+    *batch, _, _ = shape = softmax.results[0].shape
+    is_one_stack = all(
+        node.results[0].shape[:-2] == tuple(batch) and node.operands[1].rank > 3 for node in (first, product)
+    )
+    is_plain = all(map(kinds.is_elementwise, scores[1:])) and tuple(softmax.args[1]) == (len(shape) - 1,)
+    return is_one_stack and is_plain
 
 
 def _is_strided_view(node: Node) -> bool:

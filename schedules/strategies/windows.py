@@ -9,7 +9,7 @@ from cinn_py.ir.tensor import Role
 from cinn_py.ops import packed
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule, Tail
-from cinn_py.schedules.strategies import convolution, matmul
+from cinn_py.schedules.strategies import convolution, products
 from cinn_py.schedules.strategies.steps import inline_all_but, run_epilogue, share_out, steps_in, with_role
 from cinn_py.schedules.strategy import Call, Knobs, strategy
 from cinn_py.target import Target
@@ -75,4 +75,4 @@ def _feed(s: Schedule, x: Tensor, feeder: Call, task: Loop, knobs: Knobs, cpu: T
     tile, pixel = s.split(pixels, knobs.size("rows", rows_for(estimate(pixels.extent), width, 4, cpu)))
     s.peel(tile)
     run_epilogue(s, feeder.reductions[-1], tile, pixel, channels)
-    (matmul if feeder.op is packed.packed_matmul else convolution).sum_at(s, feeder, tile, knobs)
+    (products if feeder.op is packed.packed_matmul else convolution).sum_at(s, feeder, tile, knobs)

@@ -1,4 +1,4 @@
-"""Matrix products whose right operand is no constant, and the padding of the rows that products walk down."""
+"""Matrix products whose right operand is no constant, attention, and the padding of rows."""
 
 import numpy as np
 import pytest
@@ -60,3 +60,39 @@ def test_rows_a_large_power_of_two_apart_are_padded():
     x = random(9, 8)
     y = np.maximum(x @ first, 0)
     assert_close(compiled(graph, x.shape)(x)[0], np.hstack([y, np.exp(y) / np.exp(y).sum(1, keepdims=True)]) @ second)
+
+
+def softmax(x):
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def attention(b, q, k, v, mask):
+    scores = b.where(b.greater(mask, -1.0), q @ b.transpose(k, [0, 1, 3, 2]) * 0.25, -np.inf)
+    return b.relu(b.softmax(scores) @ v)
+
+
+@pytest.mark.parametrize("is_free", [False, True])
+def test_attention_is_one_kernel(is_free):
+    def shapes(batch, queries, keys):
+        return (batch, 2, queries, 9), (batch, 2, keys, 9), (batch, 2, keys, 27), (queries, keys)
+
+    exe = compiled(
+        attention, *shapes(*((ir.Dim("n", 1), ir.Dim("q", 200), ir.Dim("k", 35)) if is_free else (1, 200, 35)))
+    )
+    assert [ops.count("packed_matmul") for ops in kernels(exe) if "softmax" in ops] == [2]
+    for sizes in [(1, 200, 35), *([(3, 1, 1), (2, 7, 300)] if is_free else [])]:
+        q, k, v, mask = (random(*shape, seed=seed) for seed, shape in enumerate(shapes(*sizes)))
+        mask[:, 0] = 0
+        scores = np.where(mask > -1, q.astype("float64") @ k.swapaxes(2, 3) * 0.25, -np.inf)
+        assert_close(exe(q, k, v, mask)[0], np.maximum(softmax(scores) @ v, 0))
+
+
+@pytest.mark.parametrize(("axis", "keeps_weights", "heads"), [(1, False, 2), (2, True, 2), (2, False, 1)])
+def test_what_only_resembles_attention_is_not_fused(axis, keeps_weights, heads):
+    q, k, v = random(heads, 8, 5), random(heads, 5, 8, seed=1), random(2, 8, 7)
+    exe = compiled(
+        lambda b, q, k, v: [(p := b.softmax(q @ k, [axis])) @ v, *[p][:keeps_weights]], q.shape, k.shape, v.shape
+    )
+    assert ("softmax",) in kernels(exe)
+    assert_close(exe(q, k, v)[0], softmax((q @ k).swapaxes(axis, 2)).swapaxes(axis, 2) @ v)

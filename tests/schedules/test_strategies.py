@@ -40,6 +40,7 @@ CASES = {
         (2, None),
         lambda b, x: b.matmul(x, b.broadcast_to(b.reshape(b.reduce_sum(x, [0]), [-1, 1]), [x.shape[1], 3])),
     ),
+    "attention": (7, (2, None, 3), lambda b, x: b.matmul(b.softmax(b.matmul(x, b.transpose(x, [0, 2, 1]))), x)),
     "direct": (9, (1, 2, None, 2), lambda b, x: b.relu(b.conv(x, weights(b, 2, 3, 2, 5), 2, PAD))),
     "grouped": (4, (1, 1, None, 4), lambda b, x: b.conv(x, weights(b, 1, 3, 2, 6), 1, [(0, 0), (1, 1)], 1, 2)),
     "winograd": (5, (1, 2, None, 2), lambda b, x: b.relu(b.conv(x, weights(b, 3, 3, 2, 3), 1, PAD))),
