@@ -14,6 +14,8 @@ _MOST_VECTORS, _MOST_ROWS = 8, 12
 _PORTS = 2
 """Multiply-adds, and also loads, per cycle."""
 _LATENCY = 4
+_LOAD = 0.1
+"""The cycles that a load takes from the multiply-adds, mostly when another thread competes for the core."""
 _TAIL_PENALTY = 1.015
 """A tile that does not divide the product needs a second copy of its code, which takes time to compile."""
 
@@ -33,7 +35,7 @@ def register_tile(rows: int, columns: int, itemsize: int, cpu: Target) -> Regist
         for width in range(1, min(vectors, _MOST_VECTORS) + 1)
         for height in range(_tallest(width, cpu), 0, -1)
     ]
-    height, width = min(options, key=lambda tile: _cycles(max(rows, 1), vectors, *tile))
+    height, width = min(options, key=lambda tile: _cycles(max(rows, 1), vectors, tile[0], tile[1], cpu))
     return RegisterTile(min(height, max(rows, 1)), width * lanes)
 
 
@@ -41,25 +43,24 @@ def product_cycles(rows: int, columns: int, itemsize: int, cpu: Target) -> float
     """About how long one step of the sum takes over the whole product, with the best tile."""
     height, panel = register_tile(rows, columns, itemsize, cpu)
     lanes = cpu.lanes(itemsize)
-    return _cycles(rows, -(-columns // lanes), height, panel // lanes)
+    return _cycles(rows, -(-columns // lanes), height, panel // lanes, cpu)
 
 
 def rows_for(rows: int, panel: int, itemsize: int, cpu: Target) -> int:
     """The best height for tiles that are `panel` columns wide."""
     width = -(-panel // cpu.lanes(itemsize))
-    return min(
-        range(min(_tallest(width, cpu), max(rows, 1)), 0, -1), key=lambda height: _cycles(rows, width, height, width)
-    )
+    heights = range(min(_tallest(width, cpu), max(rows, 1)), 0, -1)
+    return min(heights, key=lambda height: _cycles(rows, width, height, width, cpu))
 
 
 def _tallest(width: int, cpu: Target) -> int:
-    """A row of the right operand and one element of the left need registers too. With none spare, LLVM may spill."""
-    return min(max((cpu.registers - width - 2) // width, 1), _MOST_ROWS)
+    """A row of the right operand and one element of the left need registers too."""
+    return min(max((cpu.registers - width - 1) // width, 1), _MOST_ROWS)
 
 
-def _cycles(rows: int, vectors: int, height: int, width: int) -> float:
+def _cycles(rows: int, vectors: int, height: int, width: int, cpu: Target) -> float:
     def step(h: int, w: int) -> float:
-        traffic = 0.05 * h + 0.2 * w  # the right operand comes from farther away, and in whole vectors
+        traffic = _LOAD * (h + w * max(cpu.vector_bytes / 32, 1))  # the right operand comes from farther away
         return max(h * w / _PORTS, (h + w) / _PORTS, _LATENCY) + traffic if h and w else 0
 
     heights, widths = ([(size, total // size), (total % size, 1)] for total, size in ((rows, height), (vectors, width)))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from cinn_py import ops
 from cinn_py.graph.algebra import either_way
 from cinn_py.graph.nodes import Constant, Node, Result, Value, apply
 from cinn_py.graph.rewriting import Context, Rules
-from cinn_py.graph.winograd_costs import plan_winograd
+from cinn_py.graph.winograd_costs import Axis, plan_winograd
 from cinn_py.ir import dtypes, estimate
 from cinn_py.ir.shapes import ceil_div, size_of
 from cinn_py.ops import packed, winograd
@@ -80,15 +82,33 @@ def pointwise_as_matmul(node: Node, _: Context) -> Value | None:
 @RULES.at(ops.conv)
 def by_winograd(node: Node, context: Context) -> Value | None:
     x, w, strides, paddings, dilations, groups = node.args
-    is_plain = w.shape[:-2] == (3, 3) and max(*strides, *dilations, groups) == 1 and isinstance(x.shape[-1], int)
+    is_plain = x.rank == 4 and max(*dilations, groups) == 1 and all(isinstance(n, int) for n in w.shape)
     if context.is_exact or not is_plain or x.dtype != "float32" or 0 in (x.size, w.size):
         return None
-    images, rows, columns, outputs = map(estimate, node.results[0].shape)
-    if (plan := plan_winograd(images, rows, columns, x.shape[-1], outputs, context.cpu)) is None:
+    result, strides = node.results[0], per_axis("strides", strides, 2)
+    images, rows, columns, outputs = map(estimate, result.shape)
+    sizes = [Axis(*each) for each in zip((rows, columns), w.shape[:2], strides, strict=True)]
+    if (plan := plan_winograd(images, sizes, w.shape[-2], outputs, context.cpu)) is None:
         return None
-    factors = Constant(winograd.filter_transform(plan.m).astype("float32")) @ apply(ops.reshape, w, (9, -1))
+    window = [axis.taps for axis in sizes]
+    if any(axis.copies > 1 or axis.stride > 1 for axis in sizes):
+        extents = [count + taps - 1 for count, taps in zip(result.shape[1:3], window, strict=True)]
+        layout = [axis.phases for axis in sizes], [axis.chunks for axis in sizes], window
+        x = apply(winograd.stack_taps, x, extents, strides, paddings, *layout)
+        x, w, paddings = apply(ops.reshape, x, (*x.shape[:3], size_of(x.shape[3:]))), _stacked(w, sizes), 0
+    sides = [m + taps - 1 for m, taps in zip(plan.tile, window, strict=True)]
+    transform = Constant(winograd.filter_transform(sides, window).astype("float32"))
+    factors = transform @ apply(ops.reshape, w, (transform.shape[1], -1))
     panels = apply(packed.pack_matrix, apply(ops.reshape, factors, (-1, outputs)), plan.width)
-    return apply(winograd.winograd_conv, x, panels, outputs, context.cpu.lanes(4), paddings, plan.m, plan.block)
+    lanes = context.cpu.lanes(4)
+    return apply(winograd.winograd_conv, x, panels, outputs, lanes, paddings, window, plan.tile, plan.block)
+
+
+def _stacked(w: Value, sizes: Sequence[Axis]) -> Value:
+    """The filters for `stack_taps`. Taps of zero fill up the last chunk."""
+    w = apply(ops.pad, w, (0, 1), [(0, axis.copies * axis.taps - axis.size) for axis in sizes])
+    w = apply(ops.reshape, w, [*(n for axis in sizes for n in (axis.chunks, axis.taps, axis.phases)), *w.shape[2:]])
+    return apply(ops.transpose, w, [1, 4, 0, 2, 3, 5, 6, 7])
 
 
 @RULES.at(ops.conv)

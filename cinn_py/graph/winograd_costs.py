@@ -1,62 +1,108 @@
-"""Decides whether a 3x3 convolution is faster by Winograd's method, and with which tile and block."""
+"""Decides whether a convolution is faster by Winograd's method, and with which tile and block."""
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cinn_py.ops.winograd import POINTS
 from cinn_py.target import Target
 from cinn_py.tiles import product_cycles, register_tile
 
-_INPUT_CYCLES, _OUTPUT_CYCLES = {2: 50, 4: 150}, {2: 45, 4: 140}
-"""To transform one tile of one vector of channels."""
-_MEMORY_BYTES_PER_CYCLE, _SHARED_CACHE_BYTES_PER_CYCLE = 5, 20
+_INPUT_CYCLES, _OUTPUT_CYCLES = {1: 2, 4: 6.25, 6: 12.5}, {1: 2, 4: 7.5, 6: 14}
+"""To transform one line of a tile, for one vector of channels."""
+_STACKING_CYCLES = 4
+"""For each vector, or part of one, that `stack_taps` copies."""
+_STEPS_TO_STORE = 3
+"""Starting and storing a register tile takes as long as this many steps of its sum."""
+_MEMORY_BYTES_PER_CYCLE, _SHARED_CACHE_BYTES_PER_CYCLE = 3.5, 20
 _LEAST_GAIN = 1.15
 _LEAST_CYCLES = 50_000
 """A smaller convolution is not worth the longer compile and the larger rounding error."""
 _LARGEST_BLOCK = 36
 _FEWEST_BLOCKS_TO_SHARE = 8
+_MOST_TAPS = max(POINTS) - 1
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of a convolution. Its window is cut by the `phases` of its stride, and then into short `chunks`."""
+
+    outputs: int
+    size: int
+    stride: int = 1
+
+    @property
+    def phases(self) -> int:
+        return min(self.stride, self.size)
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.size // (self.phases * _MOST_TAPS))
+
+    @property
+    def copies(self) -> int:
+        return self.phases * self.chunks
+
+    @property
+    def taps(self) -> int:
+        return -(-self.size // self.copies)
+
+    @property
+    def tiles(self) -> list[int]:
+        """The numbers of outputs that a tile can have."""
+        return [1] if self.taps == 1 else [side - self.taps + 1 for side in POINTS if side > self.taps]
 
 
 @dataclass(frozen=True)
 class Plan:
-    m: int
+    tile: tuple[int, ...]
     block: int
     width: int
     cycles: float
 
 
-def plan_winograd(images: int, rows: int, columns: int, inputs: int, outputs: int, cpu: Target) -> Plan | None:
+def plan_winograd(images: int, axes: Sequence[Axis], inputs: int, outputs: int, cpu: Target) -> Plan | None:
     """None if the direct method is about as fast."""
-    direct = 9 * inputs * images * rows * product_cycles(columns, outputs, 4, cpu)
+    (down, across), lanes = axes, cpu.lanes(4)
+    depth, copies = down.size * across.size * inputs, down.copies * across.copies
+    direct = depth * images * down.outputs * product_cycles(across.outputs, outputs, 4, cpu)
+    if direct <= _LEAST_CYCLES or copies * inputs < lanes // 2:
+        return None
     plans = [
-        _plan(m, block, tiles, inputs, outputs, cpu)
-        for m in POINTS
-        for tiles in [images * -(-rows // m) * -(-columns // m)]
-        for block in range(1, min(tiles, _LARGEST_BLOCK) + 1)
+        _plan(tile, axes, block, count, copies * inputs, outputs, cpu)
+        for tile in itertools.product(down.tiles, across.tiles)
+        for count in [images * -(-down.outputs // tile[0]) * -(-across.outputs // tile[1])]
+        for block in range(1, min(count, _LARGEST_BLOCK) + 1)
     ]
-    best = min(plans, key=lambda plan: plan.cycles, default=None)
-    is_faster = best and _with_weights(direct, 9 * inputs * outputs * 4) > _LEAST_GAIN * best.cycles
-    return best if is_faster and direct > _LEAST_CYCLES and inputs >= cpu.lanes(4) // 2 else None
+    best = min(plans, key=lambda plan: plan.cycles)
+    pixels = images * math.prod(axis.outputs + axis.taps - 1 for axis in axes)
+    stacking = (copies > 1) * pixels * copies * (inputs // lanes + inputs % lanes) * _STACKING_CYCLES
+    return best if _with_weights(direct, depth * outputs * 4) > _LEAST_GAIN * (best.cycles + stacking) else None
 
 
-def _plan(m: int, block: int, tiles: int, inputs: int, outputs: int, cpu: Target) -> Plan:
-    points, blocks, lanes = (m + 2) ** 2, -(-tiles // block), cpu.lanes(4)
+def _plan(
+    tile: tuple[int, ...], axes: Sequence[Axis], block: int, count: int, inputs: int, outputs: int, cpu: Target
+) -> Plan:
+    height, side = (m + axis.taps - 1 for m, axis in zip(tile, axes, strict=True))
+    points, blocks, lanes = height * side, -(-count // block), cpu.lanes(4)
     weight_bytes, block_bytes = points * inputs * outputs * 4, points * block * inputs * 4
-    transforms = -(-inputs // lanes) * _INPUT_CYCLES[m] + -(-outputs // lanes) * _OUTPUT_CYCLES[m]
-    per_block = points * inputs * product_cycles(block, outputs, 4, cpu) + block * transforms
+    transforms = -(-inputs // lanes) * (side * _INPUT_CYCLES[height] + height * _INPUT_CYCLES[side])
+    transforms += -(-outputs // lanes) * (side * _OUTPUT_CYCLES[height] + tile[0] * _OUTPUT_CYCLES[side])
+    per_block = points * (inputs + _STEPS_TO_STORE) * product_cycles(block, outputs, 4, cpu) + block * transforms
     if weight_bytes + block_bytes > cpu.l2_bytes // 2:  # then part of each is fetched again, which is partly hidden
         per_block += 0.3 * weight_bytes / _SHARED_CACHE_BYTES_PER_CYCLE
     if block_bytes > cpu.l2_bytes // 2:
         per_block *= 1.05
     if 1 < blocks < _FEWEST_BLOCKS_TO_SHARE:
         per_block *= 1.02
-    return Plan(
-        m, block, register_tile(block, outputs, 4, cpu).columns, _with_weights(blocks * per_block, weight_bytes)
-    )
+    width = register_tile(block, outputs, 4, cpu).columns
+    return Plan(tile, block, width, _with_weights(blocks * per_block, weight_bytes))
 
 
 def _with_weights(cycles: float, weight_bytes: int) -> float:
     """Weights come from memory on every run. Prefetching hides most of the shorter of the two times."""
     fetching = weight_bytes / _MEMORY_BYTES_PER_CYCLE
-    return max(cycles, fetching) + 0.3 * min(cycles, fetching)
+    return max(cycles, fetching) + 0.4 * min(cycles, fetching)

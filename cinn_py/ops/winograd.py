@@ -1,6 +1,6 @@
-"""3x3 convolution by Winograd's method F(m, 3), which makes m x m outputs from (m + 2)² products, not 9m².
+"""Convolution by Winograd's method F(m, r), which makes m outputs of r taps from m + r - 1 products on each axis.
 
-Tiles of the input and the filters are transformed, multiplied as (m + 2)² matrices, and transformed back.
+Tiles of the input and the filters are transformed, multiplied as one matrix per point of a tile, and transformed back.
 Each transform evaluates or interpolates a polynomial at 0, at pairs of opposite points, and at infinity.
 """
 
@@ -16,65 +16,91 @@ from cinn_py import ir
 from cinn_py.ir import Expr, Tensor
 from cinn_py.ir.shapes import as_extent, ceil_div, ravel, size_of, unravel
 from cinn_py.ops.definition import op
-from cinn_py.ops.parameters import Floats, Paddings
-from cinn_py.ops.windows import sweeps_of
+from cinn_py.ops.parameters import Floats, Ints, Paddings, Shape
+from cinn_py.ops.windows import sweeps_of, under_window
 
-POINTS = {2: (1.0,), 4: (0.625, 1.5)}
-"""The positive points for each m. Those of F(4, 3) round several times less than the usual 1 and 2."""
+POINTS = {1: (), 4: (1.0,), 6: (0.625, 1.5)}
+"""The positive points for each side of an input tile. Those for 6 round several times less than the usual 1 and 2."""
 
 
-def filter_transform(m: int) -> NDArray[np.float64]:
-    """The matrix that takes the 9 taps of a filter to its (m + 2)² factors."""
-    points = [0.0, *(sign * point for point in POINTS[m] for sign in (1, -1))]
-    rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
-    along_one_axis = np.array([*rows, [0, 0, 1]])
-    return np.kron(along_one_axis, along_one_axis).astype(np.float64)
+def filter_transform(sides: Sequence[int], window: Sequence[int]) -> NDArray[np.float64]:
+    """The matrix that takes the taps of a filter to its factor at each point of a tile."""
+
+    def along_one_axis(side: int, taps: int) -> NDArray[np.float64]:
+        points = [0.0, *(sign * point for point in POINTS[side] for sign in (1, -1))] if side > 1 else []
+        rows = [p ** np.arange(taps) / math.prod(p - q for q in points if q != p) for p in points]
+        return np.array([*rows, np.eye(taps)[-1]])
+
+    return np.kron(*map(along_one_axis, sides, window)).astype(np.float64)
 
 
 def _transform_input(d: Sequence[Expr]) -> list[Expr]:
+    if len(d) == 1:
+        return list(d)
     if len(d) == 4:
         return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]]
-    a, b = POINTS[4]
+    a, b = POINTS[6]
     first, last = (ir.fma(d[i], (a * b) ** 2, ir.fma(d[i + 2], -(a * a + b * b), d[i + 4])) for i in (0, 1))
     halves = [(p, ir.fma(d[2], -q * q, d[4]), ir.fma(d[1], -q * q, d[3])) for p, q in ((a, b), (b, a))]
     return [first, *(ir.fma(odd, sign * p, even) for p, even, odd in halves for sign in (1, -1)), last]
 
 
-def _transform_output(p: Sequence[Expr]) -> list[Expr]:
-    if len(p) == 4:
-        return [p[0] + p[1] + p[2], p[1] - p[2] + p[3]]
-    a, b = POINTS[4]
-    even_a, odd_a, even_b, odd_b = p[1] + p[2], p[1] - p[2], p[3] + p[4], p[3] - p[4]
-    return [
-        p[0] + even_a + even_b,
-        ir.fma(odd_a, a, odd_b * b),
-        ir.fma(even_a, a**2, even_b * b**2),
-        ir.fma(odd_a, a**3, ir.fma(odd_b, b**3, p[5])),
-    ]
+def _transform_output(p: Sequence[Expr], count: int) -> list[Expr]:
+    """Output i weighs each point by its i-th power. So 0 counts only in the first, and infinity only in the last."""
+    totals: list[Expr | None] = [p[0], *[None] * (count - 2), p[-1]][:count]
+    for point, plus, minus in zip(POINTS[len(p)], p[1:-1:2], p[2:-1:2], strict=True):
+        for i, total in enumerate(totals):
+            term, weight = plus - minus if i % 2 else plus + minus, point**i
+            if total is None:
+                totals[i] = term if weight == 1 else term * weight
+            else:
+                totals[i] = total + term if weight == 1 else ir.fma(term, weight, total)
+    return [total for total in totals if total is not None]
+
+
+@op(internal=True)
+def stack_taps(
+    x: Floats, extents: Shape, strides: Ints, paddings: Paddings, phases: Ints, chunks: Ints, window: Ints
+) -> Tensor:
+    """`x` for a convolution with stride 1 and a small `window`, whose other taps have become channels.
+
+    Tap `(chunk * window + k) * stride + phase` is now tap `k`. The result has a chunk and a phase axis for each
+    spatial one, just before the channels.
+    """
+    sweeps = sweeps_of(x.shape, (1,), strides, paddings, (1,))
+
+    def element(*at: Expr) -> Expr:
+        taps = [at[3 + 2 * axis] * window[axis] * strides[axis] + at[4 + 2 * axis] for axis in (0, 1)]
+        value, inside = under_window(x, sweeps, at[:3], taps, at[-1])
+        return ir.select(inside, value, 0)
+
+    return ir.compute((x.shape[0], *extents, chunks[0], phases[0], chunks[1], phases[1], x.shape[-1]), element, "taps")
 
 
 @op(internal=True)
 def winograd_conv(
-    x: Floats, panels: Floats, outputs: int, lanes: int, paddings: Paddings, m: int, block: int
+    x: Floats, panels: Floats, outputs: int, lanes: int, paddings: Paddings, window: Ints, tile: Ints, block: int
 ) -> Tensor:
-    """`conv` with stride 1, given the transformed filters as a packed matrix of (m + 2)² * inputs rows.
+    """`conv` with stride 1, given the transformed filters as a packed matrix, with a row per point and input.
 
-    The tiles of all images are numbered in one run, and multiplied `block` at a time.
+    Each `tile` of outputs is made at once. The tiles of all images are numbered in one run, and multiplied `block` at
+    a time.
     """
-    side, inputs, width = m + 2, x.shape[-1], panels.shape[-1]
-    down, across = sweeps_of(x.shape, (3,), (1,), paddings, (1,))
-    grid = (x.shape[0], ceil_div(down.count(), m), ceil_div(across.count(), m))
+    inputs, width = x.shape[-1], panels.shape[-1]
+    (tall, wide), (height, side) = tile, [m + taps - 1 for m, taps in zip(tile, window, strict=True)]
+    down, across = sweeps_of(x.shape, window, (1,), paddings, (1,))
+    grid = (x.shape[0], ceil_div(down.count(), tall), ceil_div(across.count(), wide))
     blocks, padded_outputs = ceil_div(size_of(grid), block), as_extent(ceil_div(outputs, lanes) * lanes)
 
     def down_columns(b: Expr, t: Expr, i: Expr, j: Expr, c: Expr) -> Expr:
         image, tile_row, tile_column = unravel(ir.minimum(b * block + t, size_of(grid) - 1), grid)
-        rows, column = [down.source(tile_row * m, k) for k in range(side)], across.source(tile_column * m, j)
+        rows, column = [down.source(tile_row * tall, k) for k in range(height)], across.source(tile_column * wide, j)
         pixels = [ir.select(down.holds(row) & across.holds(column), x[image, row, column, c], 0) for row in rows]
         return ir.choose(i, _transform_input(pixels))
 
-    half_in = ir.compute((blocks, block, side, side, inputs), down_columns, "half_in")
+    half_in = ir.compute((blocks, block, height, side, inputs), down_columns, "half_in")
     factors = ir.compute(
-        (blocks, side, side, block, inputs),
+        (blocks, height, side, block, inputs),
         lambda b, i, j, t, c: ir.choose(j, _transform_input([half_in[b, t, i, k, c] for k in range(side)])),
         "factors",
     )
@@ -83,17 +109,17 @@ def winograd_conv(
     def multiplied(b: Expr, i: Expr, j: Expr, t: Expr, o: Expr) -> Expr:
         return ir.sum(factors[b, i, j, t, r] * panels[o // width, (i * side + j) * inputs + r, o % width], r)
 
-    sums = ir.compute((blocks, side, side, block, padded_outputs), multiplied, "sums")
+    sums = ir.compute((blocks, height, side, block, padded_outputs), multiplied, "sums")
     products = ir.compute(sums.shape, lambda b, i, j, t, o: sums[b, i, j, t, o], "products")
     half_out = ir.compute(
-        (blocks, block, m, side, padded_outputs),
-        lambda b, t, i, j, o: ir.choose(i, _transform_output([products[b, k, j, t, o] for k in range(side)])),
+        (blocks, block, tall, side, padded_outputs),
+        lambda b, t, i, j, o: ir.choose(i, _transform_output([products[b, k, j, t, o] for k in range(height)], tall)),
         "half_out",
     )
 
     def along_rows(image: Expr, row: Expr, column: Expr, o: Expr) -> Expr:
-        tile = ravel((image, row // m, column // m), grid)
-        line = [half_out[tile // block, tile % block, row % m, k, o] for k in range(side)]
-        return ir.choose(column % m, _transform_output(line))
+        at = ravel((image, row // tall, column // wide), grid)
+        line = [half_out[at // block, at % block, row % tall, k, o] for k in range(side)]
+        return ir.choose(column % wide, _transform_output(line, wide))
 
     return ir.compute((x.shape[0], down.count(), across.count(), outputs), along_rows, "conv")

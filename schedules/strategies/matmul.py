@@ -24,7 +24,7 @@ from cinn_py.tiles import rows_for
 
 _COST_OF_SHARING = 4
 """Of an element that passes between cores, over that of a weight, which is prefetched."""
-_FEWEST_STEPS_TO_PREFETCH = 16
+_FEWEST_STEPS_TO_PREFETCH = 8
 
 
 @dataclass(frozen=True)

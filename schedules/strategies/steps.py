@@ -60,7 +60,7 @@ def unroll_sum(s: Schedule, steps: Loop, knobs: Knobs) -> Loop:
     Counting, testing and prefetching then cost less, which shows when another thread competes for the core.
     """
     count = knobs.size("steps_at_once", 4)
-    if count == 1 or estimate(steps.extent) < 4 * count:
+    if count == 1 or estimate(steps.extent) < 2 * count:
         return steps
     steps, step = s.split(steps, count)
     s.unroll(step)

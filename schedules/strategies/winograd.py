@@ -6,7 +6,7 @@ from cinn_py.ir import Tensor, estimate
 from cinn_py.ops import winograd
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule, Tail
-from cinn_py.schedules.strategies.prefetching import prefetch_next, prefetch_tile
+from cinn_py.schedules.strategies.prefetching import is_far, prefetch_next, prefetch_tile
 from cinn_py.schedules.strategies.steps import (
     hold_in_registers,
     inline_all_but,
@@ -17,6 +17,7 @@ from cinn_py.target import Target
 from cinn_py.tiles import rows_for
 
 _FEWEST_BLOCKS_TO_SHARE = 8
+_TILES_AHEAD = 2
 _VECTORS_AT_ONCE = 8
 """Of channels, between the two halves of the input transform: few enough to stay in the first-level cache."""
 
@@ -27,11 +28,11 @@ def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     stages = [call.tensor(name) for name in ("half_in", "factors", "sums", "products", "half_out")]
     half_in, factors, sums, products, half_out = stages
     inline_all_but(s, [tensor.stages[0] for tensor in stages])
-    panels, m, size, lanes = (call.arguments[name] for name in ("panels", "m", "block", "lanes"))
+    panels, box, size, lanes = (call.arguments[name] for name in ("panels", "tile", "block", "lanes"))
     width = panels.shape[-1]
 
     images, rows, columns, channels = s.loops(s.outputs[0])
-    (tile_row, row), (tile_column, column) = (s.split(loop, m, tail=Tail.GUARD) for loop in (rows, columns))
+    (tile_row, row), (tile_column, column) = (s.split(*x, tail=Tail.GUARD) for x in ((rows, box[0]), (columns, box[1])))
     s.reorder(tile_row, tile_column, row, column)
     block, tile = s.split(s.fuse(images, tile_row, tile_column), size, tail=Tail.GUARD)
     panel, in_panel = s.split(channels, width)
@@ -46,7 +47,7 @@ def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     task = block if by_blocks else s.fuse(panel, block)
     s.parallel(task)
     if by_blocks:
-        prefetch_tile(s, tile, (m, m, width), cpu, ahead=size)
+        prefetch_tile(s, tile, (*box, width), cpu, ahead=size)
 
     s.compute_at(half_out, tile)
     _, _, i, j, channel = s.loops(half_out)
@@ -66,6 +67,10 @@ def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     if by_blocks:
         s.compute_at(factors, block)
     _transform_input(s, half_in, factors, lanes, is_parallel=not by_blocks)
+    if is_far(x := call.arguments["x"], cpu) and not x.stages:
+        *_, vector, _, _ = s.loops(half_in)
+        for line in range(estimate(half_in.shape[2])):
+            s.prefetch(x, vector, line * x.strides[1] + _TILES_AHEAD * box[1] * x.strides[2])
 
 
 def _transform_input(s: Schedule, half_in: Tensor, factors: Tensor, lanes: int, is_parallel: bool) -> None:

@@ -10,21 +10,33 @@ from tests.graph.running import assert_close, compiled, conv, kernels, random
 
 
 @pytest.mark.parametrize(
-    ("shape", "outputs", "paddings", "m", "block"),
+    ("shape", "outputs", "window", "strides", "paddings", "tile", "block"),
     [
-        ((1, 9, 11, 8), 16, ((1, 1), (1, 1)), 4, 6),
-        ((3, 7, 5, 13), 21, ((0, 0), (0, 0)), 2, 2),
-        ((2, 13, 6, 20), 40, ((2, 0), (0, 3)), 4, 1),
-        ((1, 1, 1, 72), 5, ((1, 1), (1, 1)), 2, 7),
+        ((1, 9, 11, 8), 16, (3, 3), (1, 1), ((1, 1), (1, 1)), (4, 4), 6),
+        ((3, 7, 5, 13), 21, (3, 3), (1, 1), ((0, 0), (0, 0)), (2, 2), 2),
+        ((2, 13, 6, 20), 40, (3, 3), (1, 1), ((2, 0), (0, 3)), (4, 2), 1),
+        ((1, 1, 1, 72), 5, (3, 3), (1, 1), ((1, 1), (1, 1)), (2, 2), 7),
+        ((1, 9, 8, 8), 9, (5, 2), (1, 1), ((2, 2), (0, 1)), (2, 5), 3),
+        ((2, 4, 12, 9), 8, (1, 7), (1, 1), ((0, 0), (3, 3)), (1, 3), 4),
+        ((1, 17, 5, 3), 16, (7, 1), (2, 3), ((3, 2), (0, 0)), (3, 1), 2),
+        ((1, 23, 30, 3), 8, (3, 13), (2, 2), ((1, 1), (4, 0)), (3, 3), 5),
     ],
 )
-def test_any_tile_and_block(monkeypatch, tmp_path, shape, outputs, paddings, m, block):
+def test_any_window_tile_and_block(monkeypatch, tmp_path, shape, outputs, window, strides, paddings, tile, block):
     monkeypatch.setenv("CINN_PY_CACHE", str(tmp_path))
-    monkeypatch.setattr(algorithms, "plan_winograd", lambda *_: Plan(m, block, 16, 0))
-    x, w = random(*shape), random(3, 3, shape[-1], outputs)
-    exe = compiled(lambda b, x, w: b.conv(x, w, 1, paddings), x.shape, w.shape, threads=2)
+    monkeypatch.setattr(algorithms, "plan_winograd", lambda *_: Plan(tile, block, 16, 0))
+    x, w = random(*shape), random(*window, shape[-1], outputs)
+    exe = compiled(lambda b, x, w: b.conv(x, w, strides, paddings), x.shape, w.shape, threads=2)
     assert "winograd_conv" in kernels(exe)[-1]
-    assert_close(exe(x, w)[0], conv(x, w, paddings))
+    assert_close(exe(x, w)[0], conv(x, w, paddings)[:, :: strides[0], :: strides[1]])
+
+
+def test_a_strided_stem_serves_every_size():
+    w = random(7, 7, 3, 64)
+    exe = compiled(lambda b, x: b.conv(x, w, 2, 3), (ir.Dim("n", 1), ir.Dim("h", 224), ir.Dim("w", 224), 3))
+    assert kernels(exe) == [("stack_taps",), ("winograd_conv",)]
+    for x in (random(2, 31, 40, 3), random(1, 1, 2, 3)):
+        assert_close(exe(x)[0], conv(x, w, [(3, 3)] * 2)[:, ::2, ::2])
 
 
 def test_it_is_chosen_for_a_large_layer_and_serves_every_size():

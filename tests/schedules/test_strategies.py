@@ -11,7 +11,7 @@ from cinn_py.compiler.pipeline import kernels_of, optimised
 from cinn_py.compiler.request import request_for
 from cinn_py.frontend.builder import Builder
 from cinn_py.graph import algorithms
-from cinn_py.graph.winograd_costs import plan_winograd
+from cinn_py.graph.winograd_costs import Plan
 from cinn_py.ir.shapes import strides_of
 from cinn_py.runtime.executable import Executable
 from cinn_py.schedules import Schedule
@@ -64,11 +64,9 @@ CASES = {
 def winograd_on_small_images(monkeypatch):
     """Its cost model would choose it only for kernels too large to interpret."""
 
-    def plan(*sizes_and_cpu):
-        cpu = sizes_and_cpu[-1]
-        return replace(
-            plan_winograd(1, 28, 28, 64, 64, cpu), m=4 if cpu.lanes(4) == 4 else 2, block=2, width=cpu.lanes(4)
-        )
+    def plan(images, axes, inputs, outputs, cpu):
+        tile = (4, 4) if cpu.lanes(4) == 4 else (2, 2)
+        return Plan(tile, 2, cpu.lanes(4), 0) if [axis.size for axis in axes] == [3, 3] else None
 
     monkeypatch.setattr(algorithms, "plan_winograd", plan)
 
