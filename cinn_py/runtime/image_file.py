@@ -18,7 +18,7 @@ from cinn_py.runtime import mappings
 from cinn_py.runtime.image import Fault, Image, Step
 from cinn_py.specs import TensorSpec
 
-_FORMAT = b"cinnpy01"
+_FORMAT = b"cinnpy02"  # change it with the layout: the cached support code outlives releases
 _TRAILER = struct.Struct("<QQ8s")  # the sizes of the constants and of the code, and the format
 CHECKSUM_BYTES = 16
 
