@@ -41,6 +41,11 @@ def from_terms(terms: Terms, constant: int = 0) -> Expr:
     return Affine(tuple(atoms), tuple([terms[atom] for atom in atoms]), constant)
 
 
+def with_constant(e: Affine, constant: int) -> Expr:
+    """The same terms, which need no sorting again."""
+    return e.args[0] if constant == 0 and e.coefficients == (1,) else Affine(e.args, e.coefficients, constant)
+
+
 def weighted_sum(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     terms: Terms = {}
     for part, weight in parts:
@@ -253,6 +258,8 @@ def operate(op: str, args: tuple[Expr, ...]) -> Expr | None:
     """The operation called `op`, or None if indices have no such operation."""
     match op, args:
         case "add" | "sub", [a, b]:
+            if isinstance(a, Affine) and isinstance(b, Const):
+                return with_constant(a, a.constant + (b.value if op == "add" else -b.value))
             return weighted_sum([(a, 1), (b, 1 if op == "add" else -1)])
         case "mul", _:
             return functools.reduce(multiply, args)

@@ -196,10 +196,10 @@ class ExpressionEmitter:
 
     def _split(self, index: Expr) -> tuple[Expr, list[int] | None]:
         """An index as a part that all lanes share plus a number for each lane, if it has that form."""
-        terms, constant = indices.terms_of(index)
-        varying = indices.from_terms({x: terms.pop(x) for x in list(terms) if not x.free.isdisjoint(self._varying)})
+        moving, constant = _without_constant(index)
+        shared, varying = _parted(moving, moving.free & self._varying)
         pattern = _in_each_lane(varying, self.lane) if varying.free == {self.lane} else None
-        return (index, None) if pattern is None else (indices.from_terms(terms, constant), pattern)
+        return (index, None) if pattern is None else (shared + constant, pattern)
 
     def _lane_test(self, b: Builder, shared: Expr, pattern: list[int]) -> Value:
         """`shared + pattern >= 0` in 32-bit lanes, which match those of floats."""
@@ -254,15 +254,24 @@ class ExpressionEmitter:
 
     def _pointer(self, tensor: Tensor, index: Expr) -> Value:
         """What the innermost scope does not change is added before it. The CPU's addressing adds the rest for free."""
-        terms, constant = indices.terms_of(index)
+        moving, constant = _without_constant(index)
+        if moving.reads_data:
+            pointer = self._base(tensor, moving)
+        else:  # the accesses of an unrolled loop differ only in their constants
+            depth = len(self.scopes) - 1
+            key = (self.bound[tensor], tensor.dtype, moving, depth)
+            pointer = self._once(key, moving, depth, lambda _: self._base(tensor, moving))
+        element = llvm.memory_type(tensor.dtype)
+        return self.builder.element_pointer(pointer, element, I64(constant)) if constant else pointer
+
+    def _base(self, tensor: Tensor, moving: Expr) -> Value:
+        terms, _ = indices.terms_of(moving)
         element, pointer, depth = llvm.memory_type(tensor.dtype), self.bound[tensor], len(self.scopes) - 1
         steady = {atom: n for atom, n in terms.items() if not atom.reads_data and self._depth(atom) < depth}
         if 0 < len(steady) < len(terms) and self._depths[tensor] < depth:
             pointer = self._moved(pointer, element, indices.from_terms(steady), depth - 1)
             terms = {atom: n for atom, n in terms.items() if atom not in steady}
-        if terms:
-            pointer = self._moved(pointer, element, indices.from_terms(terms), depth)
-        return self.builder.element_pointer(pointer, element, I64(constant)) if constant else pointer
+        return self._moved(pointer, element, indices.from_terms(terms), depth) if terms else pointer
 
     def _moved(self, base: Value, element: Type, distance: Expr, depth: int) -> Value:
         offset = self.value(distance)
@@ -323,6 +332,20 @@ class ExpressionEmitter:
                 data = b.extract_element(data, b.intrinsic("cttz", [bits.type], bits.type, [bits, I1(0)]))
             context.report(b, self.context, self.shared.culprits.index(e.culprit), data, limit)
         return index
+
+
+def _without_constant(index: Expr) -> tuple[Expr, int]:
+    if isinstance(index, Affine):
+        return indices.with_constant(index, 0), index.constant
+    return (indices.ZERO, index.value) if isinstance(index, Const) else (index, 0)
+
+
+@functools.lru_cache(maxsize=256)
+def _parted(index: Expr, sources: frozenset[Any]) -> tuple[Expr, Expr]:
+    """The terms that depend on none of `sources`, and the others."""
+    terms, _ = indices.terms_of(index)
+    others = {atom: terms.pop(atom) for atom in list(terms) if not atom.free.isdisjoint(sources)}
+    return indices.from_terms(terms), indices.from_terms(others)
 
 
 def _any(b: Builder, mask: Value) -> Value:

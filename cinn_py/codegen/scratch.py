@@ -41,7 +41,8 @@ def scratch_of(body: Body) -> Scratch:
                 inner = Scratch(inner.shared + scratch_bytes(stmt.tensor), inner.per_worker)
             elif isinstance(stmt, For) and stmt.mode is Mode.PARALLEL:
                 inner = Scratch(per_worker=inner.shared + inner.per_worker)
-            needs.append(inner)
+            if inner.shared is not indices.ZERO or inner.per_worker is not indices.ZERO:
+                needs.append(inner)
     shared, per_worker = needs[0].shared, needs[0].per_worker
     for need in needs[1:]:
         shared, per_worker = indices.maximum(shared, need.shared), indices.maximum(per_worker, need.per_worker)

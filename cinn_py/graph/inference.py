@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from cinn_py import ir
@@ -31,7 +32,7 @@ class Signature:
     """It computes, and no setting depends on a free dimension."""
     has_own_kernel: bool
 
-    @property
+    @cached_property
     def results(self) -> list[tuple[ir.Shape, str]]:
         return [(tensor.shape, tensor.dtype) for tensor in self.outputs]
 

@@ -95,13 +95,15 @@ class Node:
 
     __match_args__ = ("op", "args")
 
-    def __init__(self, op: Op[Any], args: tuple[Any, ...], layer: str) -> None:
+    def __init__(self, op: Op[Any], args: tuple[Any, ...], layer: str, signature: Signature | None = None) -> None:
         self.op, self.args, self.serial = op, args, next_serial()
         self.layer = layer
         """The part of the user's model that it comes from."""
         self.operands: tuple[Value, ...] = tuple([arg for arg in flattened(args) if isinstance(arg, Value)])
-        self.signature: Signature = infer(op, self.arguments(lambda value: TensorType(value.shape, value.dtype)))
-        self.results = tuple([Result(self, position) for position in range(len(self.signature.results))])
+        self.signature: Signature = signature or infer(
+            op, self.arguments(lambda value: TensorType(value.shape, value.dtype))
+        )
+        self.results = tuple([Result(self, position) for position in range(len(self.signature.outputs))])
 
     def arguments(self, convert: Callable[[Value], Any]) -> tuple[Any, ...]:
         """The arguments, with each operand converted."""
