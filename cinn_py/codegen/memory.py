@@ -149,15 +149,15 @@ def harmless(module: Module) -> Value:
 
 
 def obscured(b: Builder, place: Place, mask: Value, module: Module, register_bytes: int) -> Value:
-    """The same mask for a load of several registers, in a form of which LLVM cannot tell any lane to be off.
+    """The same mask for a load of several registers, in a form in which LLVM knows no lane.
 
-    If LLVM 22 finds late that one register's lanes are all off, it loads them all, or aborts.
+    If LLVM 22 finds late that one register's lanes are all off, it loads them all. If they are all on, it may abort.
     """
     lanes = len(place.pattern or ())
     if mask.is_constant or place.is_private or not place.is_run or lanes * place.alignment <= register_bytes:
         return mask
     words = llvm.vector_of(llvm.integer_type(8 * place.alignment), lanes)
-    return b.or_(mask, b.icmp_signed("<", b.load(harmless(module), words, place.alignment), llvm.zeros(words)))
+    return b.xor(mask, b.icmp_signed("<", b.load(harmless(module), words, place.alignment), llvm.zeros(words)))
 
 
 def reads_one_piece(place: Place) -> bool:
