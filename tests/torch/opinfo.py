@@ -121,7 +121,7 @@ def _verdict(case, expected, arrays):
             actual[1], expected[1] = (case.tensors[0].gather(axis, results[1]) for results in (actual, expected))
         for got, wanted in zip(actual, expected, strict=True):
             if case.info.name not in _UNDEFINED:
-                torch.testing.assert_close(got, wanted, equal_nan=True, **_tolerance(wanted))
+                torch.testing.assert_close(got, wanted, equal_nan=True, **_tolerance(case, wanted))
     except AssertionError as error:
         return "wrong", f"{case}: {' '.join(str(error).split())}"
     return "matches", ""
@@ -133,16 +133,17 @@ def _axis_of(case):
     return args[position] if len(args) > position else named.get("dim", -1)
 
 
-def _tolerance(wanted):
-    """Floats may be off by 1e-5 of the largest finite result, since sums are taken in another order."""
-    if not (wanted.is_floating_point() or wanted.is_complex()) or not wanted.numel():
+def _tolerance(case, wanted):
+    """PyTorch's default, but a convolution, whose long sums cancel, may be off by 1e-5 of its largest result."""
+    if ".conv" not in case.info.name or not wanted.is_floating_point() or not wanted.numel():
         return {}
     return {"rtol": 1e-5, "atol": 1e-5 * max(1.0, wanted.abs().nan_to_num(0, 0, 0).max().item())}
 
 
 def survey(cap, names):
     totals, infos = Counter(), [info for info in core_infos() if not names or info.name in names]
-    cases = [case for info in infos for dtype in DTYPES for case in cases_of(info, dtype, cap)]
+    # In order, samples that need the same kernel share a program, which compiles it once.
+    cases = [case for info in infos for dtype in DTYPES for case in sorted(cases_of(info, dtype, cap), key=str)]
     for start in range(0, len(cases), _PER_PROGRAM):
         for verdict, reason in verdicts(cases[start : start + _PER_PROGRAM]):
             totals[verdict] += 1
