@@ -6,6 +6,7 @@ from cinn_py import ops
 from cinn_py.graph.kinds import is_elementwise
 from cinn_py.graph.nodes import Node, Result, Value, apply
 from cinn_py.graph.rewriting import Context, Rules
+from cinn_py.ir import Shape
 from cinn_py.ops.broadcasting import is_one
 from cinn_py.ops.requirements import required
 
@@ -59,3 +60,32 @@ def compute_before_reshape(node: Node, context: Context) -> Value | None:
                 args = node.arguments(lambda value: x if value is reshaped else apply(ops.reshape, value, ()))
                 return apply(ops.reshape, apply(node.op, *args), reshaped.shape)
     return None
+
+
+@RULES.at(ops.reshape)
+def split_batch_before_matmul(node: Node, context: Context) -> Value | None:
+    """PyTorch flattens a stack of matrices for a product, and restores it afterwards. That would hide attention."""
+    (product,), shape = node.operands, node.results[0].shape
+    if not isinstance(product, Result) or product.op is not ops.matmul or not context.is_read_once(product):
+        return None
+    if len(shape) > product.rank and shape[-2:] == product.shape[-2:] and _is_stack_of_pairs(product.node):
+        return _stacked_as(shape[:-2], product.node)
+    return None
+
+
+@RULES.at(ops.matmul)
+def keep_batch_of_left_operand(node: Node, _: Context) -> Value | None:
+    match node.operands[0]:
+        case Result(ops.reshape, [x, _]) as flat if x.rank > flat.rank and x.shape[-2:] == flat.shape[-2:]:
+            if _is_stack_of_pairs(node):
+                return apply(ops.reshape, _stacked_as(x.shape[:-2], node), node.results[0].shape)
+    return None
+
+
+def _is_stack_of_pairs(product: Node) -> bool:
+    x, y = product.operands
+    return x.rank > 2 and x.shape[:-2] == y.shape[:-2]
+
+
+def _stacked_as(batch: Shape, product: Node) -> Value:
+    return apply(ops.matmul, *(apply(ops.reshape, x, (*batch, *x.shape[-2:])) for x in product.operands))

@@ -96,3 +96,14 @@ def test_what_only_resembles_attention_is_not_fused(axis, keeps_weights, heads):
     )
     assert ("softmax",) in kernels(exe)
     assert_close(exe(q, k, v)[0], softmax((q @ k).swapaxes(axis, 2)).swapaxes(axis, 2) @ v)
+
+
+def test_attention_on_flattened_stacks_is_one_kernel_too():
+    q, k, v, mask = random(6, 8, 5), random(6, 5, 9), random(6, 9, 7), random(2, 1, 1, 9)
+
+    def graph(b, q, k, v, mask):
+        return b.reshape(b.softmax(b.reshape(q @ k, (2, 3, 8, 9)) + mask), (6, 8, 9)) @ v
+
+    exe = compiled(graph, q.shape, k.shape, v.shape, mask.shape)
+    assert len(kernels(exe)) == 1
+    assert_close(exe(q, k, v, mask)[0], softmax(q @ k + mask.repeat(3, 0)[:, 0]) @ v)
