@@ -5,7 +5,7 @@ from __future__ import annotations
 from cinn_py.ir import dtypes, estimate
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
-from cinn_py.schedules.strategies.products import FEWEST_ROWS_PER_PACKING, FEWEST_TASKS, in_parts, pack_at, sum_at
+from cinn_py.schedules.strategies.products import FEWEST_TASKS, blocks_that_pack, pack_at, sum_at
 from cinn_py.schedules.strategies.steps import inline_all_but, run_epilogue, share_out, steps_in
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
@@ -27,8 +27,7 @@ def attend(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
 
     height = knobs.size("rows", rows_for(row_count, keys.shape[-1], itemsize, cpu))
     block, rows = s.split(rows, height)
-    parts = min(-(-FEWEST_TASKS // max(steps_in(heads), 1)), row_count // FEWEST_ROWS_PER_PACKING)
-    part, block = in_parts(s, block, parts, "part", knobs)
+    part, block = blocks_that_pack(s, block, height, -(-FEWEST_TASKS // max(steps_in(heads), 1)), knobs)
     task = share_out(s, [*heads, part], work)
     _multiply(s, call, rows, columns, knobs, cpu)
     for stage in reversed([stage for stage in s.stages if stage in passes]):

@@ -8,16 +8,11 @@ from dataclasses import dataclass
 from cinn_py.ir import dtypes, estimate
 from cinn_py.ops import packed
 from cinn_py.schedules.nest import Loop
-from cinn_py.schedules.schedule import Schedule
+from cinn_py.schedules.schedule import Schedule, Tail
 from cinn_py.schedules.strategies.attention import attend
 from cinn_py.schedules.strategies.prefetching import prefetch_next, prefetch_tile
-from cinn_py.schedules.strategies.products import FEWEST_ROWS_PER_PACKING, FEWEST_TASKS, in_parts, pack_at, sum_at
-from cinn_py.schedules.strategies.steps import (
-    inline_all_but,
-    run_epilogue,
-    share_out,
-    steps_in,
-)
+from cinn_py.schedules.strategies.products import FEWEST_TASKS, blocks_that_pack, pack_at, sum_at
+from cinn_py.schedules.strategies.steps import inline_all_but, run_epilogue, share_out, steps_in
 from cinn_py.schedules.strategy import Call, Knobs, strategy
 from cinn_py.target import Target
 from cinn_py.tiles import rows_for
@@ -34,6 +29,7 @@ class _Tiles:
     batch: Sequence[Loop]
     row_tile: Loop
     panel: Loop
+    height: int
     rows: int
     depth: int
     columns: int
@@ -66,7 +62,7 @@ def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     panel, column = s.split(columns, width)
     s.reorder(row_tile, panel, row, column)
     work = steps_in(batch) * m * n * (k + 8) / cpu.lanes(itemsize)
-    tiles = _Tiles(batch, row_tile, panel, m, k, n, itemsize, work)
+    tiles = _Tiles(batch, row_tile, panel, estimate(row.extent), m, k, n, itemsize, work)
     is_large = n * k * itemsize > cpu.l2_bytes // 2 or estimate(row_tile.extent) <= 8
     streams = not panels.stages and knobs.flag("stream_panels", is_large)
     if panels.stages:
@@ -79,7 +75,8 @@ def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
         pack_at(s, panels, task, cpu.lanes(itemsize))
     elif streams and len(call.reductions) == 1 and estimate(row_tile.extent) > 1:
         prefetch_next(s, panels, depth * width, width, steps, tile)
-    if not streams and len(call.reductions) == 1 and m * k * itemsize > cpu.l1_bytes:
+    has_close_rows = estimate(x.strides[-2]) <= 2 * k
+    if not streams and len(call.reductions) == 1 and has_close_rows and m * k * itemsize > cpu.l1_bytes:
         prefetch_next(s, x, row.extent * x.strides[-2], 1, steps, tile)
     if k >= _FEWEST_STEPS_TO_PREFETCH:
         prefetch_tile(s, tile, (row.extent, width), cpu)
@@ -95,7 +92,7 @@ def _keep_some_rows(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> Lo
     """A block of rows stays in the cache while the panels stream past it. Gives the innermost loop."""
     blocks = -(-tiles.rows * tiles.depth * tiles.itemsize // (cpu.l2_bytes // 2))
     blocks += blocks % 2 * tiles.is_shared_by_rows
-    block, tile = in_parts(s, tiles.row_tile, blocks, "block", knobs)
+    block, tile = _in_parts(s, tiles.row_tile, blocks, "block", knobs)
     s.reorder(block, tiles.panel, tile)
     share_out(s, [*tiles.batch, block, tiles.panel], tiles.work)
     return tile
@@ -108,9 +105,12 @@ def _keep_some_panels(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> 
     """
     groups = -(-tiles.columns * tiles.depth * tiles.itemsize // (cpu.l2_bytes // 2))
     tasks = -(-FEWEST_TASKS // max(steps_in(tiles.batch), 1))
-    blocks = max(min(-(-tasks // max(groups, 1)), tiles.rows // FEWEST_ROWS_PER_PACKING), 1)
-    blocks += blocks % 2 * (tasks > 2 and tiles.is_shared_by_rows and tiles.rows >= 2 * FEWEST_ROWS_PER_PACKING)
-    block, row_tile = in_parts(s, tiles.row_tile, blocks, "block", knobs)
-    group, panel = in_parts(s, tiles.panel, max(groups, tasks // (2 * blocks)), "group", knobs)
+    block, row_tile = blocks_that_pack(s, tiles.row_tile, tiles.height, -(-tasks // max(groups, 1)), knobs)
+    groups = max(groups, tasks // (2 * max(estimate(block.extent), 1)))
+    group, panel = _in_parts(s, tiles.panel, groups, "group", knobs)
     s.reorder(block, group, row_tile, panel)
     return share_out(s, [*tiles.batch, block, group], tiles.work), panel
+
+
+def _in_parts(s: Schedule, loop: Loop, count: int, knob: str, knobs: Knobs) -> tuple[Loop, ...]:
+    return s.split(loop, knobs.size(knob, -(-estimate(loop.extent) // max(count, 1))), tail=Tail.GUARD)

@@ -11,14 +11,19 @@ from cinn_py.schedules.strategies.steps import hold_in_registers, unroll_sum, wi
 from cinn_py.schedules.strategy import Call, Knobs
 
 FEWEST_TASKS = 16
-FEWEST_ROWS_PER_PACKING = 96
+_FEWEST_ROWS_PER_PACKING = 96
 _ROWS_AHEAD = 8
 _STREAMS = 4
 """Weights that are read just once come from memory, which is a third faster at several places than at one."""
 
 
-def in_parts(s: Schedule, loop: Loop, count: int, knob: str, knobs: Knobs) -> tuple[Loop, ...]:
-    return s.split(loop, knobs.size(knob, -(-estimate(loop.extent) // max(count, 1))), tail=Tail.GUARD)
+def blocks_that_pack(s: Schedule, row_tile: Loop, height: int, wanted: int, knobs: Knobs) -> tuple[Loop, ...]:
+    """Up to `wanted` blocks of tiles of `height` rows. Each packs for itself, so none is short, whatever the hints."""
+    count, least = estimate(row_tile.extent), -(-_FEWEST_ROWS_PER_PACKING // height)
+    blocks = max(min(wanted, count // least), 1)
+    size = -(-count // (blocks - blocks % 2 or 1))  # an even number, which two threads share equally
+    size = size if isinstance(row_tile.extent, int) else max(size, least)
+    return s.split(row_tile, knobs.size("block", size), tail=Tail.GUARD)
 
 
 def pack_at(s: Schedule, panels: Tensor, task: Loop, lanes: int) -> None:

@@ -1,5 +1,6 @@
 """What each primitive makes of the loop tree, what it refuses, and how a schedule prints."""
 
+import functools
 import textwrap
 
 import numpy as np
@@ -119,6 +120,18 @@ def test_prefetches_at_one_loop_do_not_move_each_other():
     for offset in (16, 32):
         s.prefetch("C", s.loops("C")[0], offset)
     assert all(f"prefetch(C[i, {offset}])" in str(s.lower()) for offset in (16, 32))
+
+
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_a_gathered_row_is_prefetched_without_reading_past_its_indices(count):
+    x, at = ir.placeholder((6, 4), name="x"), ir.placeholder((ir.Dim("n"),), "int64", name="at")
+    s = Schedule([ir.compute((3, 4), lambda i, j: ir.select(i < at.shape[0], x[at[i], j], 0.0), name="y")])
+    s.prefetch(x, s.loops("y")[0], ahead=2)
+    assert "prefetch(x[" in str(s.lower())
+    table, positions = np.arange(24, dtype="float32").reshape(6, 4), np.array([5, -1, 0, 99, 99][:count], "int64")
+    expected = np.pad(table[positions[:3]], [(0, 3 - min(count, 3)), (0, 0)])
+    for run in (cinn.build(s, [x, at]), functools.partial(ir.interpret, s.lower([x, at]))):
+        np.testing.assert_array_equal(run(table, positions)[0], expected)
 
 
 def test_a_prefetch_stays_inside_the_loops_that_its_offset_uses():
