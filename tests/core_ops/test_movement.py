@@ -65,8 +65,8 @@ def test_rows_are_gathered_and_scattered_with_checks():
             run(x, index, updates)
 
 
-@pytest.mark.parametrize("sides", [(5, 6), (1, 2), (3, 1)])
-def test_padding_or_data_may_fill_a_whole_register_of_a_wider_vector(sides):
-    x = any_bits((7, 9), "int64")
-    (padded,) = evaluate(lambda b, x: b.pad(x, [0, 1], [sides, sides]), x)
-    assert_same_bits(padded, np.pad(x, sides))
+@pytest.mark.parametrize(("columns", "sides", "value"), [(9, [(5, 6), (5, 6)], 0), (5, [(0, 0), (0, 1)], 1)])
+def test_padding_or_data_may_fill_a_whole_register_of_a_wider_vector(columns, sides, value):
+    x = any_bits((7, columns), "int64")
+    (padded,) = evaluate(lambda b, x: b.pad(x, [0, 1], sides, "constant", value), x)
+    assert_same_bits(padded, np.pad(x, sides, constant_values=value))
