@@ -65,11 +65,12 @@ def test_matmul_with_free_rows_and_a_fused_epilogue_is_register_tiled_over_packe
     _, (only_kernel,) = kernels_of(optimised(request_for(program, None, None, 2, False, None)))
     (packed,) = [value.array for value in only_kernel.group.inputs if isinstance(value, Constant) and value.rank > 2]
     np.testing.assert_array_equal(np.concatenate(packed, axis=1)[:, : w.shape[1]], w)
-    function = only_kernel.function(Knobs(), host())
+    function = only_kernel.function(knobs := Knobs(), host())
     (size,) = {stmt.tensor.size for stmt in every(Allocate, function.body)}
     assert 8 * LANES <= size < host().registers * LANES
     llvm = llvm_of(function)
-    sums = [block for block in llvm.split("\n\n") if len(re.findall(VECTOR_MULTIPLY_ADD, block)) == size // LANES]
+    per_step = knobs.chosen["steps_at_once"] * size // LANES
+    sums = [block for block in llvm.split("\n\n") if len(re.findall(VECTOR_MULTIPLY_ADD, block)) == per_step]
     assert any(block.count(f"phi <{LANES} x float>") == size // LANES and "store" not in block for block in sums)
 
     run = cinn.compile(program)
