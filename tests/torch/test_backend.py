@@ -189,3 +189,16 @@ def test_random_ops_are_fresh_and_follow_the_manual_seed():
 def test_a_missing_op_is_named_even_when_errors_are_suppressed():
     with torch._dynamo.config.patch(suppress_errors=True), pytest.raises(cinn.UnsupportedError, match="digamma"):
         torch.compile(lambda x: x.digamma(), backend=backend)(torch.ones(3))
+
+
+def test_a_compiled_optimiser_step_follows_eager(programs):
+    ours, eager = ([nn.Parameter(torch.linspace(-1, 1, n)) for n in (3, 17)] for _ in range(2))
+    steps = [torch.optim.AdamW(weights, 0.1, foreach=True).step for weights in (ours, eager)]
+    steps[0] = torch.compile(steps[0], backend=backend)
+    for _ in range(3):
+        for weights, step in zip((ours, eager), steps, strict=True):
+            for weight in weights:
+                weight.grad = weight.detach().cos()
+            step()
+    torch.testing.assert_close(ours, eager)
+    assert programs

@@ -268,3 +268,20 @@ def test_random_ops_have_their_distributions():
     correlations = np.corrcoef([uniform, other, normal, permutation, np.arange(5000), *executable(x, seed=2)[:2]])
     assert np.abs(correlations - np.eye(7)).max() < 0.06
     np.testing.assert_array_equal(executable(x, seed=1)[2], normal)
+
+
+def test_layers_statistics_and_complex_ops_beyond_the_core_match():
+    def function(x, w, ids):
+        z, gains = torch.polar(x.abs(), x), x.sum(1, keepdim=True)
+        _, owners, *_ = aten._embedding_bag(x, ids, offsets := ids[:2], False, 0, False, x[0])
+        return [
+            functional.bilinear(x, x, w),
+            aten._cdist_backward(x[:, :2].contiguous(), x, w[0, :2], 2.0, torch.cdist(x, w[0, :2])),
+            aten._weight_norm_interface_backward(x.cos(), x, gains, x.norm(dim=1, keepdim=True), 0),
+            aten._embedding_bag_per_sample_weights_backward(x[:2], x, ids, offsets, owners, 0),
+            aten.replication_pad2d_backward(w, w[:, :2, :1], [1, 1, 0, 1]),
+            [x.kthvalue(2, 0), x.signbit(), x.fmin(x.sqrt()), ids.repeat_interleave(ids, output_size=5)],
+            [z.angle(), z.sum(0), z.mean(), torch.cat([z, z[ids]])],
+        ]
+
+    check(function, torch.randn(4, 3), torch.randn(2, 3, 3), torch.tensor([0, 2, 3]))
