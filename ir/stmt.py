@@ -97,6 +97,8 @@ class Function:
     body: Body
     requirements: tuple[Requirement, ...] = ()
     """On the free dimensions, for a kernel that is a program by itself."""
+    streamed: frozenset[Tensor] = frozenset()
+    """The outputs that are written past the caches."""
 
     def __str__(self) -> str:
         from cinn_py.ir.printer import show_function

@@ -19,13 +19,15 @@ class Plan:
     regions: Mapping[Tensor, Sequence[Span]] = field(default_factory=dict)
     """For a tensor that is computed at a loop, the box of it that is stored."""
     layouts: Mapping[Tensor, Layout] = field(default_factory=dict)
+    streamed: frozenset[Tensor] = frozenset()
 
     @classmethod
     def of(cls, outputs: tuple[Tensor, ...]) -> Plan:
         return cls(outputs, {stage: Nest.of(stage) for stage in stages_of(outputs)})
 
     def with_nests(self, *nests: Nest) -> Plan:
-        return Plan(self.outputs, {**self.nests, **{nest.stage: nest for nest in nests}}, self.regions, self.layouts)
+        changed = {**self.nests, **{nest.stage: nest for nest in nests}}
+        return Plan(self.outputs, changed, self.regions, self.layouts, self.streamed)
 
     def with_nest_at(self, position: int, nest: Nest) -> Plan:
         others = [other for other in self.nests.values() if other.stage is not nest.stage]

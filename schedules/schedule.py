@@ -204,6 +204,14 @@ class Schedule:
         layout = Layout.of(tensor, position)
         self._take(staging.transform_layout(self._plan, tensor, layout), "transform_layout", tensor, layout)
 
+    def stream(self, output: Tensor | str) -> None:
+        """Write the aligned vectors of `output` past the caches, which saves reading its old contents.
+
+        That pays only if it is larger than the last cache, is written in order, and is not read here.
+        """
+        output = self._tensor(output)
+        self._take(staging.stream(self._plan, output), "stream", output)
+
     # Finishing
 
     def require(self, condition: Expr | bool, message: str) -> None:
@@ -226,7 +234,7 @@ class Schedule:
             raise ScheduleError(f"the outputs need {', '.join(missing)}; add that to the inputs")
         if wrong := [x for x in given if not isinstance(x, Tensor) or x.stages or given.count(x) > 1]:
             raise ScheduleError(f"the inputs must be distinct placeholders, and {wrong[0]!r} is not")
-        return Function(name, given, self.outputs, lower(self._plan))
+        return Function(name, given, self.outputs, lower(self._plan), streamed=self._plan.streamed)
 
     def verify(self, inputs: Iterable[Tensor] | None = None, name: str = "kernel") -> Function:
         """Like `lower`, but raises a ScheduleError on an access out of bounds, a race or an unwritten element."""

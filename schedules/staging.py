@@ -111,3 +111,11 @@ def transform_layout(plan: Plan, tensor: Tensor, layout: Layout) -> Plan:
             "lay out a copy from cache_read"
         )
     return replace(plan, layouts={**plan.layouts, tensor: layout})
+
+
+def stream(plan: Plan, tensor: Tensor) -> Plan:
+    if tensor not in plan.outputs:
+        raise ScheduleError(
+            f"cannot stream {tensor.name}: it is no output, so it is better kept in the cache; pick one"
+        )
+    return replace(plan, streamed=plan.streamed | {tensor})

@@ -123,6 +123,12 @@ class Builder:
     def store(self, value: Value, pointer: Value, alignment: int | None = None) -> None:
         self.emit(VOID, "store", f"{value.text}, {pointer.text}{f', align {alignment}' if alignment else ''}")
 
+    def store_past_caches(self, value: Value, pointer: Value, alignment: int) -> None:
+        self.emit(VOID, "store", f"{value.text}, {pointer.text}, align {alignment}, !nontemporal !{{i32 1}}")
+
+    def fence(self) -> None:
+        self.emit(VOID, "fence", "seq_cst")
+
     def claim(self, pointer: Value, value: Value) -> Value:
         """Atomically put `value` in place of a zero, and tell whether there was one."""
         operands = f"{pointer.text}, i64 0, {value.text} monotonic monotonic"

@@ -37,6 +37,7 @@ class Shared:
     module: Module
     target: Target
     dims: Sequence[Dim]
+    streamed: frozenset[Tensor] = frozenset()
     culprits: list[str] = field(default_factory=list)
     """Who is to blame for each fault that the kernel can report."""
 

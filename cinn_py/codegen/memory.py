@@ -45,6 +45,11 @@ class Place:
     def is_run(self) -> bool:
         return self.pattern is not None and self.pattern == list(range(len(self.pattern)))
 
+    @property
+    def can_stream(self) -> bool:
+        size = len(self.pattern or ()) * self.alignment
+        return self.is_run and self.dtype != dtypes.BOOL and size >= _SEGMENT_BYTES and size.bit_count() == 1
+
     def lane_pointer(self, b: Builder, offset: int) -> Value:
         return b.element_pointer(self.pointer, self.element, I64(offset))
 
@@ -134,6 +139,18 @@ def store(b: Builder, place: Place, value: Value, mask: Value | None) -> None:
         name, address = ("masked.store", place.pointer) if place.is_run else ("masked.scatter", place.lane_pointers(b))
         mask = llvm.filled_like(value, I1(1)) if mask is None else mask
         b.intrinsic(name, [value.type, address.type], VOID, [value, address, I32(place.alignment), mask])
+
+
+def stream(b: Builder, place: Place, value: Value) -> None:
+    """Store a whole vector past the caches. Only an aligned one can go that way."""
+    alignment = min(len(place.pattern or ()) * place.alignment, CACHE_LINE)
+    aligned, unaligned, after = (b.function.append_block() for _ in range(3))
+    excess = b.and_(b.ptrtoint(place.pointer, I64), I64(alignment - 1))
+    b.cbranch(b.icmp_unsigned("==", excess, I64(0)), aligned, unaligned)
+    with b.inside(aligned, after):
+        b.store_past_caches(value, place.pointer, alignment)
+    with b.inside(unaligned, after):
+        store(b, place, value, None)
 
 
 def prefetch(b: Builder, place: Place) -> None:

@@ -37,14 +37,14 @@ def emit_kernel(module: Module, kernel: ir.Function, dims: Sequence[Dim], target
     # The name may be a user's. With a prefix, it means nothing to LLVM, libc or the runtime.
     name = "kernel." + re.sub(r"\W", "_", kernel.name, flags=re.ASCII)
     function = _new_function(module, [POINTER] * (3 + len(tensors)), name)
-    shared, scratch = Shared(module, target, dims), scratch_of(body)
+    shared, scratch = Shared(module, target, dims, kernel.streamed), scratch_of(body)
     run_context, settings, area, *addresses = function.args
     builder = Builder(function.append_block())
     emitter = StatementEmitter(ExpressionEmitter(shared, builder, run_context, settings), area, scratch)
     for tensor, address in zip(tensors, addresses, strict=True):
         emitter.values.bind(tensor, address)
     emitter.emit(body)
-    builder.ret()
+    emitter.finish()
     return EmittedKernel(function, scratch, shared.culprits)
 
 
@@ -84,6 +84,11 @@ class StatementEmitter:
                 case Allocate():
                     self._allocate(stmt)
 
+    def finish(self) -> None:
+        if self.values.shared.streamed:
+            self.values.builder.fence()  # or another thread might not see the streamed stores yet
+        self.values.builder.ret()
+
     def _store(self, stmt: Store) -> None:
         values = self.values
         value, place = values.value(stmt.value), values.place(stmt.target)
@@ -91,6 +96,8 @@ class StatementEmitter:
             place = memory.Place(place.pointer, place.dtype, [0] * values.lanes)
         if place.offsets is None:
             memory.store(values.builder, place, value, None)
+        elif stmt.target.tensor in values.shared.streamed and values.predicate.mask is None and place.can_stream:
+            memory.stream(values.builder, place, values.spread(stmt.value))
         else:
             memory.store(values.builder, place, values.spread(stmt.value), values.predicate.mask)
         values.forget(stmt.target.tensor)
@@ -184,7 +191,7 @@ class StatementEmitter:
         offset = b.add(inner.value(scratch.shared), b.mul(worker, inner.value(scratch.per_worker)))
         emitter = StatementEmitter(inner, b.element_pointer(area, I8, offset), None)
         emitter.loop(loop.var, b.add(start, first), b.add(start, stop), loop.body)
-        b.ret()
+        emitter.finish()
 
         context.parallel_for(outer.builder, outer.context, task, closure, count)
         self._forget_writes(loop.body)

@@ -27,10 +27,10 @@ from cinn_py.target import Target
 _MOST_PLAIN_STEPS = 2**23
 
 
-def identity_of(group: Group, views: Mapping[Value, View]) -> Hashable:
+def identity_of(group: Group, views: Mapping[Value, View], cpu: Target) -> Hashable:
     """Equal for groups that one kernel can serve."""
     if group.nodes[0].op is foreach:
-        return lists.identity_of(group.nodes[0])
+        return lists.identity_of(group.nodes[0], views, cpu)
     values = [*group.inputs, *(result for node in group.nodes for result in node.results)]
     names = {value: f"%{position}" for position, value in enumerate(values)}
     layouts = tuple([(value.shape, value.dtype, views[value].strides) for value in (*group.inputs, *group.outputs)])
@@ -49,7 +49,7 @@ def scheduled(
 ) -> tuple[Schedule, list[ir.Tensor]]:
     """The group's schedule, and its inputs."""
     if group.nodes[0].op is foreach:
-        return lists.scheduled(group.nodes[0])
+        return lists.scheduled(group.nodes[0], views, cpu)
     tensors = {value: ir.placeholder(value.shape, value.dtype, f"in{i}") for i, value in enumerate(group.inputs)}
     inputs, heavy, requirements = list(tensors.values()), None, []
     for node in group.nodes:

@@ -161,7 +161,7 @@ class _Assembly:
                 return Address(workspace, block_offsets[view.home] + view.offset)
             return Address(CONSTANTS, self._offset_of(view.home) + view.offset)
 
-        identities = [kernels.identity_of(workload.group, workload.views) for workload in workloads]
+        identities = [kernels.identity_of(workload.group, workload.views, self.request.cpu) for workload in workloads]
         self.progress.total += len(set(identities) - self._functions.keys())
         has_sizes = set(dims_in(settings)) <= set(self._dims)
         calls = []

@@ -18,7 +18,7 @@ from tests.schedules.kernels import DEFINITIONS, kernel
 PRIMITIVES = {
     **{"split": 5, "tile": 1, "fuse": 2, "reorder": 4, "parallel": 2, "vectorize": 3, "unroll": 1, "peel": 1},
     **{"compute_at": 5, "reverse_compute_at": 4, "compute_inline": 1, "cache_read": 2, "cache_write": 2},
-    **{"rfactor": 2, "transform_layout": 1, "prefetch": 1},
+    **{"rfactor": 2, "transform_layout": 1, "prefetch": 1, "stream": 1},
 }
 LAYOUTS = (
     lambda *at: at[::-1],
@@ -80,6 +80,8 @@ class Scheduler:
                 return [pick(reducing)], {}, False
             case "transform_layout" if (tensor := nest.stage.outputs[0]) not in s.outputs and tensor.rank:
                 return [tensor, pick(LAYOUTS)], {}, True
+            case "stream":
+                return [pick(s.outputs)], {}, True
             case "prefetch" if read:
                 return [pick(read), loop], pick([{"offset": 16}, {"ahead": 2}]), False
         return None

@@ -234,6 +234,7 @@ REFUSALS = [
     (matmul, None, lambda s: s.rfactor(s.loops("C")[0]), "not a reduction loop"),
     (matmul, None, lambda s: s.cache_read("bias", at=s.loops("C")[0]), "a loop of a reader"),
     (matmul, None, lambda s: s.cache_write("C", at=s.loops("D")[0]), "a loop of another stage"),
+    (matmul, None, lambda s: s.stream("C"), "no output"),
     (matmul, None, lambda s: s.prefetch("bias", s.loops("C")[0], 8), "a stage that does"),
     (matmul, None, lambda s: s.cache_read(ir.placeholder((1,))), "that a stage here takes or gives"),
     (matmul, None, lambda s: s.prefetch("A", s.loops("C")[0], s.loops("C")[1].var), "outer loops"),

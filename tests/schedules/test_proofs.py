@@ -158,3 +158,15 @@ def test_argsort_is_stable_parallel_over_rows_and_takes_n_log_n_steps(monkeypatc
         return len(reads)
 
     assert reads_to_sort(512) < 8 * reads_to_sort(128)  # 5.1 times for n log n, and 16 times for n squared
+
+
+def test_a_streamed_output_goes_past_the_caches_wherever_it_is_aligned():
+    x = ir.placeholder((5, 3 * LANES + 1), name="x")
+    s = Schedule([y := ir.compute(x.shape, lambda i, j: x[i, j] * 2, name="y")])
+    rows, columns = s.loops(y)
+    s.parallel(rows)
+    s.vectorize(columns)
+    s.stream(y)
+    assert all(word in llvm_of(s.lower([x])) for word in ("!nontemporal", "fence"))
+    data = whole_numbers(*x.shape)
+    np.testing.assert_array_equal(cinn.build(s, [x], threads=2)(data)[0], data * 2)

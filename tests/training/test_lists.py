@@ -1,5 +1,7 @@
 """The `foreach_` methods."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,7 +12,9 @@ from cinn_py.compiler import linking
 from cinn_py.frontend.builder import Builder
 from cinn_py.graph.lists import map_rows
 from cinn_py.ir import dtypes
+from cinn_py.schedules import Schedule
 from cinn_py.specs import numpy_dtype
+from cinn_py.target import host
 from tests.ops.fences import fenced
 from tests.ops.sampling import edges
 from tests.training.programs import assert_same_bits, compiled, declared, kernels_of, random
@@ -134,6 +138,19 @@ def test_the_code_is_the_same_for_any_number_of_tensors(monkeypatch):
         assert_same_bits(results, arrays)
     few, many = (program.text.count("\n") for program in programs)
     assert few == many
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+@pytest.mark.parametrize("inplace", [False, True])
+def test_fresh_results_that_outgrow_the_cache_are_streamed(monkeypatch, tmp_path, dtype, inplace):
+    monkeypatch.setenv("CINN_PY_CACHE", str(tmp_path))
+    streamed, stream = [], Schedule.stream
+    monkeypatch.setattr(Schedule, "stream", lambda s, output: streamed.append(output) or stream(s, output))
+    arrays = random(np.random.default_rng(0), [(0,), (5,), (1001,), (70_001,)], dtype)
+    expected, cpu = [np.abs(x) for x in arrays], replace(host(), l3_bytes=4096)
+    run = compiled(lambda b, *xs: b.foreach_abs(xs, inplace=inplace), *arrays, target=cpu, threads=2)
+    assert_same_bits(run(*arrays), expected)
+    assert ("abs" in [tensor.name for tensor in streamed]) != inplace
 
 
 def test_the_results_of_a_long_list_outlive_later_calls():
