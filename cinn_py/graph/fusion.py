@@ -152,7 +152,8 @@ class _Fuser:
             return False  # a bad index is an error even where its element is thrown away
         if any(kinds.reductions_in(member.signature) > _MOST_REREADS * size for member in later):
             return _is_strided_view(node)
-        return kinds.only_moves(node.signature) or all(estimate(member.results[0].size) <= size for member in later)
+        spreads = (x.op is not packed.pack_matrix and estimate(x.results[0].size) > size for x in later)
+        return kinds.only_moves(node.signature) or not any(spreads)  # packing only adds zeros
 
     def _is_packed_on_the_way(self, panels: Value) -> bool:
         """Whether its one reader is a product that can pack each few panels just before it needs them."""

@@ -53,9 +53,10 @@ def test_a_scale_and_shift_go_into_the_next_layer_unless_it_pads(padding, count)
     assert_close(exe(x)[0], conv(x * 1.5 + 0.25, w, [(padding, padding)] * 2))
 
 
+@pytest.mark.parametrize("columns", [7, 16], ids=["padded", "whole"])
 @pytest.mark.parametrize(("gate_shape", "scales_weights"), [((1, 1, 6), True), ((2, 1, 6), False)])
-def test_one_gate_for_all_rows_scales_the_weights(gate_shape, scales_weights):
-    x, gate, w = random(2, 40, 6), random(*gate_shape), random(6, 8)
+def test_one_gate_for_all_rows_scales_the_weights(gate_shape, scales_weights, columns):
+    x, gate, w = random(2, 40, 6), random(*gate_shape), random(6, columns)
     exe = compiled(lambda b, x, gate: (x * gate) @ w, x.shape, gate_shape)
     assert ("pack_matrix" in kernels(exe)[0]) == scales_weights
     assert_close(exe(x, gate)[0], (x * gate) @ w)
