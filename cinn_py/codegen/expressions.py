@@ -297,13 +297,12 @@ class ExpressionEmitter:
 
     def _load(self, b: Builder, e: Load) -> Value:
         place = self.place(e)
-        if place.offsets is not None and (self.predicate.mask is not None or not memory.reads_one_piece(place)):
+        if isinstance(place.offsets, Value) or (place.pattern and self.predicate.mask is not None):
             if (mask := self.active_lanes()) is not None:
                 mask = memory.obscured(b, place, mask, self.shared.module, self.shared.target.vector_bytes)
             return memory.load(b, place, mask)
         if not self._is_private(e.tensor, e.args[0], e.args[0]) and (is_active := self.is_active()) is not None:
-            pointer = b.select(is_active, place.pointer, memory.harmless(self.shared.module))
-            place = memory.Place(pointer, place.dtype, place.offsets)
+            return memory.load_if(b, place, is_active, self.shared.module)
         return memory.load(b, place, None)
 
     def _checked(self, b: Builder, e: Checked) -> Value:

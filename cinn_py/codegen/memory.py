@@ -177,7 +177,14 @@ def obscured(b: Builder, place: Place, mask: Value, module: Module, register_byt
     return b.xor(mask, b.icmp_signed("<", b.load(harmless(module), words, place.alignment), llvm.zeros(words)))
 
 
-def reads_one_piece(place: Place) -> bool:
-    """Whether a load from `place` stays within `harmless` when pointed there."""
+def load_if(b: Builder, place: Place, is_active: Value, module: Module) -> Value:
+    """A scalar or a fixed pattern, switched off as a whole. That needs no branch, and no gather, which is slow."""
     pattern = place.pattern
-    return place.offsets is None or (pattern is not None and max(pattern) < _WIDEST_SPREAD * len(pattern))
+    if pattern is None or max(pattern) < _WIDEST_SPREAD * len(pattern):
+        pointer = b.select(is_active, place.pointer, harmless(module))
+        return load(b, Place(pointer, place.dtype, place.offsets), None)
+    result = llvm.vector_of(llvm.register_type(place.dtype), len(pattern))("undef")
+    for lane, offset in enumerate(pattern):
+        scalar = load_if(b, Place(place.lane_pointer(b, offset), place.dtype), is_active, module)
+        result = b.insert_element(result, scalar, lane)
+    return result

@@ -76,8 +76,8 @@ def tile_and_vectorise(s: Schedule, stage: Stage, work: float, knobs: Knobs, cpu
     if 1 < period < estimate(lanes.extent) and not inner:
         # In each block the lanes read at fixed distances, which is a load and a shuffle.
         lanes = s.split(lanes, block if block <= LONGEST_STRAIGHT_VECTOR_LOOP else period)[1]
-    # Without mask registers a gather is scalar loads, and it is quicker to work out their addresses as scalars too.
-    if not is_gather or knobs.flag("vector_gather", cpu.has_masks or cost >= _COSTLY):
+    # Gather instructions are mostly no quicker than scalar loads, whose addresses are best worked out as scalars too.
+    if not is_gather or knobs.flag("vector_gather", cost >= _COSTLY):
         _set_lanes(s, lanes, cost, knobs)
     return outer
 

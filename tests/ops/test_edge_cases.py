@@ -28,3 +28,12 @@ def test_rows_of_a_product_in_a_batch_of_one_with_a_free_width():
     b, x, w = Builder(), np.arange(96, dtype="float32").reshape(1, 3, 4, 8), np.ones((8, 16), "float32")
     (result,) = run(b, [b.input("x", [1, 3, ir.Dim("width"), 8], "float32") @ w], [x])
     assert_array_equal(result, x @ w)
+
+
+@pytest.mark.parametrize("step", [2, 9], ids=["near", "far"])
+def test_rows_of_padding_read_nothing_however_far_apart_the_lanes_lie(step):
+    def padded(b, x):
+        return b.pad(b.strided_slice(x, [1], [0], [32], [step]), [0], [(2, 2)], "constant", 7.0)
+
+    x = np.arange(50 * 32 * step, dtype="float32").reshape(50, -1)
+    assert_array_equal(evaluate(padded, x), np.pad(x[:, ::step], [(2, 2), (0, 0)], constant_values=7))
