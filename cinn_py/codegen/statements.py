@@ -50,7 +50,8 @@ def emit_kernel(module: Module, kernel: ir.Function, dims: Sequence[Dim], target
 
 def _new_function(module: Module, parameters: Sequence[Type], name: str) -> Function:
     function = Function(module, module.unused(name), VOID, parameters)
-    function.linkage, function.attributes = "internal", "noinline nounwind"
+    # Without a frame pointer LLVM cannot align the vectors that it spills, and one across two lines is slow to reload.
+    function.linkage, function.attributes = "internal", 'noinline nounwind "frame-pointer"="all"'
     return function
 
 
