@@ -25,7 +25,8 @@ def attend(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     row_count, lanes = estimate(rows.extent), cpu.lanes(itemsize)
     work = estimate(scores.size) * estimate(keys.shape[-2] + columns.extent) / lanes
 
-    height = knobs.size("rows", rows_for(row_count, keys.shape[-1], itemsize, cpu))
+    # One tile high in both products: a partial tile in each block would be computed whole.
+    height = knobs.size("rows", min(rows_for(row_count, x.shape[-1], itemsize, cpu) for x in (keys, values)))
     block, rows = s.split(rows, height)
     part, block = blocks_that_pack(s, block, height, -(-FEWEST_TASKS // max(steps_in(heads), 1)), knobs)
     task = share_out(s, [*heads, part], work)

@@ -37,6 +37,7 @@ def pack_at(s: Schedule, panels: Tensor, task: Loop, lanes: int) -> None:
         (square, step), (vector, column) = s.split(step, lanes), s.split(column, lanes)
         s.reorder(vector, square, step, column)
         s.unroll(step)
+        s.peel(panel)
     else:
         s.reorder(step, panel)
         if source is not None and row_stride is not None:

@@ -40,6 +40,7 @@ def sliding(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
         lines = [images, band, panel]
     vector, lane = s.split(channels, lanes)
     s.peel(tile)
+    s.peel(vector)
     s.reorder(tile, vector, pixel, lane)
     task = share_out(s, lines, work)
     s.unroll(pixel)
