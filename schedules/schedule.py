@@ -207,7 +207,7 @@ class Schedule:
     def stream(self, output: Tensor | str) -> None:
         """Write the aligned vectors of `output` past the caches, which saves reading its old contents.
 
-        That pays only if it is larger than the last cache, is written in order, and is not read here.
+        That pays only if it would not stay in the last cache, is written in order, and is not read here.
         """
         output = self._tensor(output)
         self._take(staging.stream(self._plan, output), "stream", output)

@@ -8,12 +8,12 @@ from dataclasses import replace
 from cinn_py import ir, ops
 from cinn_py.compiler import lists
 from cinn_py.compiler.custom import CustomOp
+from cinn_py.compiler.footprints import bytes_of, outgrows_cache
 from cinn_py.graph import kinds
 from cinn_py.graph.fusion import Group
 from cinn_py.graph.inference import Signature, exact_key
 from cinn_py.graph.nodes import Value
 from cinn_py.graph.placement import View
-from cinn_py.ir import dtypes
 from cinn_py.ir.tensor import stages_of
 from cinn_py.ir.tracing import tracing
 from cinn_py.ops.lists import foreach
@@ -30,11 +30,12 @@ _MOST_PLAIN_STEPS = 2**23
 def identity_of(group: Group, views: Mapping[Value, View], cpu: Target) -> Hashable:
     """Equal for groups that one kernel can serve."""
     if group.nodes[0].op is foreach:
-        return lists.identity_of(group.nodes[0], views, cpu)
+        return lists.identity_of(group.nodes[0]), outgrows_cache(group, views, cpu)
     values = [*group.inputs, *(result for node in group.nodes for result in node.results)]
     names = {value: f"%{position}" for position, value in enumerate(values)}
     layouts = tuple([(value.shape, value.dtype, views[value].strides) for value in (*group.inputs, *group.outputs)])
-    return layouts, tuple([(node.op, exact_key(node.arguments(names.__getitem__))) for node in group.nodes])
+    calls = tuple([(node.op, exact_key(node.arguments(names.__getitem__))) for node in group.nodes])
+    return layouts, calls, outgrows_cache(group, views, cpu)
 
 
 def arguments_of(group: Group, views: Mapping[Value, View]) -> tuple[list[View], tuple[ir.Extent, ...]]:
@@ -49,7 +50,7 @@ def scheduled(
 ) -> tuple[Schedule, list[ir.Tensor]]:
     """The group's schedule, and its inputs."""
     if group.nodes[0].op is foreach:
-        return lists.scheduled(group.nodes[0], views, cpu)
+        return lists.scheduled(group.nodes[0], outgrows_cache(group, views, cpu))
     tensors = {value: ir.placeholder(value.shape, value.dtype, f"in{i}") for i, value in enumerate(group.inputs)}
     inputs, heavy, requirements = list(tensors.values()), None, []
     for node in group.nodes:
@@ -78,7 +79,7 @@ def scheduled(
     elif runs_once and _is_quick(group):
         inline_all_but(schedule, ())
     else:
-        apply_strategy(schedule, heavy, knobs, cpu)
+        apply_strategy(schedule, heavy, knobs, cpu, outgrows_cache(group, views, cpu))
     return schedule, inputs
 
 
@@ -115,7 +116,7 @@ def describe(group: Group) -> Step:
         layers=tuple(dict.fromkeys(node.layer for node in nodes if node.layer)),
         shape=", ".join(map(repr, group.outputs[:4])) + ", ..." * (len(group.outputs) > 4),
         flops=flops + sum(ir.estimate(result.size) for node in arithmetic for result in node.results),
-        bytes=sum(ir.estimate(x.size) * dtypes.itemsize(x.dtype) for x in (*group.inputs, *group.outputs)),
+        bytes=bytes_of((*group.inputs, *group.outputs)),
     )
 
 

@@ -14,30 +14,22 @@ from cinn_py.ir import dtypes
 from cinn_py.ops.lists import row_kernel
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.strategies.steps import inline_all_but
-from cinn_py.target import Target
 
 
-def identity_of(node: Node, views: Mapping[Value, View], cpu: Target) -> Hashable:
+def identity_of(node: Node) -> Hashable:
     formula, operands, _, _, _, settings = node.args
-    return formula, operands[0].dtype, exact_key(settings), _outgrows_cache(node, views, cpu)
+    return formula, operands[0].dtype, exact_key(settings)
 
 
-def scheduled(node: Node, views: Mapping[Value, View], cpu: Target) -> tuple[Schedule, list[ir.Tensor]]:
+def scheduled(node: Node, outgrows_cache: bool) -> tuple[Schedule, list[ir.Tensor]]:
     formula, operands, width, scalars, _, settings = node.args
     inputs, result = row_kernel(formula, operands, width, scalars, settings)
     s = Schedule([result])
     inline_all_but(s, ())
     s.vectorize(*s.loops(result))
-    if _outgrows_cache(node, views, cpu):
+    if outgrows_cache:
         s.stream(result)
     return s, inputs
-
-
-def _outgrows_cache(node: Node, views: Mapping[Value, View], cpu: Target) -> bool:
-    """Whether the results could not stay in the cache, and do not replace operands, which are there already."""
-    read = {views[x].home for x in node.operands}
-    size = sum(ir.estimate(x.size) * dtypes.itemsize(x.dtype) for x in node.results)
-    return size > cpu.l3_bytes and all(views[x].home not in read for x in node.results)
 
 
 def arguments_of(node: Node, views: Mapping[Value, View]) -> list[View]:

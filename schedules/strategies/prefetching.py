@@ -33,7 +33,8 @@ def prefetch_odd_rows(s: Schedule, read: Load, rows: Loop, run: Sequence[Loop], 
     if step is Const(-1):
         prefetch_next_row(s, read.tensor, run[-1])
     elif step is Const(1) and analysis.gathers(s.nest(rows.stage), rows):
-        for line in _lines(read.tensor, steps_in(run))[:_MOST_LINES_PER_ROW]:  # the processor finds the rest
+        lines = [*_lines(read.tensor, steps_in(run)), steps_in(run) - 1]  # an unaligned row reaches into one more
+        for line in list(dict.fromkeys(lines))[:_MOST_LINES_PER_ROW]:  # the processor finds the rest
             s.prefetch(read.tensor, rows, line, ahead=_ROWS_AHEAD)
 
 

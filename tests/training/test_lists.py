@@ -147,7 +147,7 @@ def test_fresh_results_that_outgrow_the_cache_are_streamed(monkeypatch, tmp_path
     streamed, stream = [], Schedule.stream
     monkeypatch.setattr(Schedule, "stream", lambda s, output: streamed.append(output) or stream(s, output))
     arrays = random(np.random.default_rng(0), [(0,), (5,), (1001,), (70_001,)], dtype)
-    expected, cpu = [np.abs(x) for x in arrays], replace(host(), l3_bytes=4096)
+    expected, cpu = [np.abs(x) for x in arrays], replace(host(), l2_bytes=1024, l3_bytes=4096)
     run = compiled(lambda b, *xs: b.foreach_abs(xs, inplace=inplace), *arrays, target=cpu, threads=2)
     assert_same_bits(run(*arrays), expected)
     assert ("abs" in [tensor.name for tensor in streamed]) != inplace
