@@ -11,7 +11,14 @@ from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule, Tail
 from cinn_py.schedules.strategies.attention import attend
 from cinn_py.schedules.strategies.prefetching import prefetch_next, prefetch_tile
-from cinn_py.schedules.strategies.products import FEWEST_TASKS, blocks_that_pack, pack_at, sum_at
+from cinn_py.schedules.strategies.products import (
+    FEWEST_TASKS,
+    blocks_that_pack,
+    pack_at,
+    packs_transposed,
+    sum_at,
+    sum_in_slabs,
+)
 from cinn_py.schedules.strategies.steps import inline_all_but, run_epilogue, share_out, steps_in
 from cinn_py.schedules.strategy import Call, Knobs, strategy
 from cinn_py.target import Target
@@ -20,6 +27,7 @@ from cinn_py.tiles import rows_for
 _COST_OF_SHARING = 4
 """Of an element that passes between cores, over that of a weight, which is prefetched."""
 _FEWEST_STEPS_TO_PREFETCH = 8
+_MOST_ROWS_IN_SLABS, _WIDE_GROUP = 64, 512
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,11 @@ def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     s.reorder(row_tile, panel, row, column)
     work = steps_in(batch) * m * n * (k + 8) / cpu.lanes(itemsize)
     tiles = _Tiles(batch, row_tile, panel, estimate(row.extent), m, k, n, itemsize, work)
+    can_take_slabs = panels.stages and isinstance(rows.extent, int) and not packs_transposed(s, panels)
+    if can_take_slabs and _wants_slabs(tiles, knobs, cpu):
+        task = _share_wide_groups(s, tiles, row, column, knobs)
+        pack_at(s, panels, sum_in_slabs(s, call, task, (tiles.height, width), knobs), cpu.lanes(itemsize))
+        return
     is_large = n * k * itemsize > cpu.l2_bytes // 2 or estimate(row_tile.extent) <= 8
     streams = not panels.stages and knobs.flag("stream_panels", is_large)
     if panels.stages:
@@ -110,6 +123,22 @@ def _keep_some_panels(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> 
     group, panel = _in_parts(s, tiles.panel, groups, "group", knobs)
     s.reorder(block, group, row_tile, panel)
     return share_out(s, [*tiles.batch, block, group], tiles.work), panel
+
+
+def _wants_slabs(tiles: _Tiles, knobs: Knobs, cpu: Target) -> bool:
+    """With few rows the packing takes most of the time, and panels of full depth would read memory in short pieces."""
+    if not 0 < tiles.rows <= _MOST_ROWS_IN_SLABS or tiles.columns < 2 * _WIDE_GROUP:
+        return False
+    return knobs.flag("slabs", tiles.depth * tiles.columns * tiles.itemsize > cpu.l3_bytes // 2)
+
+
+def _share_wide_groups(s: Schedule, tiles: _Tiles, row: Loop, column: Loop, knobs: Knobs) -> Loop:
+    """A task takes all the rows of a wide group of panels. Gives the loop over tasks."""
+    group, panel = _in_parts(s, tiles.panel, 2 * -(-tiles.columns // (2 * _WIDE_GROUP)), "group", knobs)
+    s.reorder(group, tiles.row_tile, row, panel, column)
+    s.peel(group)
+    s.vectorize(column)
+    return share_out(s, [*tiles.batch, group], tiles.work)
 
 
 def _in_parts(s: Schedule, loop: Loop, count: int, knob: str, knobs: Knobs) -> tuple[Loop, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cinn_py.ir import Tensor, estimate
-from cinn_py.ir.tensor import Role
+from cinn_py.ir.tensor import Role, Stage
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule, Tail
 from cinn_py.schedules.strategies import analysis
@@ -13,6 +13,7 @@ from cinn_py.schedules.strategy import Call, Knobs
 FEWEST_TASKS = 16
 _FEWEST_ROWS_PER_PACKING = 96
 _ROWS_AHEAD = 8
+_SLAB = 64
 _STREAMS = 4
 """Weights that are read just once come from memory, which is a third faster at several places than at one."""
 
@@ -26,10 +27,13 @@ def blocks_that_pack(s: Schedule, row_tile: Loop, height: int, wanted: int, knob
     return s.split(row_tile, knobs.size("block", size), tail=Tail.GUARD)
 
 
+def packs_transposed(s: Schedule, panels: Tensor) -> bool:
+    return analysis.is_consecutive(analysis.largest_read(s.nest(panels)), s.loops(panels)[-2])
+
+
 def pack_at(s: Schedule, panels: Tensor, task: Loop, lanes: int) -> None:
     """Walk along the operand as it lies in memory. If it is transposed, squares of it are turned in registers."""
-    source = analysis.largest_read(s.nest(panels))
-    is_transposed = analysis.is_consecutive(source, s.loops(panels)[-2])
+    source, is_transposed = analysis.largest_read(s.nest(panels)), packs_transposed(s, panels)
     row_stride = None if source is None else analysis.stride(source, s.loops(panels)[-2].var)
     s.compute_at(panels, task)
     *_, panel, step, column = s.loops(panels)
@@ -50,12 +54,8 @@ def sum_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs, is_one_pass: bool 
     terms, total = call.reductions[0], call.reductions[-1]
     s.compute_at(total, tile)
     hold_in_registers(s, total)
-    if terms is not total:  # a long sum is made of chunks
-        s.compute_at(terms, s.loops(total)[0])
-        *rows, lanes, chunk, steps = s.loops(terms)
-        s.reorder(chunk, steps, *rows, lanes)
-        s.unroll(*rows)
-        s.vectorize(lanes)
+    if terms is not total:
+        _sum_chunk_at(s, terms, s.loops(total)[0])
     steps = with_role(s.loops(terms), Role.REDUCTION)[-1]
     if is_one_pass and isinstance(steps.extent, int) and steps.extent % _STREAMS == 0:
         part, steps = s.split(steps, steps.extent // _STREAMS)
@@ -63,3 +63,34 @@ def sum_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs, is_one_pass: bool 
         s.unroll(part)
         return steps
     return unroll_sum(s, steps, knobs)
+
+
+def sum_in_slabs(s: Schedule, call: Call, task: Loop, tile_shape: tuple[int, int], knobs: Knobs) -> Loop:
+    """Add to all of a task's results a few terms at a time, tile by tile. Gives the loop over those slabs of terms."""
+    terms, total = call.reductions[0], call.reductions[-1]
+    s.compute_at(total, task)
+    *_, rows, columns, slab = s.loops(total)
+    row_tile, panel, row, column = s.tile(rows, columns, *tile_shape)
+    if terms is total:
+        slab, steps = s.split(slab, knobs.size("slab", _SLAB))
+        s.reorder(slab, row_tile, panel, steps, row, column)
+        s.cache_write(total.outputs[0], at=panel)
+    else:
+        s.reorder(slab, row_tile, panel, row, column)
+        steps = _sum_chunk_at(s, terms, panel)
+    s.peel(row_tile)
+    s.peel(panel)
+    s.unroll(row)
+    s.vectorize(column)
+    unroll_sum(s, steps, knobs)
+    return slab
+
+
+def _sum_chunk_at(s: Schedule, terms: Stage, site: Loop) -> Loop:
+    """A long sum is made of chunks, each of which is added up in registers. Gives the loop over its terms."""
+    s.compute_at(terms, site)
+    *rows, lanes, chunk, steps = s.loops(terms)
+    s.reorder(chunk, steps, *rows, lanes)
+    s.unroll(*rows)
+    s.vectorize(lanes)
+    return steps

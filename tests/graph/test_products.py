@@ -1,15 +1,22 @@
 """Matrix products whose right operand is no constant, attention, and the padding of rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+import cinn_py as cinn
 from cinn_py import ir
+from cinn_py.frontend.builder import Builder
 from cinn_py.graph.fusion import fuse
 from cinn_py.graph.passes import optimise
 from cinn_py.graph.placement import place
 from cinn_py.graph.program import graph_of
+from cinn_py.ir.tensor import Role
+from cinn_py.schedules.strategies import matmul
 from cinn_py.target import host
 from tests.graph.running import assert_close, compiled, kernels, program_of, random
+from tests.ops.fences import fenced
 
 
 @pytest.mark.parametrize("is_transposed", [False, True])
@@ -31,6 +38,31 @@ def test_every_size_of_such_a_product_may_be_free():
     for rows, depth, columns in [(1, 1, 1), (211, 67, 9), (5, 3, 333)]:
         x, y = random(rows, depth), random(columns, depth, seed=1)
         assert_close(exe(x, y)[0], x.astype("float64") @ y.T)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+@pytest.mark.parametrize(
+    ("batch", "rows", "depth", "columns"),
+    [((), 8, 128, 1056), ((), 7, 150, 1031), ((2,), 3, 70, 1024), ((), 5, 4100, 1027), ((), 9, "k", "n")],
+)
+def test_few_rows_take_a_large_right_operand_in_slabs(monkeypatch, batch, rows, depth, columns, dtype):
+    checked, pack_at = [], matmul.pack_at
+
+    def verifying(s, panels, site, lanes):
+        pack_at(s, panels, site, lanes)
+        checked.append((site.role, s.verify()))
+
+    monkeypatch.setattr(matmul, "pack_at", verifying)
+    sizes = [(depth, columns)] if isinstance(depth, int) else [(300, 1100), (1, 1), (0, 5), (600, 30)]
+    if depth == "k":
+        depth, columns = ir.Dim("k", 300), ir.Dim("n", 1100)
+    b = Builder()
+    x, y = b.input("x", (*batch, rows, depth), dtype), b.input("y", (*batch, depth, columns), dtype)
+    exe = cinn.compile(b.build([("z", b.relu(x @ y))]), target=replace(host(), l3_bytes=2**17))
+    assert [role for role, _ in checked] == [Role.REDUCTION]
+    for k, n in sizes:
+        x, y = (np.rint(3 * random(*batch, *shape)).astype(dtype) for shape in [(rows, k), (k, n)])
+        np.testing.assert_array_equal(exe(fenced(x, at_end=True), fenced(y, at_end=True))[0], np.maximum(x @ y, 0))
 
 
 def test_panels_that_serve_several_products_are_packed_once():
