@@ -55,7 +55,8 @@ def rows_for(rows: int, panel: int, itemsize: int, cpu: Target) -> int:
 
 def _tallest(width: int, cpu: Target) -> int:
     """A row of the right operand and one element of the left need registers too."""
-    return min(max((cpu.registers - width - 1) // width, 1), _MOST_ROWS)
+    # With one vector, rows beyond those that hide the latency save next to no loads, and crowd the cache's sets.
+    return min(max((cpu.registers - width - 1) // width, 1), _MOST_ROWS if width > 1 else _PORTS * _LATENCY)
 
 
 def _cycles(rows: int, vectors: int, height: int, width: int, cpu: Target) -> float:
