@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ from cinn_py.target import host
 _MEMORY_BYTES = 128 << 20
 _STREAMED_BYTES = 16 << 20
 """For each thread in each run, so that starting the threads does not count."""
+_SECONDS_PER_PROBE = 0.1
+"""A limit that was taken in one busy moment would be beaten by real kernels."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,12 @@ def _seconds(tile: ir.Tensor, inputs: list[ir.Tensor], threads: int) -> float:
     s.reorder(*steps, rows, lanes)
     s.unroll(rows)
     s.vectorize(lanes)
-    return build(s, inputs, threads=threads).time_steps(*map(_ones, inputs), repeats=15)[0]
+    probe, arrays = build(s, inputs, threads=threads), [_ones(tensor) for tensor in inputs]
+    times: list[float] = []
+    end = time.perf_counter() + _SECONDS_PER_PROBE
+    while not times or time.perf_counter() < end:
+        times += probe.time_steps(*arrays, repeats=5)
+    return min(times)
 
 
 def _ones(tensor: ir.Tensor) -> Array:
