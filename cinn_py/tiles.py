@@ -14,6 +14,8 @@ _MOST_VECTORS, _MOST_ROWS = 8, 12
 _PORTS = 2
 """Multiply-adds, and also loads, per cycle."""
 _LATENCY = 4
+_FETCH = 1.15
+"""The cycles in which the second cache delivers a vector of the right operand, which binds tiles of one or two rows."""
 _LOAD = 0.1
 """The cycles that a load takes from the multiply-adds, mostly when another thread competes for the core."""
 _TAIL_PENALTY = 1.015
@@ -62,7 +64,7 @@ def _tallest(width: int, cpu: Target) -> int:
 def _cycles(rows: int, vectors: int, height: int, width: int, cpu: Target) -> float:
     def step(h: int, w: int) -> float:
         traffic = _LOAD * (h + w * max(cpu.vector_bytes / 32, 1))  # the right operand comes from farther away
-        return max(h * w / _PORTS, (h + w) / _PORTS, _LATENCY) + traffic if h and w else 0
+        return max(h * w / _PORTS, (h + w) / _PORTS, w * _FETCH, _LATENCY) + traffic if h and w else 0
 
     heights, widths = ([(size, total // size), (total % size, 1)] for total, size in ((rows, height), (vectors, width)))
     cycles = sum(step(h, w) * m * n for h, m in heights for w, n in widths)

@@ -15,6 +15,7 @@ from cinn_py.graph.program import graph_of
 from cinn_py.ir.tensor import Role
 from cinn_py.schedules.strategies import matmul
 from cinn_py.target import host
+from cinn_py.tiles import register_tile
 from tests.graph.running import assert_close, compiled, kernels, program_of, random
 from tests.ops.fences import fenced
 
@@ -139,3 +140,8 @@ def test_attention_on_flattened_stacks_is_one_kernel_too():
     exe = compiled(graph, q.shape, k.shape, v.shape, mask.shape)
     assert len(kernels(exe)) == 1
     assert_close(exe(q, k, v, mask)[0], softmax(q @ k + mask.repeat(3, 0)[:, 0]) @ v)
+
+
+@pytest.mark.parametrize(("rows", "columns", "tile_rows"), [(169, 1000, range(3, 7)), (4096, 8, [8])])
+def test_a_register_tile_is_neither_flat_nor_needlessly_tall(rows, columns, tile_rows):
+    assert register_tile(rows, columns, 4, replace(host(), vector_bytes=32, registers=16)).rows in tile_rows
