@@ -13,7 +13,7 @@ from cinn_py.compiler.request import Request
 from cinn_py.graph.nodes import Constant, Value, nodes_of
 from cinn_py.ir import Dim
 from cinn_py.runtime.cache import source_digest
-from cinn_py.runtime.memory import release_mapped_pages
+from cinn_py.runtime.mappings import release_pages
 
 
 def cache_key(request: Request) -> str | None:
@@ -42,5 +42,5 @@ def cache_key(request: Request) -> str | None:
             return None
         note(node.op, node.arguments(number), node.layer, [number(result) for result in node.results])
     note([(name, number(value)) for name, value in fetches], request.overwrites)
-    release_mapped_pages(value.array for value in numbers if isinstance(value, Constant))
+    release_pages(value.array for value in numbers if isinstance(value, Constant))
     return digest.hexdigest()

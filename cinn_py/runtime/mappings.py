@@ -1,5 +1,6 @@
 """Arrays that are views of files. Keeping one costs no memory, once its pages are given back."""
 
+import contextlib
 import mmap
 import os
 from collections.abc import Iterable
@@ -23,7 +24,8 @@ def contents_of(file: BinaryIO) -> NDArray[np.uint8]:
 def release_pages(arrays: Iterable[NDArray[Any]]) -> None:
     """Take the files behind `arrays` out of resident memory. They are read again if they are touched."""
     for pages in _mappings(arrays):
-        pages.madvise(mmap.MADV_DONTNEED)
+        with contextlib.suppress(OSError):  # locked pages stay
+            pages.madvise(mmap.MADV_DONTNEED)
 
 
 def are_truncated(arrays: Iterable[NDArray[Any]]) -> bool:

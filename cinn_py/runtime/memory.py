@@ -7,7 +7,7 @@ import math
 import mmap
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,20 +55,6 @@ def reusable_block(size: int, purpose: str) -> memoryview:
 def advise_huge_pages(pages: mmap.mmap) -> None:
     with contextlib.suppress(OSError):  # the kernel may have none
         pages.madvise(mmap.MADV_HUGEPAGE)
-
-
-def release_mapped_pages(arrays: Iterable[NDArray[Any]]) -> None:
-    """Stop counting as resident the files that these arrays are read-only views of. They can still be read."""
-    files: dict[int, mmap.mmap] = {}
-    for array in arrays:
-        owner: Any = array
-        while isinstance(owner, np.ndarray | memoryview):
-            owner = owner.obj if isinstance(owner, memoryview) else owner.base
-        if isinstance(owner, mmap.mmap) and memoryview(owner).readonly:  # a writable one might lose its changes
-            files[id(owner)] = owner
-    for pages in files.values():
-        with contextlib.suppress(OSError):
-            pages.madvise(mmap.MADV_DONTNEED)
 
 
 def too_large(purpose: str, size: int) -> AllocationError:

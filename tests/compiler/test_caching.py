@@ -12,7 +12,7 @@ import pytest
 
 import cinn_py as cinn
 from cinn_py import demo, ir
-from cinn_py.runtime.memory import release_mapped_pages
+from cinn_py.runtime.mappings import release_pages
 from tests.graph.running import compiled, program_of, random
 
 START = """
@@ -117,7 +117,7 @@ def test_releasing_mapped_weights_keeps_their_values(tmp_path, mode):
     if mode == "c":  # a private copy, whose changes exist only in memory
         weights += 1
     before = weights.copy()
-    release_mapped_pages([weights])
+    release_pages([weights])
     np.testing.assert_array_equal(weights, before)
 
 
