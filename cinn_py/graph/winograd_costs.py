@@ -18,10 +18,12 @@ _STACKING_CYCLES = 4
 _STEPS_TO_STORE = 3
 """Starting and storing a register tile takes as long as this many steps of its sum."""
 _MEMORY_BYTES_PER_CYCLE, _SHARED_CACHE_BYTES_PER_CYCLE = 3.5, 20
+_USABLE_CACHE = 0.75
+"""The share of the second cache that a block can fill before it drives out the weights."""
 _LEAST_GAIN = 1.15
 _LEAST_CYCLES = 50_000
 """A smaller convolution is not worth the longer compile and the larger rounding error."""
-_LARGEST_BLOCK = 36
+_SMALL_BLOCK, _LARGEST_BLOCK = 5, 36
 _FEWEST_BLOCKS_TO_SHARE = 8
 _MOST_TAPS = max(POINTS) - 1
 
@@ -80,7 +82,11 @@ def plan_winograd(images: int, axes: Sequence[Axis], inputs: int, outputs: int, 
     best = min(plans, key=lambda plan: plan.cycles)
     pixels = images * math.prod(axis.outputs + axis.taps - 1 for axis in axes)
     stacking = (copies > 1) * pixels * copies * (inputs // lanes + inputs % lanes) * _STACKING_CYCLES
-    return best if _with_weights(direct, depth * outputs * 4) > _LEAST_GAIN * (best.cycles + stacking) else None
+    weight_bytes = depth * outputs * 4
+    if depth * register_tile(across.outputs, outputs, 4, cpu).columns * 4 > _USABLE_CACHE * cpu.l2_bytes:
+        direct += _refetching(weight_bytes, images * down.outputs)  # one panel is too large to stay from row to row
+    direct += weight_bytes / _MEMORY_BYTES_PER_CYCLE  # the direct method does not prefetch them
+    return best if direct > _LEAST_GAIN * (best.cycles + stacking) else None
 
 
 def _plan(
@@ -92,14 +98,21 @@ def _plan(
     transforms = -(-inputs // lanes) * (side * _INPUT_CYCLES[height] + height * _INPUT_CYCLES[side])
     transforms += -(-outputs // lanes) * (side * _OUTPUT_CYCLES[height] + tile[0] * _OUTPUT_CYCLES[side])
     per_block = points * (inputs + _STEPS_TO_STORE) * product_cycles(block, outputs, 4, cpu) + block * transforms
-    if weight_bytes + block_bytes > cpu.l2_bytes // 2:  # then part of each is fetched again, which is partly hidden
-        per_block += 0.3 * weight_bytes / _SHARED_CACHE_BYTES_PER_CYCLE
+    width = register_tile(block, outputs, 4, cpu).columns
+    working_set = weight_bytes + block_bytes + points * block * width * 4
+    # A small block uses each weight so few times that it is not worth choosing just to squeeze them in.
+    if working_set > (_USABLE_CACHE if block > _SMALL_BLOCK else 0.5) * cpu.l2_bytes:
+        per_block += _refetching(weight_bytes, blocks) / blocks
     if block_bytes > cpu.l2_bytes // 2:
         per_block *= 1.05
     if 1 < blocks < _FEWEST_BLOCKS_TO_SHARE:
         per_block *= 1.02
-    width = register_tile(block, outputs, 4, cpu).columns
     return Plan(tile, block, width, _with_weights(blocks * per_block, weight_bytes))
+
+
+def _refetching(weight_bytes: int, passes: int) -> float:
+    """Weights that do not stay in the core's cache come again for each later pass, which is partly hidden."""
+    return 0.3 * (passes - 1) * weight_bytes / _SHARED_CACHE_BYTES_PER_CYCLE
 
 
 def _with_weights(cycles: float, weight_bytes: int) -> float:

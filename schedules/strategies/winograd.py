@@ -61,7 +61,7 @@ def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     s.compute_at(sums, register_tile)
     hold_in_registers(s, sums)
     steps = unroll_sum(s, s.loops(sums)[0], knobs)
-    if estimate(panels.size) * 4 > cpu.l2_bytes:
+    if estimate(panels.size) * 4 > cpu.l2_bytes or estimate(block.extent) == 1:  # so they are not in the cache
         prefetch_next(s, panels, factors.shape[-1] * width, width, steps, register_tile)
 
     if by_blocks:

@@ -5,7 +5,8 @@ import pytest
 
 from cinn_py import ir
 from cinn_py.graph import algorithms
-from cinn_py.graph.winograd_costs import Plan
+from cinn_py.graph.winograd_costs import Axis, Plan, plan_winograd
+from cinn_py.target import TARGETS
 from tests.graph.running import assert_close, compiled, conv, kernels, random
 
 
@@ -55,3 +56,15 @@ def test_it_is_chosen_for_a_large_layer_and_serves_every_size():
 def test_exact_and_small_layers_are_direct(shape, exact):
     exe = compiled(lambda b, x: b.conv(x, random(3, 3, 32, 32), 1, 1), shape, exact=exact)
     assert kernels(exe) == [("packed_conv",)]
+
+
+def test_a_block_leaves_room_for_weights_that_fit_the_cache():
+    cpu = TARGETS["avx512"]
+    plan = plan_winograd(1, [Axis(56, 3)] * 2, 64, 64, cpu)
+    points = (plan.tile[0] + 2) * (plan.tile[1] + 2)
+    assert 4 * points * (64 * 64 + plan.block * (64 + plan.width)) < cpu.l2_bytes
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+def test_it_is_chosen_where_a_panel_of_the_direct_method_overflows_the_cache(target):
+    assert plan_winograd(1, [Axis(7, 3)] * 2, 512, 512, TARGETS[target]).tile == (2, 2)
