@@ -13,6 +13,7 @@ from cinn_py.graph.placement import View
 from cinn_py.ir import dtypes
 from cinn_py.ops.lists import row_kernel
 from cinn_py.schedules import Schedule
+from cinn_py.schedules.strategies.prefetching import prefetch_runs
 from cinn_py.schedules.strategies.steps import inline_all_but
 
 
@@ -29,6 +30,7 @@ def scheduled(node: Node, outgrows_cache: bool) -> tuple[Schedule, list[ir.Tenso
     s.vectorize(*s.loops(result))
     if outgrows_cache:
         s.stream(result)
+        prefetch_runs(s, *s.loops(result))
     return s, inputs
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from cinn_py.ir import Extent, Shape, Tensor, dtypes, estimate
 from cinn_py.ir.expr import Const, Load
+from cinn_py.ir.rewriting import accesses
 from cinn_py.ir.shapes import as_extent, offset_of
 from cinn_py.ir.tensor import Role
 from cinn_py.schedules.nest import Loop
@@ -15,7 +16,7 @@ from cinn_py.schedules.strategies import analysis
 from cinn_py.schedules.strategies.steps import steps_in
 from cinn_py.target import CACHE_LINE, Target
 
-_ROWS_AHEAD, _MOST_LINES_PER_ROW = 8, 16
+_ROWS_AHEAD, _MOST_LINES_PER_ROW, _BYTES_AHEAD = 8, 16, 1024
 
 
 def is_far(tensor: Tensor, cpu: Target) -> bool:
@@ -36,6 +37,14 @@ def prefetch_odd_rows(s: Schedule, read: Load, rows: Loop, run: Sequence[Loop], 
         lines = [*_lines(read.tensor, steps_in(run)), steps_in(run) - 1]  # an unaligned row reaches into one more
         for line in list(dict.fromkeys(lines))[:_MOST_LINES_PER_ROW]:  # the processor finds the rest
             s.prefetch(read.tensor, rows, line, ahead=_ROWS_AHEAD)
+
+
+def prefetch_runs(s: Schedule, lanes: Loop) -> None:
+    """Keep ahead of `lanes` in each input that it walks straight through, even across the end of a page."""
+    reads = accesses(s.nest(lanes.stage).body)
+    for tensor in dict.fromkeys(read.tensor for read in reads if analysis.stride(read, lanes.var) is Const(1)):
+        if not tensor.stages:
+            s.prefetch(tensor, lanes, _BYTES_AHEAD // dtypes.itemsize(tensor.dtype))
 
 
 def prefetch_next_row(s: Schedule, tensor: Tensor, lanes: Loop) -> None:

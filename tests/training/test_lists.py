@@ -153,6 +153,24 @@ def test_fresh_results_that_outgrow_the_cache_are_streamed(monkeypatch, tmp_path
     assert ("abs" in [tensor.name for tensor in streamed]) != inplace
 
 
+@pytest.mark.parametrize(
+    ("dtype", "build", "reference", "operands_read"),
+    [
+        ("float32", lambda b, x, y: b.foreach_add([x], [y], 2), lambda x, y: x + 2 * y, 2),
+        ("int8", lambda b, x, y: b.foreach_cast([x], "float64"), lambda x, y: x.astype("float64"), 1),
+        ("int32", lambda b, x, y: b.foreach_is_nan([x]), lambda x, y: np.zeros(x.shape, bool), 0),
+    ],
+)
+def test_long_lists_prefetch_what_they_read(monkeypatch, tmp_path, dtype, build, reference, operands_read):
+    monkeypatch.setenv("CINN_PY_CACHE", str(tmp_path))
+    fetched, prefetch = [], Schedule.prefetch
+    monkeypatch.setattr(Schedule, "prefetch", lambda s, x, *rest: fetched.append(x) or prefetch(s, x, *rest))
+    arrays = [fenced(x.astype(dtype), True) for x in np.random.default_rng(0).integers(-99, 99, (2, 70_001))]
+    run = compiled(build, *arrays, target=replace(host(), l2_bytes=1024, l3_bytes=4096), threads=2)
+    assert_same_bits(run(*arrays), [reference(*arrays)])
+    assert len(fetched) == operands_read
+
+
 def test_the_results_of_a_long_list_outlive_later_calls():
     arrays = [np.arange(size, dtype="int32") for size in (0, 3, 70_000, *range(9001, 9021))]
     run = compiled(lambda b, *xs: b.foreach_negative(xs), *arrays)
