@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from cinn_py.errors import ArgumentError
 from cinn_py.ir.dtypes import BOOL, INDEX
@@ -165,22 +165,42 @@ def _cancel(atom: Expr, divisor: Expr) -> Expr | None:
 
 @_remembered
 def recombine(e: Expr) -> Expr:
-    """Turn `(x // n) * n + x % n` back into `x`, wherever that leaves fewer divisions."""
-    divisions = list(_divisions(e))
-    for factor in {factor for factor in divisions if factor.op == "mod"}:
-        x, divisor = factor.args
-        slope, rest = collect(e, factor)
-        candidate = slope * (x - divide(x, divisor)[0] * divisor) + rest
-        if len(set(_divisions(candidate))) < len(set(divisions)):
-            return recombine(candidate)
+    """Turn `(x // n) * n + x % n` back into `x`, wherever that leaves fewer divisions.
+
+    The remainder may be inside another division, as in `(x // 8) * 2 + x % 8 // 4`, which is `x // 4`.
+    """
+    divisions = _divisions(e)
+    if len(divisions) > 1:
+        for remainder in sorted((division for division in divisions if division.op == "mod"), key=_age):
+            candidate = _with_remainder_expanded(e, remainder)
+            if len(_divisions(candidate)) < len(divisions):
+                return recombine(candidate)
     return e
 
 
-def _divisions(e: Expr) -> Iterator[Prim]:
-    for atom in terms_of(e)[0]:
-        for factor in factors_of(atom):
-            if isinstance(factor, Prim) and factor.op in ("floordiv", "mod"):
-                yield factor
+def _with_remainder_expanded(e: Expr, remainder: Prim) -> Expr:
+    """`e` with `x - x // n * n` in place of the remainder `x % n`."""
+    if remainder not in _divisions(e):
+        return e
+    if e is remainder:
+        x, divisor = remainder.args
+        return x - divide(x, divisor)[0] * divisor
+    args = tuple([_with_remainder_expanded(arg, remainder) for arg in e.args])
+    if isinstance(e, Affine):
+        return weighted_sum(zip(args, e.coefficients, strict=True), e.constant)
+    assert isinstance(e, Prim)
+    return functools.reduce(multiply, args) if e.op == "mul" else divide(*args)[e.op == "mod"]
+
+
+@_remembered
+def _divisions(e: Expr) -> frozenset[Prim]:
+    """The quotients and remainders in a polynomial, and in the dividends of those."""
+    match e:
+        case Prim("floordiv" | "mod", (x, _)):
+            return _divisions(x) | {e}
+        case Affine() | Prim("mul"):
+            return frozenset().union(*map(_divisions, e.args))
+    return frozenset()
 
 
 def minimum(a: Expr, b: Expr) -> Expr:

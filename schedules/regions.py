@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from cinn_py.ir import indices
 from cinn_py.ir.bounds import ceiling, extreme
-from cinn_py.ir.expr import Affine, Dim, Expr, Extent, Var, is_size
+from cinn_py.ir.dtypes import INDEX
+from cinn_py.ir.expr import Dim, Expr, Extent, Var, is_size
 from cinn_py.ir.rewriting import Rewrite, rewriter
 from cinn_py.ir.shapes import as_extent
 from cinn_py.ir.tensor import Stage
@@ -17,7 +18,7 @@ from cinn_py.schedules.plan import Plan
 
 def resolution(values: Mapping[Var, Expr]) -> Rewrite:
     """Substitute a binding's values. The parts of a fused loop often add up to that loop again."""
-    rule = (lambda e: indices.recombine(e) if isinstance(e, Affine) else e) if len(values) > 1 else None
+    rule = (lambda e: indices.recombine(e) if e.dtype == INDEX else e) if len(values) > 1 else None
     return rewriter(rule, frozenset(values), values)
 
 
