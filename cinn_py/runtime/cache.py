@@ -53,7 +53,7 @@ def load(key: str) -> Image | None:
     return image
 
 
-def store(key: str, image: Image) -> None:
+def store(key: str, image: Image, *, evicts: bool = True) -> None:
     """Keep `image` under `key`. Other processes see the whole entry or none of it."""
     path = _entry_path(key)
     unfinished = path.with_name(os.urandom(8).hex() + _UNFINISHED)
@@ -62,7 +62,8 @@ def store(key: str, image: Image) -> None:
         with open(unfinished, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
             write_image(file, image)
         unfinished.replace(path)
-        _evict(newest=path)
+        if evicts:
+            _evict(newest=path)
     except OSError as error:
         warnings.warn(
             f"cannot write to the cache in {path.parent} ({error.strerror}), so the next run will compile again; "

@@ -25,9 +25,10 @@ _REMEMBERED_PLANS = 256
 
 
 class Executable:
-    """Call it with one array for each of `inputs`, by position or by name, to get a fresh array for each of `outputs`.
+    """Call it with one array for each of `inputs`, by position, by name or in one dict.
 
-    Inputs that the program updates are changed in place. Any number of threads may call it at once.
+    It gives a fresh array for each of `outputs`. Inputs that the program updates are changed in place. Any number of
+    threads may call it at once.
     """
 
     def __init__(self, image: Image, threads: int | None = None, origin: Origin | None = None) -> None:

@@ -12,8 +12,12 @@ from cinn_py.specs import TensorSpec, numpy_dtype
 
 
 def in_order(specs: Sequence[TensorSpec], positional: Sequence[object], named: Mapping[str, object]) -> tuple[Any, ...]:
-    """One value for each input, matched as Python matches the arguments of a function."""
+    """One value for each input, matched as Python matches the arguments of a function.
 
+    A mapping as the only positional value holds inputs by name.
+    """
+    if len(positional) == 1 and isinstance(feeds := positional[0], Mapping) and not named:
+        positional, named = (), feeds
     if not named and len(positional) == len(specs):
         return tuple(positional)
 
@@ -75,7 +79,7 @@ def _as_array(value: Any, spec: TensorSpec) -> NDArray[Any]:
     except (ArithmeticError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"input {spec.name!r} cannot be read as an array of {spec.dtype}: {error}") from error
     if array.dtype.kind in "OSU":
-        remedy = "; pass inputs by name with **" if isinstance(value, Mapping) else ""
+        remedy = "; a dict of inputs must be the only argument" if isinstance(value, Mapping) else ""
         raise ArgumentError(f"input {spec.name!r} must be an array of {spec.dtype}, not {value!r:.60}{remedy}")
     return array
 

@@ -30,6 +30,7 @@ def key_of(digest: str, options: str) -> str | None:
 
 
 def remember(digest: str, inputs: Specs, outputs: Specs, options: str, key: str) -> None:
+    """Storing the image has just made room in the cache, and notes are small, so they evict nothing."""
     nothing = np.empty(0, np.uint8)
-    cache.store(digest, Image(inputs, outputs, (), b"", nothing, (), ()))
-    cache.store(digest + options, Image((), (), (), key.encode(), nothing, (), ()))
+    cache.store(digest, Image(inputs, outputs, (), b"", nothing, (), ()), evicts=False)
+    cache.store(digest + options, Image((), (), (), key.encode(), nothing, (), ()), evicts=False)

@@ -58,10 +58,15 @@ def read_contents(path: Path, *, is_archive: bool = False) -> memoryview:
             contents = memoryview(file.read())
         else:
             contents = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    check_kind(path, contents, is_archive=is_archive)
+    return contents
+
+
+def check_kind(path: Path, contents: bytes | memoryview, *, is_archive: bool = False) -> None:
+    """Refuse an empty file, and the kinds of file that are often mistaken for a model's."""
     if not contents:
         raise ModelFormatError(f"{path} is empty. {COPY_AGAIN}")
     start = bytes(contents[:64])
     for signatures, explanation in _LOOKALIKES.items():
         if start.startswith(signatures) and not (is_archive and signatures is _GZIP):
             raise ModelFormatError(f"{path} {explanation}")
-    return contents

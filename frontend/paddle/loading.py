@@ -13,23 +13,52 @@ from cinn_py import limits
 from cinn_py.collector import collector_paused
 from cinn_py.errors import ModelFormatError
 from cinn_py.frontend.paddle import files
-from cinn_py.frontend.paddle.contents import read_contents
+from cinn_py.frontend.paddle.contents import Excess, blaming, check_kind, read_contents
 from cinn_py.graph.program import DeferredProgram, Program
 from cinn_py.runtime import cache, mappings, shortcuts
 
 
 @collector_paused()
-def load_paddle_model(path: str | os.PathLike[str]) -> Program:
-    """Load an inference model of Paddle 2 or 3, given its folder, its prefix or its program file."""
-    if not shortcuts.are_open() or (source := _source_at(path)) is None:
-        from cinn_py.frontend.paddle.importer import program_of
-        from cinn_py.frontend.paddle.reading import read_model
+def load_paddle_model(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None = None) -> Program:
+    """Load an inference model of Paddle 2 or 3, given its folder, its prefix or its program file.
 
-        return program_of(read_model(path))
+    With the path of its `weights` too, both files may have any name.
+    """
+    if _has_only_built_in_converters() and (source := _source_at(path, weights)):
+        return _program_from(source)
+    from cinn_py.frontend.paddle.importer import program_of
+    from cinn_py.frontend.paddle.reading import read_model
+
+    return program_of(read_model(path, weights))
+
+
+@collector_paused()
+def load_paddle_buffers(program: bytes, weights: bytes) -> Program:
+    """Load a model from the contents of its two files, such as an application has after decrypting them."""
+    program_name, weights_name = Path("<program buffer>"), Path("<weights buffer>")
+    check_kind(program_name, program)
+    if weights:
+        check_kind(weights_name, weights)
+    with blaming(program_name):
+        if len(program) > limits.PROGRAM_BYTES:
+            raise Excess(f"{limits.PROGRAM_BYTES >> 20} MiB")
+    source = _Source(program_name, program, weights_name, memoryview(weights))
+    return _program_from(source) if _has_only_built_in_converters() else _converted(source, only_built_in=False)
+
+
+def _has_only_built_in_converters() -> bool:
+    """Only then do a model's files decide its graph, so that the cache may know it by their digest."""
+    if shortcuts.are_open():
+        return True
+    from cinn_py.frontend.paddle import converters, registry
+
+    return registry.CONVERTERS == converters.BUILT_IN
+
+
+def _program_from(source: _Source) -> Program:
+    specs = shortcuts.specs_of(source.digest) if shortcuts.are_open() else None
     convert = functools.partial(_converted, source)
-    program = (
-        DeferredProgram(source.name, *specs, convert) if (specs := shortcuts.specs_of(source.digest)) else convert()
-    )
+    program = DeferredProgram(source.name, *specs, convert) if specs else convert()
     program.source = source
     return program
 
@@ -37,9 +66,9 @@ def load_paddle_model(path: str | os.PathLike[str]) -> Program:
 class _Source:
     """A program file and its file of weights, as they were when the model was loaded."""
 
-    def __init__(self, program: Path, weights: Path) -> None:
-        self.name, self.program_path, self.weights_path = files.model_name(program), program, weights
-        self.program, self.weights = bytes(read_contents(program)), np.frombuffer(read_contents(weights), np.uint8)
+    def __init__(self, program_path: Path, program: bytes, weights_path: Path, weights: memoryview) -> None:
+        self.name, self.program_path, self.weights_path = files.model_name(program_path), program_path, weights_path
+        self.program, self.weights = program, np.frombuffer(weights, np.uint8)
         self.digest = self._current_digest()
 
     @property
@@ -57,25 +86,28 @@ class _Source:
         return repr((cache.package_digest(), bounds, self.program_path.suffix, parts))
 
 
-def _source_at(path: str | os.PathLike[str]) -> _Source | None:
+def _source_at(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> _Source | None:
     """None for other layouts, and if anything is amiss, which `read_model` then explains."""
     try:
-        given = Path(os.path.expanduser(os.fsdecode(path)))
-        if isinstance(path, bytes) or files.is_archive(given):
+        given, weights_path = files.as_path(path), None if weights is None else files.as_path(weights)
+        if files.is_archive(given):
             return None
-        program = files.find_program(given)
-        weights = files.find_combined_weights(program)
-        return _Source(program, weights) if weights and program.stat().st_size <= limits.PROGRAM_BYTES else None
+        program = files.find_program(given, weights_path)
+        weights_path = weights_path or files.find_combined_weights(program)
+        if weights_path is None or program.stat().st_size > limits.PROGRAM_BYTES:
+            return None
+        return _Source(program, bytes(read_contents(program)), weights_path, read_contents(weights_path))
     except (OSError, TypeError, ValueError):
         return None
 
 
 @collector_paused()
-def _converted(source: _Source) -> Program:
+def _converted(source: _Source, only_built_in: bool = True) -> Program:
+    """By default with the converters that there were when the model was loaded."""
     from cinn_py.frontend.paddle.importer import program_of
     from cinn_py.frontend.paddle.reading import model_in
 
     if source.is_truncated:
         raise ModelFormatError(f"the weights of {source.name} were written over after it was loaded; load it again")
     model = model_in(source.program_path, source.program, source.weights_path, source.weights.data)
-    return program_of(model, only_built_in=True)  # when the model was loaded, there were no other converters
+    return program_of(model, only_built_in=only_built_in)

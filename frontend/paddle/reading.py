@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cinn_py import limits
-from cinn_py.errors import ArgumentError, ModelFormatError, ModelNotFoundError
+from cinn_py.errors import ModelFormatError, ModelNotFoundError
 from cinn_py.frontend.paddle import files
 from cinn_py.frontend.paddle.contents import Damage, Excess, blaming, read_contents
 from cinn_py.frontend.paddle.model import PaddleModel, ProgramFile, Variable
@@ -17,13 +17,16 @@ from cinn_py.frontend.paddle.pir import decode_pir
 from cinn_py.frontend.paddle.weights import read_weights, weights_in
 
 
-def read_model(path: str | os.PathLike[str]) -> PaddleModel:
-    """Read an inference model, given its folder, its prefix, its program file, its weight file or a tar archive."""
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"The path of a model must be a string or a Path, not {type(path).__name__}.")
-    given = Path(os.path.expanduser(os.fsdecode(path)))
+def read_model(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None = None) -> PaddleModel:
+    """Read an inference model, given its folder, its prefix, its program file, its weight file or a tar archive.
+
+    With the path of its `weights` too, both files may have any name.
+    """
+    given, weights_path = files.as_path(path), None if weights is None else files.as_path(weights)
     try:
-        return _read_archive(given) if files.is_archive(given) else _read_files(files.find_program(given))
+        if weights is None and files.is_archive(given):
+            return _read_archive(given)
+        return _read_files(files.find_program(given, weights_path), weights_path)
     except ModelNotFoundError:  # An OSError too, but already explained.
         raise
     except OSError as error:
@@ -47,9 +50,9 @@ def _read_archive(path: Path) -> PaddleModel:
     return replace(model, path=path / model.path.relative_to(root))
 
 
-def _read_files(program_path: Path) -> PaddleModel:
+def _read_files(program_path: Path, weights_path: Path | None = None) -> PaddleModel:
     program = _read_program(program_path)
-    weights = _read_all_weights(program_path, program.weights)
+    weights = _read_all_weights(program_path, weights_path, program.weights)
     return PaddleModel(program_path, program.format, program.feeds, program.fetches, program.ops, weights)
 
 
@@ -63,7 +66,7 @@ def _read_program(path: Path) -> ProgramFile:
 def _decode_program(path: Path, contents: bytes) -> ProgramFile:
     with blaming(path):
         # A PIR program is sometimes renamed to .pdmodel for older tools. No legacy one starts with a brace.
-        if path.suffix == ".json" or contents.startswith((b"{", codecs.BOM_UTF8)):
+        if path.suffix.lower() == ".json" or contents.startswith((b"{", codecs.BOM_UTF8)):
             program = decode_pir(contents)
         else:
             from cinn_py.frontend.paddle.legacy import decode_legacy  # Only this format needs protobuf.
@@ -79,10 +82,10 @@ def _decode_program(path: Path, contents: bytes) -> ProgramFile:
     return program
 
 
-def _read_all_weights(program: Path, declared: tuple[Variable, ...]) -> dict[str, NDArray[Any]]:
+def _read_all_weights(program: Path, given: Path | None, declared: tuple[Variable, ...]) -> dict[str, NDArray[Any]]:
     if not declared:
         return {}
-    if combined := files.find_combined_weights(program):
+    if combined := given or files.find_combined_weights(program):
         return read_weights(combined, declared)
     weights: dict[str, NDArray[Any]] = {}
     for variable in declared:
