@@ -23,7 +23,7 @@ from cinn_py.errors import (
 
 __version__ = "0.1.0"
 
-_SUBMODULES = ("common", "framework", "frontend", "ir", "lang", "ops", "runtime", "schedules")
+_SUBMODULES = ("common", "framework", "frontend", "inference", "ir", "lang", "ops", "runtime", "schedules")
 _HOMES = {
     "build": "compiler.api",
     "built_in_strategy": "compiler.custom",
@@ -81,6 +81,7 @@ __all__ = [
     "from_torch",
     "frontend",
     "get_target",
+    "inference",
     "inspect",
     "ir",
     "is_compiled_with_cuda",
@@ -101,7 +102,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from cinn_py import common, framework, frontend, ir, lang, ops, runtime, schedules
+    from cinn_py import common, framework, frontend, inference, ir, lang, ops, runtime, schedules
     from cinn_py.common import (
         BFloat16,
         Bool,
