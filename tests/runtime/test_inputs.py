@@ -127,7 +127,7 @@ def test_python_numbers_must_be_of_the_right_kind(dtype, value):
 @pytest.mark.parametrize(
     ("dtype", "value"),
     [("uint8", [-1]), ("int8", [200]), ("float32", [1e300]), ("float32", [[1], [2, 3]])]
-    + [("float32", value) for value in (None, "x.npy", {"x": MATRIX})],
+    + [("float32", value) for value in (None, "x.npy", [{"x": MATRIX}])],
 )
 def test_values_that_make_no_array_of_the_dtype(dtype, value):
     with pytest.raises(ArgumentError, match="input 'x'"):
