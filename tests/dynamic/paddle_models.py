@@ -257,6 +257,24 @@ def suppression_by_class(boxes, scores, counts):
     return multiclass_nms(boxes, scores, counts, keep_top_k=8, background_label=0)
 
 
+def first_suppression(boxes, scores):
+    """The op's first two versions, which only Paddle 2 writes."""
+    settings = {"score_threshold": 0.3, "nms_top_k": 40, "keep_top_k": 9, "nms_threshold": 0.2}
+    made = []
+    for version, dtypes in [("", {"Out": "float32"}), ("2", {"Out": "float32", "Index": "int32"})]:
+        helper = LayerHelper(f"multiclass_nms{version}")
+        results = {name: helper.create_variable_for_type_inference(dtype) for name, dtype in dtypes.items()}
+        helper.append_op(
+            type=helper.layer_type, inputs={"BBoxes": boxes, "Scores": scores}, outputs=results, attrs=settings
+        )
+        made += results.values()
+    return made
+
+
+if paddle.__version__ < "3":
+    add(first_suppression, [boxes(2, 70), scores(2, 3, 70)], [boxes(1, 70), scores(1, 3, 70) / 10])
+
+
 add(suppression_by_class, [boxes(14, 3), scores(14, 3), int32(9, 0, 5)], [boxes(2, 3), scores(2, 3) / 10, int32(2)])
 
 
@@ -299,6 +317,39 @@ add(
 )
 
 
+def pooled_regions(x, boxes, counts):
+    return vision.roi_pool(x, boxes, counts, (2, 3), 0.5)
+
+
+add(pooled_regions, [floats(3, 10, 9, 8), boxes(7) - 9, int32(2, 0, 5)], [floats(1, 10, 1, 5), boxes(2) / 3, int32(2)])
+
+
+def proposals(scores, deltas, sizes, anchors):
+    operands = scores, deltas, sizes, anchors, anchors * 0.01 + 0.5
+    few = vision.generate_proposals(*operands, 30, 6, 0.7, 9.0, 0.8, pixel_offset=True, return_rois_num=True)
+    boxes, best, counts = vision.generate_proposals(*operands, -1, -1, 0.4, return_rois_num=True)
+    levels, order, totals = vision.distribute_fpn_proposals(boxes, 2, 5, 4, 20, rois_num=counts)
+    return *few, boxes, best, counts, *levels, order, *totals
+
+
+add(
+    proposals,
+    [scores(1, 3, 4, 5), floats(1, 12, 4, 5), np.float32([[40, 30]]), boxes(4, 5, 3)],
+    [scores(3, 3, 2, 3), floats(3, 12, 2, 3), np.float32([[25, 60], [6, 6], [90, 90]]), boxes(2, 3, 3)],
+)
+
+
+def counted_filters(x, w, votes):
+    w = paddle.gather(w, paddle.nonzero(votes > 0).flatten())
+    conv = paddle.nn.functional.conv2d
+    return conv(x[:, :2], w[:, :, :1, :1]), conv(x, paddle.concat([w, -w]), None, [2, 1], 1, [1, 2], 2)
+
+
+_filters = [[floats(n, 4, 5, 6), floats(5, 2, 3, 2), np.arange(5) - below] for n, below in [(1, 3), (2, 0)]]
+if paddle.__version__ >= "3":  # Paddle 2 cannot divide an unknown number of filters into groups.
+    add(counted_filters, *_filters)
+
+
 def deformable(x, offsets, mask, w):
     settings = {"stride": [2, 1], "padding": [1, 0], "dilation": [1, 2], "deformable_groups": 2, "groups": 2}
     return vision.deform_conv2d(x, offsets, w, mask=mask, **settings), vision.deform_conv2d(x, offsets, w, **settings)
@@ -339,4 +390,5 @@ def export(name, prefix):
 def _results(prefix, run):
     executor = paddle.static.Executor(paddle.CPUPlace())
     program, _, fetches = paddle.static.load_inference_model(str(prefix), executor)
-    return executor.run(program, feed={f"in{i}": x.copy() for i, x in enumerate(run)}, fetch_list=fetches)
+    feeds = {f"in{i}": x.copy() for i, x in enumerate(run)}
+    return list(map(np.array, executor.run(program, feed=feeds, fetch_list=fetches, return_numpy=False)))

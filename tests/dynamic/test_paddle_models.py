@@ -14,7 +14,7 @@ from tests.paddle.comparing import differences
 LEGACY = sorted(Path(__file__).with_name("legacy_exports").glob("*.pdmodel"))
 # The formats differ only in how they name the operands and results of these, so one of them is spared the compile.
 RUN_FROM_PIR = {"Recurrent", "shape_codes", "selections", "suppression", "suppression_by_class"}
-RUN_FROM_PIR |= {"anchors", "box_codes", "regions", "deformable"}
+RUN_FROM_PIR |= {"anchors", "box_codes", "regions", "deformable", "pooled_regions", "proposals"}
 RUN_FROM_LEGACY = {"distinct"}
 
 

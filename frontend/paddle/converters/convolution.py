@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import (
     Padding,
+    channels_are_last,
     from_channels_last,
     pads_same,
     rearranged,
@@ -20,8 +22,22 @@ from cinn_py.ir.shapes import size_of
 @converter("conv2d", "conv3d", "depthwise_conv2d", "depthwise_conv3d", into="conv")
 def conv(b: Builder, op: Call) -> Value:
     x, w = to_channels_last(b, op, op.x), op.tensor(1, "Filter")  # [outputs, inputs per group, *window]
+    if not isinstance(w.shape[0], int):
+        return _conv_as_matmul(b, op, x, w)
     filters = b.transpose(w, [*range(2, w.rank), 1, 0])
     return from_channels_last(b, op, b.conv(x, filters, *_geometry(op, x, w), _groups(op)))
+
+
+def _conv_as_matmul(b: Builder, op: Call, x: Value, w: Value) -> Value:
+    """Filters that are counted at run time become the rows of a GEMM with the windows (im2col)."""
+    groups, (outputs, *per_filter) = _groups(op), w.shape
+    windows = b.unfold(x, w.shape[2:], *_geometry(op, x, w))
+    batch, *grid = windows.shape[: x.rank - 1]
+    order = [0, -1, *range(x.rank - 1, windows.rank - 1), *range(1, x.rank - 1)]
+    columns = rearranged(b, windows, windows.shape, order, [batch, groups, size_of(per_filter), size_of(grid)])
+    rows = b.reshape(w, [groups, outputs // groups, size_of(per_filter)])
+    y = b.reshape(rows @ columns, [batch, outputs, *grid])
+    return b.channels_last(y) if channels_are_last(op) else y
 
 
 @converter("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose", into="conv_transpose")
@@ -29,6 +45,8 @@ def conv_transpose(b: Builder, op: Call) -> Value:
     x, w = to_channels_last(b, op, op.x), op.tensor(1, "Filter")
     inputs, outputs_per_group, *window = w.shape
     groups = _groups(op)
+    if not isinstance(outputs_per_group, int):
+        raise UnsupportedError("its number of output channels is known only at run time, and must be fixed")
     if groups == 1:
         filters = b.transpose(w, [*range(2, w.rank), 0, 1])
     else:

@@ -7,27 +7,33 @@ import itertools
 
 import numpy as np
 
-from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import along, fixed, rearranged
+from cinn_py.frontend.paddle.converters.proposals import counts_of, image_of_each
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import Extent
 from cinn_py.ir.shapes import size_of
-from cinn_py.ops.boxes import average_in_boxes
+from cinn_py.ops.boxes import average_in_boxes, largest_in_boxes
 
 
 @converter("roi_align")
 def roi_align(b: Builder, op: Call) -> Value:
-    x, counts, is_aligned = op.x, op.optional(2, "RoisNum"), op.attribute("aligned", default=False)
-    if counts is None:
-        raise UnsupportedError("without RoisNum it needs LoD tensors, which are not implemented")
+    x, is_aligned = op.x, op.attribute("aligned", default=False)
     low, high = b.split(op.tensor(1, "ROIs") * op.attribute("spatial_scale") - is_aligned / 2, 2, 1)
     boxes = b.concat([low, high - low if is_aligned else b.maximum(high - low, 1)], 1)
-    images = b.reshape(b.repeat_each(b.arange(0, x.shape[0]), counts, 0), boxes.shape[:1])
+    images = image_of_each(b, boxes, counts_of(op, 2))
     bins, samples = [op.integer("pooled_height"), op.integer("pooled_width")], max(op.integer("sampling_ratio"), 0)
     return b.channels_first(apply(average_in_boxes, b.channels_last(x), boxes, images, bins, samples))
+
+
+@converter("roi_pool")
+def roi_pool(b: Builder, op: Call) -> Value:
+    low, high = b.split(b.round_half_away(op.tensor(1, "ROIs") * op.attribute("spatial_scale")), 2, 1)
+    boxes = b.concat([low, b.maximum(high - low + 1, 1)], 1)
+    images, bins = image_of_each(b, boxes, counts_of(op, 2)), [op.integer("pooled_height"), op.integer("pooled_width")]
+    return b.channels_first(apply(largest_in_boxes, b.channels_last(op.x), boxes, images, bins))
 
 
 @converter("deformable_conv", "deformable_conv_v1", into="conv")
