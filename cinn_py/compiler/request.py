@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cinn_py.errors import ArgumentError, ModelFormatError
 from cinn_py.graph.nodes import Constant, Input, Value, nodes_of
 from cinn_py.graph.program import Program, complex_names_of, graph_of, input_ports, updates_of
-from cinn_py.graph.specialising import sizes_from, specialise
+from cinn_py.graph.specialising import converted_for, sizes_from, specialise
 from cinn_py.ir import Dim
 from cinn_py.runtime import mappings
 from cinn_py.runtime.threads import thread_count
@@ -80,6 +80,7 @@ def request_for(
     if outputs is not None and not isinstance(outputs, list | tuple):
         outputs = [outputs]
     threads = thread_count(threads)
+    program = converted_for(program, shapes, hints)
     inputs, fetches = graph_of(program, outputs)
     complex_names = complex_names_of(program)
     ports = dict(input_ports(inputs, complex_names))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from cinn_py import ops
 from cinn_py.errors import ArgumentError, ShapeError
+from cinn_py.graph.broadcasts import expand, joint_shape
 from cinn_py.graph.nodes import Value, apply
-from cinn_py.ir import Shape
+from cinn_py.ir import Extent, Shape
 from cinn_py.ir.shapes import size_of, without
 from cinn_py.ops.broadcasting import is_one
 
@@ -25,6 +26,10 @@ class _Term:
 
     def shape_of(self, labels: Sequence[str]) -> Shape:
         return tuple([self.value.shape[self.labels.index(label)] if label in self.labels else 1 for label in labels])
+
+    def expanded(self, extents: Mapping[str, Extent]) -> _Term:
+        shape = [extents.get(label, extent) for label, extent in zip(self.labels, self.value.shape, strict=True)]
+        return _Term(expand(self.value, shape), self.labels)
 
     def arranged(self, labels: Sequence[str], shape: Shape) -> Value:
         order = [self.labels.index(label) for label in labels if label in self.labels]
@@ -95,9 +100,8 @@ def _product(a: _Term, b: _Term, kept: set[str]) -> _Term:
     if ours != theirs:
         if all(isinstance(extent, int) for extent in (*ours, *theirs)):
             raise ShapeError(f"the shared axes {list(ours)} and {list(theirs)} do not broadcast")
-        # The op has the free extents compared once they are known.
-        shape = [(a if label in shared else b).shape_of([label])[0] for label in b.labels]
-        b = _Term(apply(ops.broadcast_to, b.value, shape), b.labels)
+        joint = dict(zip(shared, joint_shape(ours, theirs), strict=True))
+        a, b = a.expanded(joint), b.expanded(joint)
     batch, inner = [label for label in shared if label in kept], [label for label in shared if label not in kept]
     rows, columns = ([label for label in term.labels if label not in shared] for term in (a, b))
     labels = (*batch, *rows, *columns)

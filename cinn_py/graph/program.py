@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from cinn_py.errors import ArgumentError
+from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.specs import COMPLEX_OF, Specs, TensorSpec
 
 if TYPE_CHECKING:
     from cinn_py.graph.nodes import Input, Value
-    from cinn_py.ir import Shape
+    from cinn_py.ir import Dim, Shape
 
 
 class Source(Protocol):
@@ -65,8 +65,45 @@ class Program:
         return tuple([spec_of(*port) for port in ports_of(self._fetches, self._complex_names)])
 
     @property
+    def _loaded(self) -> Program:
+        return self
+
+    @property
     def _with_graph(self) -> Program:
         return self
+
+
+class ImportedProgram(Program):
+    """One that its front end converts again when `compile` is given sizes or hints, since those can settle more.
+
+    `convert` takes both, by the dimensions of `feeds`. `default` is its result for neither, or why there is none.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        feeds: Sequence[Input],
+        outputs: Specs,
+        default: Program | str,
+        convert: Callable[[Mapping[Dim, int], Mapping[Dim, int]], Program],
+    ) -> None:
+        self.name, self.feeds, self.convert = name, feeds, convert
+        self._outputs, self._default = outputs, default
+        self._complex_names = frozenset() if isinstance(default, str) else default._complex_names
+
+    @property
+    def inputs(self) -> Specs:
+        return tuple([spec_of(*port) for port in input_ports(self.feeds, self._complex_names)])
+
+    @property
+    def outputs(self) -> Specs:
+        return self._outputs
+
+    @property
+    def _with_graph(self) -> Program:
+        if isinstance(self._default, str):
+            raise UnsupportedError(self._default)
+        return self._default
 
 
 class DeferredProgram(Program):
@@ -84,8 +121,12 @@ class DeferredProgram(Program):
         return self._outputs
 
     @cached_property
-    def _with_graph(self) -> Program:
+    def _loaded(self) -> Program:
         return self._convert()
+
+    @property
+    def _with_graph(self) -> Program:
+        return self._loaded._with_graph
 
 
 def graph_of(program: Program, outputs: Sequence[object] | None) -> tuple[tuple[Input, ...], list[tuple[str, Value]]]:
@@ -105,7 +146,7 @@ def updates_of(program: Program) -> Mapping[Input, Value]:
 
 
 def complex_names_of(program: Program) -> frozenset[str]:
-    return program._with_graph._complex_names
+    return program._loaded._complex_names
 
 
 def ports_of(named: Iterable[tuple[str, Value]], complex_names: Collection[str]) -> list[tuple[str, Port]]:

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cinn_py.errors import ArgumentError, ShapeError
-from cinn_py.graph.nodes import Input, Value, in_layer, make_node, nodes_of
-from cinn_py.graph.program import Port, spec_of
-from cinn_py.ir import Dim, Expr
-from cinn_py.ir.expr import Const
-from cinn_py.ir.rewriting import substitution
+from cinn_py.graph.nodes import Input, Value, dims_in, in_layer, make_node, nodes_of
+from cinn_py.graph.program import ImportedProgram, Port, Program, complex_names_of, input_ports, spec_of
+from cinn_py.ir import Dim, Expr, Extent
+from cinn_py.ir.rewriting import rewriter
 from cinn_py.ir.shapes import as_extent, as_shape
+from cinn_py.ir.values import as_expr
+from cinn_py.ops.movement import stretch_axes
 
 
 def sizes_from(
@@ -35,13 +36,25 @@ def sizes_from(
     return sizes
 
 
+def converted_for(
+    program: Program, shapes: Mapping[str, Sequence[int]] | None, hints: Mapping[str, Sequence[int]] | None
+) -> Program:
+    """An imported program as its front end builds it for these sizes, or any other as it is."""
+    if not isinstance(imported := program._loaded, ImportedProgram):
+        return program
+    ports = dict(input_ports(imported.feeds, complex_names_of(imported)))
+    sizes = sizes_from(ports, {} if shapes is None else shapes)
+    typical = sizes_from(ports, {} if hints is None else hints, "hints")
+    return imported.convert(sizes, typical) if sizes or typical else program
+
+
 def specialise(
-    inputs: Sequence[Input], outputs: Sequence[Value], sizes: Mapping[Dim, int | Dim]
+    inputs: Sequence[Input], outputs: Sequence[Value], sizes: Mapping[Any, Extent]
 ) -> tuple[list[Input], list[Value]]:
-    """The same graph with `sizes` in place of their dimensions. Every op checks its operands again."""
+    """The same graph with `sizes` in place of dimensions, or of expressions. Every op checks its operands again."""
     if not sizes:
         return list(inputs), list(outputs)
-    substitute = substitution({dim: size if isinstance(size, Dim) else Const(size) for dim, size in sizes.items()})
+    substitute = rewriter(None, set(dims_in(sizes)), {old: as_expr(new) for old, new in sizes.items()})
 
     def fixed(arg: Any) -> Any:
         if isinstance(arg, Value):
@@ -56,4 +69,6 @@ def specialise(
         if not node.results[0].is_constant:
             with in_layer(node.layer):
                 new.update(zip(node.results, make_node(node.op, *fixed(node.args)).results, strict=True))
+            if node.op is stretch_axes and new[node.results[0]].shape == fixed(node.args[0]).shape:
+                new[node.results[0]] = fixed(node.args[0])
     return feeds, list(fixed(tuple(outputs)))

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from cinn_py import ir
 from cinn_py.errors import DTypeError
-from cinn_py.ir import dtypes
+from cinn_py.ir import dtypes, indices
 from cinn_py.ir.shapes import as_extent
 
 
 def is_one(extent: ir.Extent) -> bool:
     return isinstance(extent, int) and extent == 1
+
+
+def may_be_one(extent: ir.Extent) -> bool:
+    """False if its bounds rule that out, or a common factor does, as in twice a height."""
+    if isinstance(extent, int):
+        return extent == 1
+    terms, constant = indices.terms_of(extent)
+    return (extent == 1) is not indices.FALSE and (1 - constant) % math.gcd(*terms.values()) == 0
 
 
 def agree(a: ir.Extent, b: ir.Extent, message: str) -> ir.Extent:
@@ -29,7 +38,9 @@ def broadcast_shapes(*shapes: ir.Shape) -> ir.Shape:
                 result[axis] = extent
             elif not is_one(extent) and extent is not result[axis]:
                 listed = " and ".join(str(list(shape)) for shape in shapes)
-                result[axis] = agree(result[axis], extent, f"the shapes {listed} do not broadcast")
+                is_free = not isinstance(extent, int) or not isinstance(result[axis], int)
+                remedy = "; a free size that is 1 broadcasts once `shapes=` fixes it" if is_free else ""
+                result[axis] = agree(result[axis], extent, f"the shapes {listed} do not broadcast{remedy}")
     return tuple(result)
 
 

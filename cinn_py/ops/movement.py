@@ -69,9 +69,20 @@ def stretch(x: Tensor, shape: Shape) -> Tensor:
 
     def element(*at: Expr) -> Expr:
         positions = zip(at[len(at) - x.rank :], axes, strict=True)
-        return x[[i if extent == wanted else ir.minimum(i, extent - 1) for i, (extent, wanted) in positions]]
+        source = [i if extent == wanted else ir.minimum(i, extent - 1) for i, (extent, wanted) in positions]
+        if not axes or isinstance(x.shape[-1], int) or x.shape[-1] == shape[-1] or x.dtype == "int64":
+            return x[source]
+        # A clamped position on the last axis makes every load a gather, which only suits what are mostly indices.
+        return ir.select(at[-1] < x.shape[-1], x[(*source[:-1], at[-1])], x[(*source[:-1], 0)])
 
     return ir.compute(shape, element, "stretch")
+
+
+@op(axiswise=True, hidden=True)
+def stretch_axes(x: Tensor, axes: Axes, sizes: Sizes) -> Tensor:
+    """`stretch` along `axes` alone. Naming them lets it work in any layout."""
+    wanted = dict(zip(axes, sizes, strict=True))
+    return stretch(x, [wanted.get(axis, extent) for axis, extent in enumerate(x.shape)])
 
 
 @op(axiswise=True)

@@ -8,7 +8,7 @@ from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Size
 
 
-@op(hidden=True)
+@op(axiswise=True, hidden=True)
 def required(x: Tensor, holds: Size, message: str) -> Tensor:
     """`x`, in a program that refuses the calls in which `holds` is 0."""
     ir.require(holds != 0, message)

@@ -32,11 +32,14 @@ def resize(
     align: Literal["half_pixel", "corners", "origin"] = "half_pixel",
     step: float | None = None,
     rounding: Literal["half_up", "floor"] = "half_up",
+    copies: Size = 0,
+    single_has_step: bool = True,
 ) -> Tensor:
     """Resample `axis` from its `n` elements to `size`. Beyond its ends, the end elements repeat.
 
     Output `i` reads position `(i + 0.5) * step - 0.5` with `half_pixel`, and otherwise `i * step`. `step` is by default
     exactly `n / size`, or `(n - 1) / (size - 1)` with `corners`. `rounding` takes a position to its `nearest` element.
+    Without `single_has_step`, `step` is 0 when `size` is 1. When `copies` is not 0, output `i` reads position `i`.
     """
     extent, real = x.shape[axis], dtypes.widened(x.dtype) if mode != "nearest" else "float32"
     if real not in dtypes.FLOATS:
@@ -57,6 +60,10 @@ def resize(
 
     def element(*at: Expr) -> Expr:
         whole, fraction = whole_and_fraction(at[axis])
+        if not single_has_step:
+            whole = ir.select(size == 1, halves_after // 2, whole)
+            fraction = ir.select(size == 1, halves_after % 2 / 2, fraction)
+        whole, fraction = ir.select(copies != 0, at[axis], whole), ir.select(copies != 0, 0, fraction)
 
         def neighbour(offset: int) -> Expr:
             return x[replaced(at, axis, ir.clamp(whole + offset, 0, extent - 1))]

@@ -11,6 +11,7 @@ from cinn_py.frontend.paddle.attributes import changes_nothing
 from cinn_py.frontend.paddle.axes import AxisFromData, Choices
 from cinn_py.frontend.paddle.blocks import Scope
 from cinn_py.frontend.paddle.dtypes import dtype_of_code
+from cinn_py.frontend.paddle.feeds import RankGuesses
 from cinn_py.frontend.paddle.known import Datum, Evaluator
 from cinn_py.frontend.paddle.model import Format, Op, Slot
 from cinn_py.graph.nodes import Value
@@ -25,7 +26,10 @@ class Call:
     is a PIR operand, a string is a legacy slot or an attribute. So `op.sizes(1, "ShapeTensor", "shape")`.
     """
 
-    def __init__(self, op: Op, format: Format, scope: Scope, evaluator: Evaluator, axes: Choices) -> None:
+    def __init__(
+        self, op: Op, format: Format, scope: Scope, evaluator: Evaluator, axes: Choices, guesses: RankGuesses
+    ) -> None:
+        self._guesses = guesses
         self.type, self.layer, self.is_legacy = op.type, op.layer, format == "legacy"
         self._op, self._scope, self._evaluator, self._axes = op, scope, evaluator, axes
         self._read: set[Slot] = set()
@@ -139,6 +143,10 @@ class Call:
             return self.numbers(*places, default=default)[0]
         elements = self.known(value)
         return elements[0] if elements and len(elements) == 1 else value
+
+    def drops_free_axis(self, extent: ir.Expr, is_listed: bool) -> bool:
+        """Whether to build the program for calls in which `extent` is 1, where that decides a rank."""
+        return self._guesses.is_dropped(extent, is_listed)
 
     def count_results(self, *slots: Slot) -> int:
         return len(self._op.results_in(*slots))

@@ -10,18 +10,23 @@ from typing import Any
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, CinnError, ModelFormatError, UnsupportedError
 from cinn_py.frontend.builder import Builder
-from cinn_py.frontend.paddle import converters
+from cinn_py.frontend.paddle import converters, registry
+from cinn_py.frontend.paddle.aliases import with_one_name_per_tensor
 from cinn_py.frontend.paddle.arrays import TensorArray
 from cinn_py.frontend.paddle.axes import Choices, for_any_axes
 from cinn_py.frontend.paddle.blocks import CONTROL_FLOW, UNASSIGNED, Assignments
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.feeds import feed_shape
+from cinn_py.frontend.paddle.feeds import RankGuesses, feed_shapes
 from cinn_py.frontend.paddle.files import model_name
 from cinn_py.frontend.paddle.known import Evaluator
-from cinn_py.frontend.paddle.model import Block, Format, Op, PaddleModel
+from cinn_py.frontend.paddle.model import Block, Fetch, Format, Op, PaddleModel, Variable
 from cinn_py.frontend.paddle.registry import Converter, find_converter
-from cinn_py.graph.nodes import Result, Value
-from cinn_py.graph.program import Program
+from cinn_py.graph.broadcasts import settled_extents
+from cinn_py.graph.nodes import Input, Result, Value, dims_in
+from cinn_py.graph.program import ImportedProgram, Program, graph_of
+from cinn_py.graph.specialising import specialise
+from cinn_py.runtime import mappings
+from cinn_py.specs import TensorSpec
 
 _MAIN_RESULT = ("Out", "Output", "Y", "Result", "Loss", "out")
 _NO_VALUE = 1.77113e27
@@ -29,11 +34,61 @@ _NO_VALUE = 1.77113e27
 
 
 def program_of(model: PaddleModel, *, only_built_in: bool = False) -> Program:
-    importer = Importer(Builder(model_name(model.path)), model.format, converters.BUILT_IN if only_built_in else None)
-    outputs = importer.convert_model(model)
-    return importer.builder.build(
-        outputs, {name: x for name, x in importer.values.items() if not isinstance(x, TensorArray)}
-    )
+    """A model that only its free dimensions keep from being converted still loads, for `shapes=` to fix them."""
+    table = dict(converters.BUILT_IN if only_built_in else registry.CONVERTERS)
+    name, declared = model_name(model.path), feed_shapes(model.feeds)
+    convert = functools.partial(_converted, model, table)
+    feeds = [Input(feed.name, declared[feed.name], feed.dtype) for feed in model.feeds]
+    try:
+        default = convert({}, {})
+    except CinnError as error:
+        _raise_if_lasting(error, model, table)
+        remedy = "Give `shapes=` to fix the free dimensions, which is what this needs."
+        return ImportedProgram(name, feeds, tuple(map(_declared_spec, model.fetches)), f"{error}\n{remedy}", convert)
+    return ImportedProgram(name, graph_of(default, None)[0], default.outputs, default, convert)
+
+
+def _converted(
+    model: PaddleModel, table: Mapping[str, Converter], sizes: Mapping[ir.Dim, int], hints: Mapping[ir.Dim, int]
+) -> Program:
+    if mappings.are_truncated(model.weights.values()):
+        name = model_name(model.path)
+        raise ModelFormatError(f"the weights of {name} were written over after it was loaded; load it again")
+    hinted = {dim: ir.Dim(dim.name, max(hint, 1)) for dim, hint in hints.items()}
+    given: dict[ir.Extent, ir.Extent] = dict([*hinted.items(), *sizes.items()])
+    shapes = {name: [given.get(n, n) for n in shape] for name, shape in feed_shapes(model.feeds).items()}
+    guesses = RankGuesses(frozenset(hinted.values()))
+    while True:
+        importer = Importer(Builder(model_name(model.path)), model.format, table, guesses)
+        try:
+            return importer.build(importer.convert_model(model, shapes))
+        except CinnError:
+            if not guesses.has_kept_an_axis:
+                raise
+            guesses = RankGuesses(guesses.hinted, follows_default_hints=False)
+
+
+def _raise_if_lasting(error: CinnError, model: PaddleModel, table: Mapping[str, Converter]) -> None:
+    """Raise what fixed sizes would not mend, which a conversion at the default hints tells."""
+    dims = dims_in(feed_shapes(model.feeds).values())
+    if not dims or any(_lacks_converter(op, model.format, table) for op in model.all_ops()):
+        raise error
+    try:
+        _converted(model, table, {dim: dim.hint for dim in dims}, {})
+    except CinnError as at_hints:
+        if not isinstance(error, UnsupportedError):
+            raise error from None
+        if set(str(error).splitlines()[1:] or [str(error)]) & set(str(at_hints).splitlines()):
+            raise at_hints from None
+
+
+def _lacks_converter(op: Op, format: Format, table: Mapping[str, Converter]) -> bool:
+    return op.type not in CONTROL_FLOW and find_converter(op.type, format, table) is None
+
+
+def _declared_spec(fetch: Fetch) -> TensorSpec:
+    declared = fetch.declared or Variable(fetch.name, "float32", (None,))
+    return TensorSpec(fetch.name, tuple(["?" if n is None else n for n in declared.dims]), declared.dtype)
 
 
 class _Skipped(Exception):
@@ -44,9 +99,15 @@ class Importer:
     """Converts Paddle's ops into calls of `builder`. `values` holds the tensor that each variable names so far."""
 
     def __init__(
-        self, builder: Builder, format: Format = "legacy", table: Mapping[str, Converter] | None = None
+        self,
+        builder: Builder,
+        format: Format = "legacy",
+        table: Mapping[str, Converter] | None = None,
+        guesses: RankGuesses | None = None,
     ) -> None:
         self.builder, self.format, self._table = builder, format, table
+        self._guesses = guesses or RankGuesses()
+        self._aliases: Mapping[str, str] = {}
         self.values: dict[str, Value] = {}
         self._evaluator = Evaluator(builder)
         self._unimplemented: dict[str, str] = {}
@@ -63,10 +124,11 @@ class Importer:
         if strangers := shapes.keys() - {feed.name for feed in model.feeds}:
             names = ", ".join(feed.name for feed in model.feeds)
             raise ArgumentError(f"{model.path} has no input called {min(strangers)}; its inputs are {names}")
-        needs_prefix = sum(None in feed.dims for feed in model.feeds) > 1
+        if model.format == "pir":
+            model, self._aliases = with_one_name_per_tensor(model)
+        shapes = {**feed_shapes(model.feeds), **shapes}
         for feed in model.feeds:
-            declared = feed_shape(feed, f"{feed.name}_" if needs_prefix else "")
-            self.values[feed.name] = self.builder.input(feed.name, shapes.get(feed.name, declared), feed.dtype)
+            self.values[feed.name] = self.builder.input(feed.name, shapes[feed.name], feed.dtype)
         self.values |= {name: self.builder.constant(array) for name, array in model.weights.items()}
         if not self._convert_all(model.ops):
             listed = "".join(f"\n  {what} (in {_some_of(layers)})" for what, layers in self._refusals.items())
@@ -75,6 +137,17 @@ class Importer:
         if arrays := [name for name, value in outputs if isinstance(value, TensorArray)]:
             raise UnsupportedError(f"the output {arrays[0]} of {model.path} is a tensor array; stack or concatenate it")
         return outputs
+
+    def build(self, outputs: Sequence[tuple[str, Value]]) -> Program:
+        """The program that gives `outputs`, and any other variable that is asked for by name."""
+        variables = self.values | {alias: x for alias, name in self._aliases.items() if (x := self.values.get(name))}
+        others = {name: x for name, x in variables.items() if not isinstance(x, TensorArray)}
+        feeds, values = self.builder.feeds, [*(x for _, x in outputs), *others.values()]
+        values = list(map(self.builder.as_output, values))
+        while extents := settled_extents(values[: len(outputs)]):
+            feeds, values = specialise(feeds, values, extents)
+        named = list(zip([*(name for name, _ in outputs), *others], values, strict=True))
+        return Program(self.builder.name, feeds, named[: len(outputs)], dict(named[len(outputs) :]))
 
     def convert(self, op: Op) -> None:
         """Add one op, whose operands are in `values`, and put its results there."""
@@ -99,7 +172,6 @@ class Importer:
         names: list[str] = []
         for inner in (inner for block in op.blocks for inner in block.ops):
             names += [*(name for slot in inner.results.values() for name in slot), *self.assigned_in(inner)]
-            names += filter(None, [self._overwritten_by(inner)])
         return list(dict.fromkeys(names))
 
     def known(self, value: Value) -> list[Any] | None:
@@ -132,15 +204,13 @@ class Importer:
         for slot, names in op.results.items():
             for name in set(names) - assigned.keys():
                 self._unimplemented[name] = f"it reads the result {slot} of {op.type}, which is not implemented"
-        if overwritten := self._overwritten_by(op):
-            assigned[overwritten] = assigned[op.results[0][0]]
         self.values |= assigned
         self._refused.difference_update(assigned)
 
     def _results_of(self, op: Op, axes: Choices) -> Assignments:
         if (entry := find_converter(op.type, self.format, self._table)) is None:
             raise UnsupportedError(converters.why_missing(op.type))
-        call = Call(op, self.format, self, self._evaluator, axes)
+        call = Call(op, self.format, self, self._evaluator, axes, self._guesses)
         made = entry.convert(self.builder, call)
         if unread := call.unread():
             raise UnsupportedError(f"{', '.join(unread)} is not implemented")
@@ -152,9 +222,6 @@ class Importer:
                 raise ModelFormatError(f"{op.type} in {op.layer} names {len(names)} results, and makes {len(values)}")
             assigned.update(zip(names, map(self._simplified, values), strict=False))
         return assigned
-
-    def _overwritten_by(self, op: Op) -> str | None:
-        return converters.overwritten_operand(op) if self.format == "pir" else None
 
     def _simplified(self, value: Value) -> Value:
         """A size that is used as data should cost one `full`, not the ops that took it out of a shape."""

@@ -52,7 +52,9 @@ def decode_legacy(contents: bytes) -> ProgramFile:
         if variable.persistable and variable.type.kind == _DENSE_TENSOR
     )
     computing = tuple(op for op in ops if op.type not in ("feed", "fetch"))
-    return ProgramFile("legacy", feeds, tuple(Fetch(name, name) for name in fetched), computing, weights)
+    tensors = {name for name in fetched if name in variables and variables[name].type.dense.HasField("tensor")}
+    fetches = tuple(Fetch(name, name, _variable(variables, name) if name in tensors else None) for name in fetched)
+    return ProgramFile("legacy", feeds, fetches, computing, weights)
 
 
 def _block(unused: dict[int, Message], index: int, depth: int) -> Block:

@@ -10,7 +10,7 @@ The shapes that Paddle declares for intermediate values are left out, because so
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -27,7 +27,7 @@ Slots: TypeAlias = Mapping[Slot, tuple[str, ...]]
 
 @dataclass(frozen=True)
 class Variable:
-    """A feed or a weight, as the program declares it. A free dimension is None."""
+    """A feed, a fetch or a weight, as the program declares it. A free dimension is None."""
 
     name: str
     dtype: str
@@ -40,6 +40,8 @@ class Fetch:
 
     name: str
     value: str
+    declared: Variable | None = field(default=None, compare=False)
+    """What the file says of it, if it is a tensor."""
 
 
 @dataclass(frozen=True)

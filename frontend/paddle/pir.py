@@ -95,7 +95,7 @@ class _Decoder:
         return Op(op_type, layer or f"op {self._ops_begun}", _slots(operands), _slots(results), attributes, blocks)
 
     def _declare_weight(self, entry: Json) -> None:
-        result, persistable = entry["O"], entry["OA"][0]
+        result, persistable = entry["O"], entry.get("OA", [True])[0]  # `trainable=False` leaves the flags out.
         if persistable:
             weight = _variable(entry["A"][3], result["TT"])
             self._weights[weight.name] = weight
@@ -106,13 +106,18 @@ class _Decoder:
     def _declare_feed(self, entry: Json) -> None:
         (result,) = entry["O"]
         feed = _variable(_attributes(entry)["name"], result["TT"])
-        self._feeds.append(feed)
+        if _attributes({"A": entry.get("OA", ())}).get("persistable") == (True,):  # It is saved with the weights.
+            self._weights[feed.name] = feed
+        else:
+            self._feeds.append(feed)
         self._bind(result["%"], (feed.name,))
 
     def _declare_fetch(self, entry: Json) -> None:
         attributes = _attributes(entry)
         (value,) = _joined(self._operands(entry))
-        self._fetches.append((_checked(attributes["col"], int), Fetch(_checked(attributes["name"], str), value)))
+        name, value_type = _checked(attributes["name"], str), entry["O"][0]["TT"]
+        declared = _variable(name, value_type) if value_type["#"] == "0.t_dtensor" else None
+        self._fetches.append((_checked(attributes["col"], int), Fetch(name, value, declared)))
 
     def _regroup(self, entry: Json) -> None:
         """Packing and unpacking a list makes no new tensors, so the old names serve."""

@@ -117,18 +117,11 @@ def test_feed_shapes_can_be_given():
         imported(relu, {"z": (4, 3)}, x=(None, 3))
 
 
-def test_only_feeds_broadcast_their_free_dimensions():
-    add = op("elementwise_add", "sum", {"X": "x", "Y": "y"})
-    of_feeds = cinn.compile(imported([add], x=(None, None), y=(None, 3))[0])
-    for shapes in [((2, 3), (1, 3)), ((1, 1), (4, 3)), ((2, 3), (2, 3))]:
-        x, y = (np.random.default_rng(0).standard_normal(shape, "float32") for shape in shapes)
-        np.testing.assert_array_equal(of_feeds(x, y)[0], x + y)
-    with pytest.raises(ShapeError, match="does not broadcast"):
-        of_feeds(np.ones((2, 3), "float32"), np.ones((3, 3), "float32"))
-
-    inside = [op("relu", "x", {"X": "x"}), op("relu", "y", {"X": "y"}), add]
-    with pytest.raises(ShapeError, match="do not broadcast"):
-        cinn.compile(imported(inside, x=(None,), y=(None,))[0])(np.ones(2, "float32"), np.ones(1, "float32"))
+@pytest.mark.parametrize(("op_type", "expected"), [("isnan", [1, 0, 0]), ("isinf", [0, 1, 0]), ("isfinite", [0, 0, 1])])
+def test_legacy_tests_for_special_values_reduce(op_type, expected):
+    executable = cinn.compile(imported([op(op_type, "y", {"X": "x"})], x=(2,))[0])
+    answers = [executable(np.array([1, x], "float32"))[0].tolist() for x in (np.nan, -np.inf, 2)]
+    assert answers == [[bool(answer)] for answer in expected]
 
 
 def test_shape_arithmetic_leaves_no_nodes():

@@ -3,7 +3,6 @@
 import importlib
 import pkgutil
 
-from cinn_py.frontend.paddle.model import Op
 from cinn_py.frontend.paddle.registry import CONVERTERS
 
 for _module in pkgutil.iter_modules(__path__):
@@ -16,11 +15,3 @@ def why_missing(op_type: str) -> str:
     if "quantize" in op_type or op_type in ("weight_only_linear", "llm_int8_linear"):
         return "the model is quantised; use the floating-point model that it was made from"
     return "it has no converter"
-
-
-def overwritten_operand(op: Op) -> str | None:
-    """The operand that an in-place op of PIR leaves equal to its first result, for those who read it afterwards."""
-    is_in_place = op.type.endswith("_") or op.type == "array_pop"
-    if not is_in_place or op.type.endswith(("batch_norm_", "rnn_")):  # Those only update what training keeps.
-        return None
-    return next(iter(op.operands_in(1 if op.type == "assign_out_" else 0)), None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +15,6 @@ from cinn_py.graph.nodes import Value, depends_on_data
 from cinn_py.ir import dtypes
 from cinn_py.ir.expr import Const
 from cinn_py.ir.shapes import as_extent, ceil_div, without
-from cinn_py.ops.broadcasting import is_one
 from cinn_py.ops.parameters import normal_axes
 from cinn_py.specs import numpy_dtype
 
@@ -87,12 +85,6 @@ def axes_of(x: Value, listed: Sequence[int]) -> tuple[int, ...]:
 def positions(b: Builder, x: Value, axis: int, dtype: str = "int64") -> Value:
     """0, 1, 2, ... along `axis` of `x`, shaped to broadcast."""
     return along(b, b.arange(0, x.shape[axis], 1, dtype), axis % x.rank, x.rank)
-
-
-def common_shape(*shapes: ir.Shape) -> list[ir.Extent]:
-    """What these broadcast to, if they do: `broadcast_to` checks that."""
-    columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
-    return [next(itertools.filterfalse(is_one, extents), 1) for extents in columns][::-1]
 
 
 def transposed(b: Builder, x: Value, is_wanted: bool = True) -> Value:

@@ -18,9 +18,10 @@ from cinn_py.frontend.paddle.converters.common import (
     scalar_like,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.nodes import Input, Value
+from cinn_py.graph.broadcasts import broadcast_together
+from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
-from cinn_py.ir.shapes import as_extent, ceil_div
+from cinn_py.ir.shapes import ceil_div
 from cinn_py.ops.broadcasting import is_one
 
 # Our op, and Paddle's names for it where they differ from ours.
@@ -33,8 +34,8 @@ _ON_FLOATS = {
 _ROUNDING = dict.fromkeys(("floor", "ceil", "trunc", "rint"), ())
 _UNARY = {
     **dict.fromkeys(("abs", "sign", "square", "relu", "bitwise_not", "logical_not"), ()),
-    "is_nan": ("isnan", "isnan_v2"),
-    "is_inf": ("isinf", "isinf_v2"),
+    "is_nan": ("pir:isnan", "isnan_v2"),
+    "is_inf": ("pir:isinf", "isinf_v2"),
     "is_finite": ("isfinite_v2", "pir:isfinite"),
 }
 _BINARY = {
@@ -108,21 +109,7 @@ def _operands(b: Builder, op: Call) -> tuple[Value, Value]:
             operand = reshape(b, operand, [*operand.shape, *[1] * rank][: rank - axis])
         return cast(b, operand, dtype)
 
-    x, y = _stretched_feeds(b, x, y) if axis == -1 else (x, y)
-    return prepared(x, y), prepared(y, x)
-
-
-def _stretched_feeds(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
-    """Let the free dimensions of a feed broadcast at run time. Inside a model they never do, to keep kernels simple."""
-    wanted = {x: list(x.shape), y: list(y.shape)}
-    for axis in range(-min(x.rank, y.rank), 0):
-        m, n = x.shape[axis], y.shape[axis]
-        if m == n or is_one(m) or is_one(n):
-            continue
-        may_be_one = [side for side in (x, y) if isinstance(side, Input) and isinstance(side.shape[axis], ir.Dim)]
-        for side in may_be_one:
-            wanted[side][axis] = as_extent(ir.maximum(m, n)) if len(may_be_one) == 2 else n if side is x else m
-    x, y = (side if side.shape == tuple(wanted[side]) else b.stretch(side, wanted[side]) for side in (x, y))
+    x, y = broadcast_together(prepared(x, y), prepared(y, x))
     return x, y
 
 
@@ -135,6 +122,22 @@ def _common_dtype(x: Value, y: Value) -> str:
     if x.dtype != y.dtype and precedence(x) == precedence(y):
         return "float32" if x.dtype in dtypes.FLOATS else "int16"  # The two halves, or the two bytes.
     return max(x, y, key=precedence).dtype
+
+
+@converter("legacy:isnan", into="is_nan")
+def has_nan(b: Builder, op: Call) -> Value:
+    """Paddle 2 gives one answer for the whole tensor. Its element-wise tests are the `_v2` ops."""
+    return b.reshape(b.reduce_any(b.is_nan(op.x)), [1])
+
+
+@converter("legacy:isinf", into="is_inf")
+def has_inf(b: Builder, op: Call) -> Value:
+    return b.reshape(b.reduce_any(b.is_inf(op.x)), [1])
+
+
+@converter("legacy:isfinite", into="is_finite")
+def is_all_finite(b: Builder, op: Call) -> Value:
+    return b.reshape(b.reduce_all(b.is_finite(op.x)), [1])
 
 
 @converter("scale", into=("multiply", "add"))
@@ -247,7 +250,8 @@ def right_shift(b: Builder, op: Call) -> Value:
 
 @converter("lerp", into="add")
 def lerp(b: Builder, op: Call) -> Value:
-    return op.x + op.tensor(2, "Weight") * (op.y - op.x)
+    x, y, weight = broadcast_together(op.x, op.y, op.tensor(2, "Weight"))
+    return x + weight * (y - x)
 
 
 @converter("logit", into="log")
@@ -259,12 +263,14 @@ def logit(b: Builder, op: Call) -> Value:
 
 @converter("where", into="where")
 def where(b: Builder, op: Call) -> Value:
-    return b.where(cast(b, op.tensor(0, "Condition"), "bool"), op.tensor(1, "X"), op.tensor(2, "Y"))
+    return b.where(
+        *broadcast_together(cast(b, op.tensor(0, "Condition"), "bool"), op.tensor(1, "X"), op.tensor(2, "Y"))
+    )
 
 
 @converter("masked_fill", into="where")
 def masked_fill(b: Builder, op: Call) -> Value:
-    return b.where(op.tensor(1, "mask"), cast(b, op.tensor(2, "value"), op.x.dtype), op.x)
+    return b.where(*broadcast_together(op.tensor(1, "mask"), cast(b, op.tensor(2, "value"), op.x.dtype), op.x))
 
 
 @converter("isclose", "allclose", into="isclose")
@@ -279,7 +285,10 @@ def equal_all(b: Builder, op: Call) -> Value:
     x, y = op.x, op.y
     if x.rank != y.rank or any(is_certain(m != n) for m, n in zip(x.shape, y.shape, strict=True)):
         return b.full((), False, "bool")
-    return b.reduce_all(b.equal(x, b.broadcast_to(y, x.shape)))
+    common = range(x.rank), [0] * x.rank, list(map(ir.minimum, x.shape, y.shape)), [1] * x.rank
+    same = b.reduce_all(b.equal(b.strided_slice(x, *common), b.strided_slice(y, *common)))
+    has_same_shape = ir.all_of(m == n for m, n in zip(x.shape, y.shape, strict=True))
+    return b.logical_and(same, b.cast(b.full((), ir.select(has_same_shape, 1, 0), "int64"), "bool"))
 
 
 @converter("angle", into="where")

@@ -10,10 +10,10 @@ from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import (
     along,
     cast,
-    common_shape,
     reshape,
 )
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.broadcasts import expand, joint_shape, stretched_to
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import without
@@ -123,8 +123,9 @@ def index_put(b: Builder, op: Call) -> Value:
     accumulates = op.attribute("accumulate", default=False)
     values = reshape(b, values, list(itertools.dropwhile(is_one, values.shape)))
     if all(index.dtype != "bool" for index in indices):
-        shape = common_shape(*(index.shape for index in indices))
-        coordinates = b.stack([b.broadcast_to(cast(b, index, "int64"), shape) for index in indices], -1)
+        shape = joint_shape(*(index.shape for index in indices))
+        coordinates = b.stack([expand(cast(b, index, "int64"), shape) for index in indices], -1)
+        values = stretched_to(values, [*shape, *x.shape[len(indices) :]])
         return b.scatter_nd(x, coordinates, values, "add" if accumulates else None)
 
     mask, *others = indices
@@ -134,4 +135,5 @@ def index_put(b: Builder, op: Call) -> Value:
         earlier = b.cumsum(b.cast(b.reshape(mask, [mask.size]), "int64"), 0, exclusive=True)
         values = b.take(values, b.where(mask, b.reshape(earlier, mask.shape), 0))
     mask = reshape(b, mask, [*mask.shape, *[1] * (x.rank - mask.rank)])
+    values = stretched_to(values, x.shape)
     return b.where(mask, x + values if accumulates else values, x)

@@ -6,12 +6,12 @@ from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import (
-    common_shape,
     fixed,
     positions,
     transposed,
 )
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.broadcasts import expand, joint_shape
 from cinn_py.graph.nodes import Value
 
 _LARGEST_UNROLLED = 32
@@ -56,8 +56,8 @@ def determinant(b: Builder, op: Call) -> Value:
 
 
 def _solved(b: Builder, x: Value, y: Value) -> Value:
-    batch = common_shape(x.shape[:-2], y.shape[:-2])
-    joined = b.concat([b.broadcast_to(side, [*batch, *side.shape[-2:]]) for side in (x, y)], -1)
+    batch = joint_shape(x.shape[:-2], y.shape[:-2])
+    joined = b.concat([expand(side, [*batch, *side.shape[-2:]]) for side in (x, y)], -1)
     return b.triangular_solve(*b.split(_eliminated(b, joined)[0], [x.shape[-1], y.shape[-1]], -1), upper=True)
 
 

@@ -18,10 +18,11 @@ from cinn_py.frontend.paddle.converters.common import (
     window_paddings,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.nodes import Value
+from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
-from cinn_py.ir.shapes import size_of
+from cinn_py.ir.shapes import as_extent, size_of
 from cinn_py.ops.broadcasting import is_one
+from cinn_py.ops.requirements import required
 
 
 @converter("pool2d", "pool3d", into=("max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"))
@@ -34,10 +35,11 @@ def _pool(b: Builder, op: Call, x: Value, is_max: bool) -> Value:
     strides, ceil_mode = op.integers("strides"), op.attribute("ceil_mode", default=False)
     paddings, is_exclusive = window_paddings(op, x, window, strides), op.attribute("exclusive", default=True)
     is_adaptive = op.attribute("adaptive", default=False)
-    if not ceil_mode:
-        paddings = list(map(_with_room_for_one, paddings, x.shape[1:-1], window, strides))
+    is_global = op.attribute("global_pooling", default=False)
+    if not is_adaptive and not is_global:
+        x, paddings = _with_room_for_one(x, paddings, window, strides, ceil_mode)
 
-    if op.attribute("global_pooling", default=False) or (is_adaptive and all(map(is_one, window))):
+    if is_global or (is_adaptive and all(map(is_one, window))):
         pooled = (b.reduce_max if is_max else b.reduce_mean)(x, range(1, x.rank - 1), keepdims=True)
     elif is_adaptive:
         pooled = (b.adaptive_max_pool if is_max else b.adaptive_avg_pool)(x, window)
@@ -49,15 +51,25 @@ def _pool(b: Builder, op: Call, x: Value, is_max: bool) -> Value:
     elif is_exclusive or all(before == after for before, after in paddings):
         pooled = b.avg_pool(x, window, strides, paddings, ceil_mode, count_padding=not is_exclusive)
     else:  # Paddle counts as much padding after an axis as there is before it.
-        padded = b.pad(x, range(1, x.rank - 1), [before for before, _ in paddings])
+        befores = [before for before, _ in paddings]
+        padded = x if all(before == 0 for before in befores) else b.pad(x, range(1, x.rank - 1), befores)
         pooled = b.avg_pool(padded, window, strides, [(0, after - before) for before, after in paddings], ceil_mode)
     return from_channels_last(b, op, pooled)
 
 
-def _with_room_for_one(padding: Padding, extent: ir.Extent, size: ir.Extent, stride: int) -> Padding:
-    """Paddle's count of windows rounds towards zero, so a window somewhat longer than its axis still gives one."""
-    lack = size - extent - sum(padding)
-    return (padding[0], padding[1] + lack) if isinstance(lack, int) and 0 < lack < stride else padding
+def _with_room_for_one(
+    x: Value, paddings: list[Padding], window: list[ir.Extent], strides: list[int], ceil_mode: bool
+) -> tuple[Value, list[Padding]]:
+    """Paddle's count of windows rounds towards zero, so a window less than a stride too long still gives one."""
+    widened = []
+    for extent, (before, after), size, stride in zip(x.shape[1:-1], paddings, window, strides, strict=True):
+        least = size - before - after - (stride - 1) * ceil_mode
+        if stride > 1 and isinstance(least, int) and least > 1 and not is_certain(extent >= least):
+            message = f"a window of {size} does not fit an axis of {extent} and its padding"
+            x = apply(required, x, ir.select(extent > max(least - stride, 0), 1, 0), message)
+            after = as_extent(after + ir.maximum(extent, least) - extent)
+        widened.append((before, after))
+    return x, widened
 
 
 def _lowest(x: Value) -> float:
@@ -74,8 +86,9 @@ def lp_pool(b: Builder, op: Call) -> Value:
     if p == math.inf:
         return _pool(b, op, op.x, is_max=True)
     x, window, strides = to_channels_last(b, op, op.x), op.sizes(1, "kernel_size"), op.integers("strides")
-    paddings = window_paddings(op, x, window, strides)
-    if op.attribute("ceil_mode", default=False):  # As padding, the overhang counts towards the window's size.
+    ceil_mode = op.attribute("ceil_mode", default=False)
+    x, paddings = _with_room_for_one(x, window_paddings(op, x, window, strides), window, strides, ceil_mode)
+    if ceil_mode:  # As padding, the overhang counts towards the window's size.
         paddings = [(before, after + stride - 1) for (before, after), stride in zip(paddings, strides, strict=True)]
     sums = b.avg_pool(b.power(x, p), window, strides, paddings, count_padding=True) * size_of(window)
     return from_channels_last(b, op, b.power(sums, 1 / p))

@@ -14,6 +14,7 @@ from cinn_py.frontend.paddle.converters.common import (
     transposed,
 )
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.broadcasts import broadcast_batches, stretched_to
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import size_of
 
@@ -23,7 +24,8 @@ def matmul(b: Builder, op: Call) -> Value:
     x = transposed(b, op.x, op.attribute("transpose_x", "trans_x", "transpose_X", default=False))
     y = transposed(b, op.y, op.attribute("transpose_y", "trans_y", "transpose_Y", default=False))
     alpha = op.attribute("alpha", default=1)
-    return x @ y if alpha == 1 else (x @ y) * number_of(alpha, x.dtype)
+    product = b.matmul(*broadcast_batches(x, y))
+    return product if alpha == 1 else product * number_of(alpha, x.dtype)
 
 
 @converter("mul", "matmul_with_flatten", into="matmul")
@@ -48,7 +50,8 @@ def dot(b: Builder, op: Call) -> Value:
 @converter("addmm", "baddbmm", into="matmul")
 def scaled_product_plus(b: Builder, op: Call) -> Value:
     product = op.tensor(1, "X") @ op.tensor(2, "Y")
-    return product * op.attribute("alpha", "Alpha") + op.tensor(0, "Input") * op.attribute("beta", "Beta")
+    addend = stretched_to(op.tensor(0, "Input"), product.shape)
+    return product * op.attribute("alpha", "Alpha") + addend * op.attribute("beta", "Beta")
 
 
 @converter("linear_v2", into="matmul")

@@ -14,6 +14,7 @@ from cinn_py.frontend.paddle.converters.common import (
     reshape,
 )
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.broadcasts import broadcast_together
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of, without
@@ -123,7 +124,7 @@ def squared_l2_norm(b: Builder, op: Call) -> Value:
 
 @converter("dist", into="reduce_sum")
 def distance(b: Builder, op: Call) -> Value:
-    return _norm(b, op.x - op.y, op.attribute("p"))
+    return _norm(b, b.subtract(*broadcast_together(op.x, op.y)), op.attribute("p"))
 
 
 @converter("clip_by_norm", into="reduce_sum")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fractions import Fraction
+import operator
 
 import numpy as np
 
@@ -18,11 +18,13 @@ from cinn_py.frontend.paddle.converters.common import (
     spatial_axes,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.nodes import Value, depends_on_data
+from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import as_extent, size_of
+from cinn_py.ops.broadcasting import may_be_one
 
 _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 _OP_TYPES = [f"{method}_interp{version}" for method in _MODES for version in ("", "_v2")]
+_LARGEST_EXACT_DENOMINATOR = 64
 
 
 @converter(*_OP_TYPES, into=("resize", "repeat", "take"))
@@ -33,21 +35,22 @@ def interpolate(b: Builder, op: Call) -> Value:
     align = "half_pixel" if is_centred and mode != "nearest" else "origin"
     if op.attribute("align_corners", default=True):
         align = "corners"
-    sizes, scales = _sizes_and_scales(op, [x.shape[axis] for axis in axes])
-    if sizes == [x.shape[axis] for axis in axes]:
+    extents = [x.shape[axis] for axis in axes]
+    sizes, scales = _sizes_and_scales(op, extents)
+    if sizes == extents:
         return x
+    # Paddle copies a tensor that keeps all its sizes, as a small one does under a scale a little above 1.
+    may_keep = any(scales) and all(scale is None or 1 <= scale < 2 for scale in scales)
+    is_kept = ir.all_of([may_keep, *map(operator.eq, sizes, extents)])
     one_reads_start = op.is_legacy or x.rank == 4  # When it resizes an axis to one element.
     for axis, size, scale in zip(axes, sizes, scales, strict=True):
         step = 1 / scale if scale and align != "corners" else None
-        if size == 1 and one_reads_start:
-            step = 0
         if mode == "nearest":
-            x = _nearest(b, x, axis, size, step, align == "corners")
+            x = _nearest(b, x, axis, size, step, align == "corners", is_kept)
         elif size != x.shape[axis] or step not in (None, 1):
-            resized = cast(b, b.resize(as_float(b, x), axis, size, mode, align, step), x.dtype)
-            if one_reads_start and depends_on_data([size]):
-                resized = b.where(b.equal(b.full((), size, "int64"), 1), b.strided_slice(x, axis, 0, 1, 1), resized)
-            x = resized
+            copies, has_step = ir.select(is_kept, 1, 0), not (one_reads_start and may_be_one(size))
+            resized = b.resize(as_float(b, x), axis, size, mode, align, step, copies=copies, single_has_step=has_step)
+            x = cast(b, resized, x.dtype)
     return x
 
 
@@ -68,13 +71,20 @@ def _sizes_and_scales(op: Call, extents: list[ir.Extent]) -> tuple[list[ir.Exten
 
 
 def _scaled(extent: ir.Extent, scale: float) -> ir.Extent:
-    if isinstance(extent, int):  # The product is rounded to the precision that the file keeps scales in.
-        return int(np.float32(extent * scale) if float(np.float32(scale)) == scale else extent * scale)
-    ratio = Fraction(scale).limit_denominator(4096)
-    return as_extent(extent * ratio.numerator // ratio.denominator)
+    """Paddle rounds the product to the precision that the file keeps scales in, so 90 * 0.7 may give 62."""
+    numerator, denominator = float(scale).as_integer_ratio()
+    if denominator <= _LARGEST_EXACT_DENOMINATOR:
+        return as_extent(extent * numerator // denominator)
+    product = ir.cast(extent, "float64") * scale
+    if float(np.float32(scale)) == scale:  # Sizes compute only in float64, so Veltkamp's split rounds to 24 bits.
+        spread = product * (2.0**29 + 1)
+        product = spread - (spread - product)
+    return as_extent(ir.maximum(product.astype(ir.INDEX), 0))
 
 
-def _nearest(b: Builder, x: Value, axis: int, size: ir.Extent, step: float | None, aligns_corners: bool) -> Value:
+def _nearest(
+    b: Builder, x: Value, axis: int, size: ir.Extent, step: float | None, aligns_corners: bool, is_kept: ir.Expr
+) -> Value:
     """Paddle finds each source in float32, whose rounding decides the cases that lie on a boundary."""
     extent = x.shape[axis]
     factor = ir.estimate(size) // max(ir.estimate(extent), 1)
@@ -85,6 +95,8 @@ def _nearest(b: Builder, x: Value, axis: int, size: ir.Extent, step: float | Non
         return b.repeat(x, factor, axis)
     span, gaps = (extent - 1, size - 1) if aligns_corners else (extent, size)
     stride = b.full((), span) / ir.maximum(gaps, 1) if step is None else step
+    if step is not None and not is_certain(~is_kept):
+        stride = b.where(b.cast(b.full((), ir.select(is_kept, 1, 0), "int64"), "bool"), 1.0, step)
     sources = b.arange(0, size, 1, "float32") * stride + aligns_corners / 2
     return b.take(x, b.minimum(b.cast(sources, "int32"), extent - 1), axis)
 

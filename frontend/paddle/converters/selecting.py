@@ -7,6 +7,7 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import cast, largest_or, reshape
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.broadcasts import broadcast_together
 from cinn_py.graph.nodes import Value
 from cinn_py.graph.selections import Distinct
 
@@ -18,7 +19,7 @@ def nonzero(b: Builder, op: Call) -> Value:
 
 @converter("masked_select")
 def masked_select(b: Builder, op: Call) -> Value:
-    return b.masked_select(op.x, op.tensor(1, "Mask"))
+    return b.masked_select(*broadcast_together(op.x, op.tensor(1, "Mask")))
 
 
 @converter("unique", results=("Out", "Indices", "Index", "Counts"))

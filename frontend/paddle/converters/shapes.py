@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from cinn_py import ir
-from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import (
@@ -17,11 +15,9 @@ from cinn_py.frontend.paddle.converters.common import (
     as_size,
     axes_of,
     channel_axis,
-    common_shape,
     filling_in,
     fixed,
     from_channels_last,
-    is_certain,
     may_be_negative,
     number_of,
     pairs,
@@ -32,9 +28,12 @@ from cinn_py.frontend.paddle.converters.common import (
     to_channels_last,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.nodes import Value, depends_on_data
+from cinn_py.graph import broadcasts
+from cinn_py.graph.nodes import Value, apply, depends_on_data
 from cinn_py.ir.shapes import as_extent, inserted, replaced, size_of, without
+from cinn_py.ops.broadcasting import may_be_one
 from cinn_py.ops.parameters import normal_axis
+from cinn_py.ops.requirements import required
 
 
 @converter("reshape", "reshape2", into="reshape")
@@ -62,12 +61,21 @@ def flatten_to_matrix(b: Builder, op: Call) -> Value:
 
 @converter("squeeze", "squeeze2", into="reshape")
 def squeeze(b: Builder, op: Call) -> Value:
-    """Paddle skips a listed axis that is not 1. A free one that is listed is taken to be 1, and checked."""
+    """Paddle skips a listed axis that is not 1."""
     x, listed = op.x, op.axes(1, "axes", default=())
     axes = {normal_axis(axis, max(x.rank, 1)) for axis in listed}
-    if not listed and not isinstance(x.size, int):
-        raise UnsupportedError("without axes, the rank of its result depends on the free dimensions")
-    dropped = [axis for axis, n in enumerate(x.shape) if (axis in axes or not listed) and not is_certain(n != 1)]
+    dropped = []
+    for axis, extent in enumerate(x.shape):
+        if (listed and axis not in axes) or not may_be_one(extent):
+            continue
+        is_dropped = isinstance(extent, int) or op.drops_free_axis(extent, bool(listed))
+        if is_dropped:
+            dropped.append(axis)
+        if not isinstance(extent, int):
+            built, remedy = "is" if is_dropped else "is not", "; give `hints=` or `shapes=` for inputs like these"
+            message = f"the rank after squeeze was settled for calls in which axis {axis} {built} 1"
+            holds = ir.select(extent == 1, int(is_dropped), int(not is_dropped))
+            x = apply(required, x, holds, message if depends_on_data([extent]) else message + remedy)
     return reshape(b, x, without(x.shape, *dropped))
 
 
@@ -110,31 +118,25 @@ def expand(b: Builder, op: Call) -> Value:
     for axis, n in enumerate(wanted, -len(wanted)):
         if n == -1 or (may_be_negative(n) and -axis <= x.rank):
             wanted[axis] = as_extent(ir.select(n == -1, x.shape[axis], n))
-    return _broadcast(b, x, [as_size(b, n) for n in wanted])
+    return broadcasts.expand(x, [as_size(b, n) for n in wanted])
 
 
 @converter("pir:expand_as", "expand_as_v2", into="broadcast_to")
 def expand_as(b: Builder, op: Call) -> Value:
     like, declared = op.optional(1, "Y", "target_tensor"), op.sizes("target_shape", default=())
-    return _broadcast(b, op.x, declared if like is None else like.shape)
+    return broadcasts.expand(op.x, declared if like is None else like.shape)
 
 
 @converter("broadcast_tensors", into="broadcast_to")
 def broadcast_tensors(b: Builder, op: Call) -> list[Value]:
     xs = op.tensors(0, "X")
-    return [_broadcast(b, x, common_shape(*(x.shape for x in xs))) for x in xs]
+    return [broadcasts.expand(x, broadcasts.joint_shape(*(x.shape for x in xs))) for x in xs]
 
 
 @converter("meshgrid", into="broadcast_to")
 def meshgrid(b: Builder, op: Call) -> list[Value]:
     xs = op.tensors(0, "X")
-    return [_broadcast(b, along(b, x, axis, len(xs)), [x.size for x in xs]) for axis, x in enumerate(xs)]
-
-
-def _broadcast(b: Builder, x: Value, shape: Sequence[ir.Extent]) -> Value:
-    if x.shape == tuple(shape):
-        return x
-    return (b.stretch if depends_on_data(x.shape) else b.broadcast_to)(x, shape)
+    return [broadcasts.expand(along(b, x, axis, len(xs)), [x.size for x in xs]) for axis, x in enumerate(xs)]
 
 
 @converter("tile", "legacy:expand", into="tile")

@@ -20,6 +20,7 @@ from cinn_py.frontend.paddle.converters.common import (
     reshape,
 )
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.broadcasts import expand
 from cinn_py.graph.compositions import slice_window
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import as_extent, without
@@ -83,7 +84,7 @@ def set_value(b: Builder, op: Call) -> Value:
         shown += [1] * added.count(axis) + ([] if axis in dropped else [extent])
     shown += [1] * sum(axis >= x.rank for axis in added)
     values = reshape(b, cast(b, values, x.dtype), values.shape[max(values.rank - len(shown), 0) :])
-    values = reshape(b, b.broadcast_to(values, shown), part)
+    values = reshape(b, expand(values, shown), part)
     return b.slice_assign(x, values, *zip(*runs, strict=True)) if runs else values
 
 
