@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cinn_py import ir
-from cinn_py.graph.program import Program, complex_names_of, graph_of, input_ports
+from cinn_py.compiler.request import Request
+from cinn_py.graph.program import input_ports, spec_of
 from cinn_py.runtime.inputs import conform, in_order
 from cinn_py.runtime.memory import too_large
 from cinn_py.specs import COMPLEX_OF, TensorSpec, numpy_dtype
@@ -22,10 +23,13 @@ _ROUNDING = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-1
 _ROUNDING |= {whole: _ROUNDING[part] for part, whole in COMPLEX_OF.items()}
 
 
-def usual_shapes(program: Program) -> dict[str, tuple[int, ...]]:
-    """The shape of each input when its free dimensions take their hints."""
-    feeds, _ = graph_of(program, None)
-    return {name: tuple(map(ir.estimate, x.shape)) for name, x in input_ports(feeds, complex_names_of(program))}
+def usual_shapes(request: Request) -> dict[str, tuple[int, ...]]:
+    """The shape of each input of a specialised request when its free dimensions take their hints."""
+    return {name: tuple(map(ir.estimate, x.shape)) for name, x in input_ports(request.inputs, request.complex_names)}
+
+
+def input_specs(request: Request) -> list[TensorSpec]:
+    return [spec_of(*port) for port in input_ports(request.inputs, request.complex_names)]
 
 
 def random_inputs(specs: Sequence[TensorSpec], shapes: Shapes, seed: int = 0) -> tuple[Array, ...]:

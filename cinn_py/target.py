@@ -4,6 +4,7 @@ import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol, TypeAlias, runtime_checkable
 
 from cinn_py.errors import ArgumentError, UnsupportedError
 
@@ -72,8 +73,20 @@ def target_named(name: str) -> Target:
     return TARGETS[name]
 
 
-def target_from(choice: str | Target | None) -> Target:
-    return choice if isinstance(choice, Target) else host() if choice is None else target_named(choice)
+@runtime_checkable
+class NamesTarget(Protocol):
+    """CINN's own `Target`, which belongs to the front end."""
+
+    def processor(self) -> Target: ...
+
+
+TargetChoice: TypeAlias = str | Target | NamesTarget | None
+
+
+def target_from(choice: TargetChoice) -> Target:
+    if choice is None or isinstance(choice, Target):
+        return choice or host()
+    return choice.processor() if isinstance(choice, NamesTarget) else target_named(choice)
 
 
 @functools.cache

@@ -5,40 +5,37 @@ from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 from zlib import error as DecompressionError
 
-import click
 import numpy as np
 
+from cinn_py.cli import models
 from cinn_py.cli.options import Shapes
 from cinn_py.errors import ArgumentError
-from cinn_py.graph.program import Program
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.inputs import in_order
-from cinn_py.samples import Array, random_inputs, usual_shapes
+from cinn_py.samples import Array, random_inputs
 from cinn_py.specs import TensorSpec
 
 
-def given_or_random(
-    program: Program | Executable, sources: Sequence[str], shapes: Shapes, seed: int = 0
-) -> tuple[tuple[Array, ...], Shapes]:
-    """The inputs for a run, and the shape of each."""
-    if sources and shapes:
-        raise click.UsageError("--shape is for random inputs; files have shapes of their own.")
-    if sources:
-        inputs = read_inputs(program.inputs, sources)
-        return inputs, {spec.name: array.shape for spec, array in zip(program.inputs, inputs, strict=True)}
-    shapes = usual_shapes(program) | shapes if isinstance(program, Program) else _completed(shapes, program.inputs)
-    return random_inputs(program.inputs, shapes, seed), shapes
+def executable_and_inputs(
+    model: str, sources: Sequence[str], options: models.Build, seed: int = 0
+) -> tuple[Executable, tuple[Array, ...]]:
+    """The build that `compile` makes with these options, whatever the inputs are. Random ones are sized by its hints.
 
-
-def _completed(shapes: Shapes, specs: Sequence[TensorSpec]) -> Shapes:
-    """With the shapes that are fixed anyway."""
-    if strangers := shapes.keys() - {spec.name for spec in specs}:
-        raise ArgumentError(f"--shape names {min(strangers)!r}, but the inputs are {'; '.join(map(str, specs))}")
-    fixed = {spec.name: tuple(n for n in spec.shape if isinstance(n, int)) for spec in specs}
-    for spec in specs:
-        if spec.name not in shapes and fixed[spec.name] != spec.shape:
-            raise ArgumentError(f"the input {spec} has free dimensions; give it a file or a --shape")
-    return fixed | shapes
+    A saved executable has no shapes left to fix, so there --shape only sizes the random inputs.
+    """
+    shapes: Shapes = options["shapes"]
+    if models.is_saved(model) and not sources:
+        options = options | {"shapes": {}}
+    subject, build = models.opened(model, options)
+    names = {spec.name for spec in subject.inputs}
+    if strangers := shapes.keys() - names:
+        known = "; ".join(map(str, subject.inputs))
+        raise ArgumentError(f"--shape names {min(strangers)!r}, but the inputs are {known}")
+    inputs = None
+    if sources or shapes.keys() == names:  # a mistake in them should not have to wait for the compiler
+        inputs = read_inputs(subject.inputs, sources) if sources else random_inputs(subject.inputs, shapes, seed)
+    executable = models.compiled(subject, build)
+    return executable, inputs or random_inputs(executable.inputs, executable.hints | shapes, seed)
 
 
 def read_inputs(specs: Sequence[TensorSpec], sources: Sequence[str]) -> tuple[Array, ...]:

@@ -1,12 +1,13 @@
 """`cinn-py compile`."""
 
+from typing import Any
+
 import click
 
 import cinn_py as cinn
 from cinn_py.cli import options
 from cinn_py.cli.display import progress_bar
 from cinn_py.runtime.saved_file import as_path
-from cinn_py.target import TARGETS
 
 
 @click.command()
@@ -19,23 +20,9 @@ from cinn_py.target import TARGETS
     show_default=True,
     help="A file for cinn.load, or an object file (.o) and a header (.h) for C.",
 )
-@click.option("--target", type=click.Choice(list(TARGETS)), help="The processors to run on.  [default: this one]")
-@options.shapes
-@options.hints
-@options.threads
-@options.exact
+@options.build
 @options.records
-def compile(
-    model: str,
-    output: str,
-    emit: str,
-    target: str | None,
-    shapes: options.Shapes,
-    hints: options.Shapes,
-    threads: int | None,
-    exact: bool,
-    records: str | None,
-) -> None:
+def compile(model: str, output: str, emit: str, **build: Any) -> None:
     """Compile a Paddle model, and save it.
 
     MODEL is a folder, a prefix, a .json or .pdmodel file, or a .tar archive. Dimensions that --shape does not fix
@@ -45,7 +32,7 @@ def compile(
     from cinn_py.compiler.request import request_for
 
     program = cinn.load_paddle_model(model)
-    request = request_for(program, None, shapes, threads, exact, records, hints=hints, target=target)
+    request = request_for(program, None, **build)
     with progress_bar("Compiling") as progress:
         if emit == "c":
             from cinn_py.compiler.embedding import emit_c
@@ -55,4 +42,4 @@ def compile(
             executable_for(request, progress).save(output)
             written = [as_path(output)]
     for path in written:
-        click.echo(f"Wrote {path} ({path.stat().st_size / 1e6:,.2f} MB) for {target or request.cpu.cpu}")
+        click.echo(f"Wrote {path} ({path.stat().st_size / 1e6:,.2f} MB) for {build['target'] or request.cpu.cpu}")

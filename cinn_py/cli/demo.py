@@ -4,7 +4,7 @@ import click
 import numpy as np
 
 import cinn_py as cinn
-from cinn_py.cli import options, timing
+from cinn_py.cli import models, options, timing
 from cinn_py.demo import MODEL_PATH, load_samples
 from cinn_py.samples import Array
 
@@ -22,7 +22,9 @@ def demo(threads: int | None) -> None:
     click.echo(f"A Paddle CNN reads {count} handwritten digits that it was not trained on.")
     click.echo("Data: E. Alpaydin and C. Kaynak, UCI Machine Learning Repository, CC BY 4.0\n")
 
-    executable = timing.compiled(program, {program.inputs[0].name: samples.images.shape}, threads)
+    executable = models.compiled(
+        program, {"shapes": {program.inputs[0].name: samples.images.shape}, "threads": threads}
+    )
     (probabilities,) = executable(samples.images)
     shown = [samples.labels.tolist().index(digit) for digit in _SHOWN_DIGITS]
     pictures = map(_picture, samples.images[shown], _SHOWN_DIGITS, probabilities[shown])

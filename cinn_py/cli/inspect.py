@@ -1,17 +1,17 @@
 """`cinn-py inspect`."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import cinn_py as cinn
-from cinn_py.cli import options, timing
+from cinn_py.cli import models, options
 from cinn_py.cli.display import show_table
 from cinn_py.graph.nodes import nodes_of
 from cinn_py.graph.program import Program, graph_of
 from cinn_py.reports import duration
-from cinn_py.samples import random_inputs, usual_shapes
+from cinn_py.samples import random_inputs
 
 if TYPE_CHECKING:
     from cinn_py.insight.inspection import Inspection
@@ -21,37 +21,24 @@ _KERNEL_VIEWS = ("knobs", "schedule", "loops", "vectorisation", "llvm", "assembl
 
 @click.command()
 @options.model
-@options.shapes
-@options.threads
-@options.exact
+@options.build
 @options.records
 @click.option("--time", "is_timed", is_flag=True, help="Also time each kernel, on random inputs.")
 @click.option(
     "--show", "views", type=click.Choice(["graph", *_KERNEL_VIEWS]), multiple=True, help="Print this instead."
 )
 @click.option("--kernel", "number", type=click.IntRange(1), help="The one kernel to show.  [default: all]")
-def inspect(
-    model: str,
-    shapes: options.Shapes,
-    threads: int | None,
-    exact: bool,
-    records: str | None,
-    is_timed: bool,
-    views: tuple[str, ...],
-    number: int | None,
-) -> None:
-    """List a Paddle model's inputs, outputs, ops and fused kernels.
+def inspect(model: str, is_timed: bool, views: tuple[str, ...], number: int | None, **build: Any) -> None:
+    """List a model's inputs, outputs, ops and fused kernels.
 
-    MODEL is a folder, a prefix, or a .json or .pdmodel file.
+    MODEL is as for `run`. Work is counted, and kernels are timed, with the free dimensions at their hints.
     """
-    program = cinn.load_paddle_model(model)
+    subject, build = models.opened(model, build)
     if views or number:
-        _show(cinn.inspect(program, shapes=shapes, threads=threads, exact=exact, records=records), views, number)
+        _show(cinn.inspect(subject, **build), views, number)
         return
-    _describe(program)
-    if is_timed:
-        shapes = usual_shapes(program) | shapes
-    executable = timing.compiled(program, shapes, threads, exact, records)
+    _describe(subject)
+    executable = models.compiled(subject, build)
     columns = ["#", "Fused ops", "Result", "MFLOP", "MB"]
     rows = [
         [str(number), " + ".join(step.ops), step.shape, f"{step.flops / 1e6:.2f}", f"{step.bytes / 1e6:.2f}"]
@@ -59,7 +46,7 @@ def inspect(
     ]
     if is_timed:
         columns += ["Time", "Share", "GFLOP/s"]
-        times = executable.time_steps(*random_inputs(program.inputs, shapes))
+        times = executable.time_steps(*random_inputs(executable.inputs, executable.hints))
         times = [max(seconds, 1e-9) for seconds in times]  # a coarse clock may not tick during a tiny kernel
         for row, step, seconds in zip(rows, executable.steps, times, strict=True):
             row += [duration(seconds), f"{seconds / sum(times):.1%}", f"{step.flops / seconds / 1e9:.1f}"]
@@ -79,10 +66,11 @@ def _show(inspection: "Inspection", views: tuple[str, ...], number: int | None) 
             click.echo(f"--- {view} of kernel {position}: {kernel.name}\n{getattr(kernel, view)}")
 
 
-def _describe(program: Program) -> None:
-    for role, specs in ("Input", program.inputs), ("Output", program.outputs):
+def _describe(subject: Program | cinn.Executable) -> None:
+    for role, specs in ("Input", subject.inputs), ("Output", subject.outputs):
         for spec in specs:
             click.echo(f"{role} {spec}")
-    _, outputs = graph_of(program, None)
-    ops = Counter(node.op.name for node in nodes_of(value for _, value in outputs))
-    click.echo(f"Ops ({ops.total()}): {', '.join(f'{count} {name}' for name, count in ops.most_common())}")
+    if isinstance(subject, Program):
+        _, outputs = graph_of(subject, None)
+        ops = Counter(node.op.name for node in nodes_of(value for _, value in outputs))
+        click.echo(f"Ops ({ops.total()}): {', '.join(f'{count} {name}' for name, count in ops.most_common())}")

@@ -1,8 +1,12 @@
 """The arguments and options that several commands take."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 import click
+
+from cinn_py.target import TARGETS
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -40,3 +44,11 @@ records = click.option(
     "--records", type=click.Path(dir_okay=False), help="Use the knobs that `tune` wrote to this file."
 )
 exact = click.option("--exact", is_flag=True, help="Keep the model's arithmetic as it is written.")
+target = click.option(
+    "--target", type=click.Choice(list(TARGETS)), help="The processors to run on.  [default: this one]"
+)
+
+
+def build(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The options that choose a build, which mean the same to every command. `tune` has its own --records."""
+    return shapes(hints(threads(target(exact(command)))))

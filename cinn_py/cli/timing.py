@@ -1,4 +1,4 @@
-"""Compiling and running, with a report of how long each takes."""
+"""Timing the calls of an executable."""
 
 import statistics
 import time
@@ -8,24 +8,10 @@ import click
 
 import cinn_py as cinn
 from cinn_py.cli.display import progress_bar
-from cinn_py.cli.options import Shapes
-from cinn_py.graph.program import Program
 from cinn_py.reports import counted, duration
 from cinn_py.samples import Array
 
 _USUAL_SECONDS, _MOST_RUNS = 1.0, 1000
-
-
-def compiled(
-    program: Program, shapes: Shapes, threads: int | None, exact: bool = False, records: str | None = None
-) -> cinn.Executable:
-    start = time.perf_counter()
-    with progress_bar("Compiling") as progress:
-        executable = cinn.compile(
-            program, shapes=shapes or None, threads=threads, exact=exact, records=records, progress=progress
-        )
-    click.echo(f"Compiled to {counted(len(executable.steps), 'kernel')} in {duration(time.perf_counter() - start)}")
-    return executable
 
 
 def report_latency(executable: cinn.Executable, inputs: Sequence[Array], repeats: int | None = None) -> None:

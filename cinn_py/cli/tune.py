@@ -1,21 +1,20 @@
 """`cinn-py tune`."""
 
 import time
+from typing import Any
 
 import click
 
 import cinn_py as cinn
 from cinn_py import extras
-from cinn_py.cli import options
+from cinn_py.cli import models, options
 
 _INTERRUPTED = 130
 
 
 @click.command()
 @options.model
-@options.shapes
-@options.threads
-@options.exact
+@options.build
 @click.option(
     "--budget", type=click.FloatRange(0, min_open=True), default=60.0, show_default=True, help="Seconds in all."
 )
@@ -26,34 +25,24 @@ _INTERRUPTED = 130
 @click.option("--cluster", metavar="ADDRESS", help="Measure on the workers of this Dask scheduler.")
 @click.option("--plot", type=click.Path(dir_okay=False), help="Draw the history of the search, as .png, .svg or .pdf.")
 def tune(
-    model: str,
-    shapes: options.Shapes,
-    threads: int | None,
-    exact: bool,
-    budget: float,
-    records: str,
-    timeout: float | None,
-    cluster: str | None,
-    plot: str | None,
+    model: str, budget: float, records: str, timeout: float | None, cluster: str | None, plot: str | None, **build: Any
 ) -> None:
-    """Find the fastest knobs for a Paddle model's kernels.
+    """Find the fastest knobs for a model's kernels.
 
-    MODEL is a folder, a prefix, or a .json or .pdmodel file. The records serve the same shapes on the same kind of CPU.
+    MODEL is as for `run`. The records serve a build with the same --shape, --hint, --target and --exact.
     """
     start = time.monotonic()
     if plot:
         extras.require("plot")
-    program = cinn.load_paddle_model(model)
+    subject, build = models.opened(model, build)
     try:
         tuning = cinn.tune(
-            program,
+            subject,
             budget=max(budget - (time.monotonic() - start), 1e-3),
             records=records,
-            shapes=shapes,
-            threads=threads,
-            exact=exact,
             timeout=timeout,
             cluster=cluster,
+            **build,
         )
     except KeyboardInterrupt:
         click.echo(f"Interrupted. What was measured is in {records}; run the same command to resume.", err=True)

@@ -103,6 +103,6 @@ def _opened(contents: NDArray[np.uint8], name: str, threads: int) -> Executable:
         mappings.release_pages([contents])
         return Executable(image_in(private, name), threads, Loaded(cpu, unpickled, name, contents, saved.checksum))
     try:
-        return executable_for(request_in(saved, threads))
+        return executable_for(request_in(saved, threads, host()))
     except CinnError as error:
         raise type(error)(f"{name} is for another release or processor, and cannot be rebuilt: {error}") from None

@@ -8,7 +8,8 @@ from dataclasses import replace
 from cinn_py import ir, ops
 from cinn_py.compiler import lists
 from cinn_py.compiler.custom import CustomOp
-from cinn_py.compiler.footprints import bytes_of, outgrows_cache
+from cinn_py.compiler.footprints import outgrows_cache
+from cinn_py.compiler.steps import reduction_flops, step_for, work_of
 from cinn_py.graph import kinds
 from cinn_py.graph.fusion import Group
 from cinn_py.graph.inference import Signature, exact_key
@@ -109,15 +110,11 @@ def name_of(group: Group) -> str:
 def describe(group: Group) -> Step:
     nodes = [node for node in group.nodes if node.op is not ops.full] or group.nodes
     arithmetic = [node for node in nodes if _is_arithmetic(node.signature)]
-    flops = sum(2 * kinds.reductions_in(node.signature) for node in nodes)
-    return Step(
-        kernel=name_of(group),
-        ops=tuple([node.op.name for node in nodes]),
-        layers=tuple(dict.fromkeys(node.layer for node in nodes if node.layer)),
-        shape=", ".join(map(repr, group.outputs[:4])) + ", ..." * (len(group.outputs) > 4),
-        flops=flops + sum(ir.estimate(result.size) for node in arithmetic for result in node.results),
-        bytes=bytes_of((*group.inputs, *group.outputs)),
-    )
+    flops = [product for node in nodes for product in reduction_flops(node.signature.outputs)]
+    flops += [result.shape for node in arithmetic for result in node.results]
+    layers = tuple(dict.fromkeys(node.layer for node in nodes if node.layer))
+    work = work_of(flops, group.inputs, group.outputs)
+    return step_for(name_of(group), tuple([node.op.name for node in nodes]), layers, work)
 
 
 def _is_arithmetic(signature: Signature) -> bool:

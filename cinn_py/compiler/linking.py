@@ -13,13 +13,11 @@ from cinn_py import ir
 from cinn_py.codegen.backend import object_code
 from cinn_py.codegen.entry import emit_program
 from cinn_py.codegen.kernels import Kernels
+from cinn_py.compiler.steps import reduction_flops, step_for, work_of
 from cinn_py.errors import ShapeError
 from cinn_py.graph.program import spec_of
-from cinn_py.ir import dtypes
 from cinn_py.ir.entry import FIRST_ARGUMENT, Action, Address, Call, Entry, HandOver, Run, dims_set_in, runs_in
 from cinn_py.ir.rewriting import expressions
-from cinn_py.ir.shapes import size_of
-from cinn_py.ir.tensor import stages_of
 from cinn_py.ir.tracing import Requirement
 from cinn_py.runtime import memory
 from cinn_py.runtime.image import Fault, Image, Step
@@ -81,6 +79,7 @@ class Linked:
             steps=tuple(self.steps),
             handed_over=self._handed_over(),
             updated=self.updated,
+            hints=tuple([tuple(map(ir.estimate, feed.shape)) for _, feed in self.feeds]),
         )
 
     def _handed_over(self) -> tuple[int, ...]:
@@ -125,13 +124,8 @@ def _run_on_arguments(function: ir.Function) -> Run:
 
 
 def _step_of(function: ir.Function) -> Step:
-    tensors = (*function.inputs, *function.outputs)
-    size = sum(ir.estimate(tensor.size) * dtypes.itemsize(tensor.dtype) for tensor in tensors)
-    reductions = [stage for stage in stages_of(function.outputs) if stage.init]
-    steps = sum(
-        ir.estimate(size_of(n for axis in stage.axes if (n := axis.extent) is not None)) for stage in reductions
-    )
-    return Step(function.name, (function.name,), (), ", ".join(map(repr, function.outputs)), 2 * steps, size)
+    work = work_of(reduction_flops(function.outputs), function.inputs, function.outputs)
+    return step_for(function.name, (function.name,), (), work)
 
 
 def _check_dims(dims: Sequence[ir.Dim], used: Iterable[ir.Extent]) -> None:

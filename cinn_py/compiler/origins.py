@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cinn_py.compiler.keys import cache_key
+from cinn_py.compiler.programs import Rebuildable
 from cinn_py.compiler.request import Request
 from cinn_py.errors import ModelFormatError, UnsupportedError
 from cinn_py.ir import Dim
@@ -20,14 +21,19 @@ from cinn_py.runtime.image import Image
 from cinn_py.runtime.image_file import write_image
 from cinn_py.runtime.origin import Origin
 from cinn_py.runtime.saved_file import SavedFile, read_saved, write_saved
-from cinn_py.target import Target, host
+from cinn_py.target import Target
 
 
 @dataclass(frozen=True, eq=False)
-class Compiled(Origin):
+class Compiled(Rebuildable):
     request: Request
     key: str | None
     """The request's cache key when it was compiled."""
+
+    def rebuild_request(self, threads: int) -> Request:
+        if mappings.are_truncated(self.request.weights):
+            raise ModelFormatError("the program's weights have been written over since it was compiled; load it again")
+        return replace(self.request, threads=threads)
 
     def write(self, file: BinaryIO, image: Image) -> None:
         from cinn_py.graph.serialising import serialise
@@ -60,18 +66,24 @@ class Built(Origin):
 
 
 @dataclass(frozen=True, eq=False)
-class Loaded(Origin):
+class Loaded(Rebuildable):
     name: str
     contents: NDArray[np.uint8]
     checksum: bytes
 
+    def rebuild_request(self, threads: int) -> Request:
+        return request_in(self._saved(), threads, self.cpu)
+
     def write(self, file: BinaryIO, image: Image) -> None:
+        file.write(self.contents[: -self._saved().image.size].data)
+        write_image(file, image)
+        mappings.release_pages([self.contents])
+
+    def _saved(self) -> SavedFile:
         saved = None if mappings.are_truncated([self.contents]) else read_saved(self.contents, self.name)
         if saved is None or saved.checksum != self.checksum:
             raise ModelFormatError(f"{self.name} has been written over since it was loaded; load it again")
-        file.write(self.contents[: -saved.image.size].data)
-        write_image(file, image)
-        mappings.release_pages([self.contents])
+        return saved
 
 
 def _write(file: BinaryIO, cpu: Target, program: object, weights: Sequence[NDArray[Any]], image: Image) -> None:
@@ -88,8 +100,8 @@ def usable_target(saved: SavedFile) -> Target | None:
     return cpu if cpu.runs_here else None
 
 
-def request_in(saved: SavedFile, threads: int) -> Request:
-    """What `Compiled` wrote, now for this machine."""
+def request_in(saved: SavedFile, threads: int, cpu: Target) -> Request:
+    """What `Compiled` wrote, now for `cpu`."""
     from cinn_py.graph.serialising import deserialise
 
     program = json.loads(saved.program.tobytes())
@@ -98,7 +110,7 @@ def request_in(saved: SavedFile, threads: int) -> Request:
     inputs, fetches = deserialise(program["graph"], saved.weights)
     dims = {extent.name: extent for feed in inputs for extent in feed.shape if isinstance(extent, Dim)}
     sizes, hints = ({dims[name]: size for name, size in program[part].items()} for part in ("shapes", "hints"))
-    recorded = program["records"] if saved.label["target"]["cpu"] == host().cpu else {}
-    request = Request(inputs, fetches, sizes, hints, host(), threads, program["exact"], recorded)
+    recorded = program["records"] if saved.label["target"]["cpu"] == cpu.cpu else {}
+    request = Request(inputs, fetches, sizes, hints, cpu, threads, program["exact"], recorded)
     overwrites, complex_names = dict(program.get("overwrites", ())), frozenset(program.get("complex", ()))
     return replace(request, overwrites=overwrites, complex_names=complex_names)

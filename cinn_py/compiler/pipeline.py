@@ -138,9 +138,7 @@ class _Assembly:
         request = self.request
         body = cut(request.inputs, request.outputs, request.overwrites, lower)
         if request.recorded and not self._uses_records:
-            message = (
-                "none of the records is for a kernel of this program; tune it with the shapes that it is compiled for"
-            )
+            message = "none of the records is for a kernel of this program; give `tune` the same shapes and hints"
             warnings.warn(message, RecordWarning, stacklevel=4)
         feeds = input_ports(request.inputs, request.complex_names)
         fetches = ports_of(request.fetches[: len(request.fetches) - len(request.overwrites)], request.complex_names)

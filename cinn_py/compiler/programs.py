@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -13,10 +14,10 @@ from cinn_py.runtime import cache, shortcuts
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.origin import Origin
-from cinn_py.target import Target, host, target_from
+from cinn_py.target import TargetChoice, host, target_from
 
 if TYPE_CHECKING:
-    from cinn_py.compiler.request import Shapes
+    from cinn_py.compiler.request import Request, Shapes
     from cinn_py.records import Path
 
 
@@ -28,7 +29,7 @@ def compile(
     shapes: Shapes | None = None,
     hints: Shapes | None = None,
     threads: int | None = None,
-    target: str | Target | None = None,
+    target: TargetChoice = None,
     exact: bool = False,
     records: Path | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -37,7 +38,7 @@ def compile(
 
     `outputs` are variables or names, by default the program's own. `shapes` fixes the free dimensions of
     the inputs that it names; the others stay free, and `hints` gives the shapes at which they should be fastest.
-    `target` is "x86-64", "avx2", "avx512" or "aarch64", and by default this very processor.
+    `target` is "x86-64", "avx2", "avx512" or "aarch64", and by default, or as CINN's host `Target`, this processor.
     `exact` turns off the rewrites that change roundings.
     `records` is a file that `tune` has written. `progress` is told how many kernels are done, and how many
     there are so far.
@@ -70,20 +71,29 @@ def _as_text(**arguments: Any) -> str | None:
         return None
 
 
+class Rebuildable(Origin):
+    @abstractmethod
+    def rebuild_request(self, threads: int) -> Request:
+        """The program and the options that the image was compiled from."""
+
+
 @dataclass(frozen=True, eq=False)
-class _Recalled(Origin):
-    """An image found by a shortcut. Its graph is built only if it is saved."""
+class _Recalled(Rebuildable):
+    """An image found by a shortcut. Its graph is built only if it is saved or inspected."""
 
     program: Program
     options: str
     key: str
 
-    def write(self, file: BinaryIO, image: Image) -> None:
-        from cinn_py.compiler.origins import Compiled
+    def rebuild_request(self, threads: int) -> Request:
         from cinn_py.compiler.request import request_for
 
-        request = request_for(self.program, threads=1, records=None, **json.loads(self.options)["arguments"])
-        Compiled(self.cpu, self.reopen, request, self.key).write(file, image)
+        return request_for(self.program, threads=threads, records=None, **json.loads(self.options)["arguments"])
+
+    def write(self, file: BinaryIO, image: Image) -> None:
+        from cinn_py.compiler.origins import Compiled
+
+        Compiled(self.cpu, self.reopen, self.rebuild_request(1), self.key).write(file, image)
 
 
 def _unpickled(contents: bytes, threads: int) -> Executable:

@@ -15,7 +15,7 @@ from cinn_py.graph.specialising import converted_for, sizes_from, specialise
 from cinn_py.ir import Dim
 from cinn_py.runtime import mappings
 from cinn_py.runtime.threads import thread_count
-from cinn_py.target import Target, host, target_from
+from cinn_py.target import Target, TargetChoice, host, target_from
 
 if TYPE_CHECKING:
     from cinn_py.records import Path, Settings
@@ -71,7 +71,7 @@ def request_for(
     records: Path | None,
     *,
     hints: Shapes | None = None,
-    target: str | Target | None = None,
+    target: TargetChoice = None,
 ) -> Request:
     if not isinstance(program, Program):
         raise ArgumentError(

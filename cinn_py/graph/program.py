@@ -6,12 +6,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+import xxhash
+
 from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.specs import COMPLEX_OF, Specs, TensorSpec
 
 if TYPE_CHECKING:
     from cinn_py.graph.nodes import Input, Value
-    from cinn_py.ir import Dim, Shape
+    from cinn_py.ir import Dim, Extent, Shape
 
 
 class Source(Protocol):
@@ -161,4 +163,16 @@ def input_ports(feeds: Iterable[Input], complex_names: Collection[str]) -> list[
 
 
 def spec_of(name: str, value: Port) -> TensorSpec:
-    return TensorSpec(name, tuple([n if isinstance(n, int) else str(n) for n in value.shape]), value.dtype)
+    return TensorSpec(name, tuple([n if isinstance(n, int) else extent_text(n) for n in value.shape]), value.dtype)
+
+
+def type_text(dtype: str, shape: Shape) -> str:
+    return f"{dtype}[{', '.join(map(extent_text, shape))}]"
+
+
+def extent_text(extent: Extent) -> str:
+    """A formula of sizes from data can fill pages, so it gets a name like theirs, the same wherever it shows."""
+    text = str(extent)
+    if isinstance(extent, int) or not any(str(dim).startswith("?") and dim is not extent for dim in extent.free):
+        return text
+    return f"?{1000 + xxhash.xxh32_intdigest(text.encode(errors='surrogatepass')) % 9000}"

@@ -51,6 +51,19 @@ def deserialise(graph: Json, weights: NDArray[np.uint8]) -> tuple[Sequence[Input
     return reader.argument(graph["inputs"]), reader.argument(graph["outputs"])
 
 
+def serialise_sizes(sizes: tuple[Any, ...]) -> Json:
+    """Nested tuples of extents and strings, without a graph."""
+    writer = _Writer()
+    return {"root": writer.argument(sizes), "sizes": writer.sizes}
+
+
+def deserialise_sizes(description: Json) -> Any:
+    reader = _Reader(np.empty(0, np.uint8))
+    for entry in description["sizes"]:
+        reader.add_size(entry)
+    return reader.argument(description["root"])
+
+
 class _Writer:
     def __init__(self) -> None:
         self.sizes: list[Json] = []

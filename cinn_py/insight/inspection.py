@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from cinn_py import ir
 from cinn_py.codegen import backend
@@ -12,24 +13,28 @@ from cinn_py.codegen.entry import emit_program
 from cinn_py.compiler import kernels
 from cinn_py.compiler.linking import in_place
 from cinn_py.compiler.pipeline import kernels_of, optimised, pieces_of
-from cinn_py.compiler.request import Request, Shapes, recorded_in, request_for
+from cinn_py.compiler.request import Request, Shapes, recorded_in
+from cinn_py.compiler.subjects import request_of
 from cinn_py.compiler.workloads import GraphKernel, Scheduled, UserKernel, Workload
 from cinn_py.graph.nodes import Constant, Node, Value, nodes_of
-from cinn_py.graph.program import Program
+from cinn_py.graph.program import Program, extent_text, type_text
 from cinn_py.insight.vectorisation import explain
 from cinn_py.records import Label, Path, Settings
+from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.threads import thread_count
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.strategy import Knobs
-from cinn_py.target import host
+from cinn_py.target import Target, TargetChoice, target_from
 
 
 class KernelInspection:
     """One kernel. Each view of it is made when it is first asked for."""
 
-    def __init__(self, workload: Workload, layers: Sequence[str], recorded: Mapping[str, Settings]) -> None:
+    def __init__(
+        self, workload: Workload, layers: Sequence[str], recorded: Mapping[str, Settings], cpu: Target
+    ) -> None:
         self.name, self.layers = workload.name, tuple(layers)
-        self._workload, self._recorded = workload, recorded
+        self._workload, self._recorded, self._cpu = workload, recorded, cpu
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
@@ -61,23 +66,23 @@ class KernelInspection:
     @property
     def llvm(self) -> str:
         """After LLVM's clean-up passes, with the entry functions that call the kernel."""
-        return backend.optimised_llvm(self._module, host())
+        return backend.optimised_llvm(self._module, self._cpu)
 
     @property
     def assembly(self) -> str:
-        return backend.assembly(self._module, host())
+        return backend.assembly(self._module, self._cpu)
 
     @cached_property
     def _tuned(self) -> tuple[ir.Function, Knobs]:
-        return self._workload.tuned(self._recorded, host())
+        return self._workload.tuned(self._recorded, self._cpu)
 
     @cached_property
     def _scheduled(self) -> Schedule:
-        return self._workload.schedule(Knobs(self.knobs), host())[0]
+        return self._workload.schedule(Knobs(self.knobs), self._cpu)[0]
 
     @cached_property
     def _module(self) -> str:
-        return emit_program(in_place(self._tuned[0]).entry(), host()).text
+        return emit_program(in_place(self._tuned[0]).entry(), self._cpu).text
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,42 +97,49 @@ class Inspection:
 
 
 def inspect(
-    subject: Program | Schedule | Callable[[Knobs], Scheduled],
+    subject: Program | Executable | Schedule | Callable[[Knobs], Scheduled],
     outputs: Sequence[object] | None = None,
     *,
     shapes: Shapes | None = None,
+    hints: Shapes | None = None,
     threads: int | None = None,
+    target: TargetChoice = None,
     exact: bool = False,
     records: Path | None = None,
 ) -> Inspection:
-    """What `compile` makes of a program with these arguments, or `build` of a kernel."""
+    """What `compile` makes of a program with these arguments, what it made of an executable, or `build` of a kernel."""
     if isinstance(subject, Schedule):
         schedule, inputs = subject, subject.lower().inputs
-        return Inspection("", (KernelInspection(UserKernel(lambda _: (schedule, inputs)), (), {}),))
-    if callable(subject):
-        return Inspection("", (KernelInspection(UserKernel(subject), (), recorded_in(records, thread_count(threads))),))
-    request = request_for(subject, outputs, shapes, threads, exact, records).specialised()
+        return Inspection(
+            "", (KernelInspection(UserKernel(lambda _: (schedule, inputs)), (), {}, target_from(target)),)
+        )
+    if callable(subject) and not isinstance(subject, Executable):
+        recorded = recorded_in(records, thread_count(threads), cpu := target_from(target))
+        return Inspection("", (KernelInspection(UserKernel(subject), (), recorded, cpu),))
+    request = request_of(subject, outputs, shapes, hints, threads, target, exact, records).specialised()
     listings, inspected = [], list[KernelInspection]()
     for piece in map(optimised, pieces_of(request)):
         _, workloads = kernels_of(piece)
         listings.append(_listing(piece, workloads, 1 + len(inspected)))
-        inspected += [KernelInspection(w, kernels.describe(w.group).layers, request.recorded) for w in workloads]
+        inspected += [
+            KernelInspection(w, kernels.describe(w.group).layers, request.recorded, request.cpu) for w in workloads
+        ]
     return Inspection("\n\n".join(listings), tuple(inspected))
 
 
 def _listing(request: Request, workloads: Sequence[GraphKernel], first_number: int) -> str:
     names: dict[Value, str] = {feed: feed.name for feed in request.inputs}
     inside = {node for workload in workloads for node in workload.group.nodes}
-    lines = [f"input {feed.name}: {feed}" for feed in request.inputs]
+    lines = [f"input {feed.name}: {_type(feed)}" for feed in request.inputs]
 
     def name(value: Value) -> _Verbatim:
-        return _Verbatim(f"constant {value}" if isinstance(value, Constant) else names[value])
+        return _Verbatim(f"constant {_type(value)}" if isinstance(value, Constant) else names[value])
 
     def add(nodes: Sequence[Node], indent: str = "") -> None:
         for node in nodes:
             names.update({result: f"%{len(names) + i}" for i, result in enumerate(node.results) if result not in names})
-            results = ", ".join(f"{names[result]}: {result}" for result in node.results)
-            call = f"{node.op}({', '.join(map(repr, node.arguments(name)))})"
+            results = ", ".join(f"{names[result]}: {_type(result)}" for result in node.results)
+            call = f"{node.op}({', '.join(map(repr, _shortened(node.arguments(name))))})"
             lines.append(f"{indent}{results} = {call}" + (f"  # {node.layer}" if node.layer else ""))
 
     def add_views(values: Sequence[Value]) -> None:
@@ -139,6 +151,16 @@ def _listing(request: Request, workloads: Sequence[GraphKernel], first_number: i
         add(workload.group.nodes, "    ")
     add_views(request.outputs)
     return "\n".join([*lines, *(f"output {title} = {name(value)}" for title, value in request.fetches)])
+
+
+def _type(value: Value) -> str:
+    return type_text(value.dtype, value.shape)
+
+
+def _shortened(argument: Any) -> Any:
+    if isinstance(argument, tuple | list):
+        return tuple(map(_shortened, argument))
+    return _Verbatim(extent_text(argument)) if isinstance(argument, ir.Expr) else argument
 
 
 class _Verbatim(str):

@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 
 from cinn_py.compiler import compile
+from cinn_py.compiler.request import Shapes
+from cinn_py.compiler.steps import at_sizes
+from cinn_py.compiler.subjects import refuse_options
 from cinn_py.errors import ArgumentError
 from cinn_py.graph.program import Program
 from cinn_py.insight.limits import Limits, limits
@@ -19,7 +22,8 @@ from cinn_py.records import Path
 from cinn_py.reports import chart, counted, duration, first_and_last, table, writing
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image import Step
-from cinn_py.samples import checked_inputs, random_inputs, usual_shapes
+from cinn_py.samples import checked_inputs, random_inputs
+from cinn_py.target import TargetChoice
 
 _SHORTEST = 1e-9
 """A coarse clock may not tick during a tiny kernel."""
@@ -111,18 +115,37 @@ class Profile:
             axes.legend(title="limit for data")
 
 
-def profile(subject: Executable | Program, /, *inputs: Any, repeats: int = 20) -> Profile:
-    """Time each kernel within whole runs, at its fastest in `repeats`. Without `inputs`, they are random.
+def profile(
+    subject: Executable | Program,
+    /,
+    *inputs: Any,
+    outputs: Sequence[object] | None = None,
+    shapes: Shapes | None = None,
+    hints: Shapes | None = None,
+    threads: int | None = None,
+    target: TargetChoice = None,
+    exact: bool = False,
+    records: Path | None = None,
+    repeats: int = 20,
+) -> Profile:
+    """Time each kernel within whole runs, at its fastest in `repeats`.
 
-    A program is compiled for the shapes of `inputs`; to choose anything else, compile it first.
+    A program is compiled with the options of `compile`. Without `inputs`, they are random, and sized by the hints.
     """
-    executable = _compiled(subject, inputs) if isinstance(subject, Program) else subject
-    if not isinstance(executable, Executable):
-        raise ArgumentError(f"profile takes a program, or the result of compile or build, not {subject!r}")
-    shapes = {spec.name: [n for n in spec.shape if isinstance(n, int)] for spec in executable.inputs}
-    if free := [spec for spec in executable.inputs if len(shapes[spec.name]) < len(spec.shape)]:
-        raise ArgumentError(f"the work of a kernel depends on the free dimensions of {free[0]}; compile with `shapes`")
-    times = executable.time_steps(*(inputs or random_inputs(executable.inputs, shapes)), repeats=repeats)
+    options: dict[str, Any] = {"shapes": shapes, "hints": hints, "threads": threads, "target": target}
+    if isinstance(subject, Program):
+        executable = compile(subject, outputs, exact=exact, records=records, **options)
+    elif isinstance(subject, Executable):
+        refuse_options(outputs=outputs, exact=exact, records=records, **options)
+        executable = subject
+    else:
+        raise ArgumentError(f"profile takes a program, or the result of compile, build or load, not {subject!r}")
+    specs = executable.inputs
+    arrays = list(checked_inputs(specs, inputs).values()) if inputs else random_inputs(specs, executable.hints)
+    times = executable.time_steps(*arrays, repeats=repeats)
+    extents = [pair for spec, x in zip(specs, arrays, strict=True) for pair in zip(spec.shape, x.shape, strict=True)]
+    sizes = {name: size for name, size in extents if isinstance(name, str)}
+    steps = [at_sizes(step, sizes) for step in executable.steps]
     machine = limits(executable.threads)
 
     def kernel_profile(number: int, step: Step, seconds: float) -> KernelProfile:
@@ -130,10 +153,5 @@ def profile(subject: Executable | Program, /, *inputs: Any, repeats: int = 20) -
         share = max(flops / machine.flops, traffic / machine.bandwidth(step.bytes))
         return KernelProfile(number, step.kernel, step.layers, step.shape, seconds, flops / 1e9, traffic / 1e9, share)
 
-    kernels = map(kernel_profile, itertools.count(1), executable.steps, (max(time, _SHORTEST) for time in times))
+    kernels = map(kernel_profile, itertools.count(1), steps, (max(time, _SHORTEST) for time in times))
     return Profile(tuple(kernels), machine, executable.threads)
-
-
-def _compiled(program: Program, inputs: Sequence[Any]) -> Executable:
-    given = checked_inputs(program.inputs, inputs) if inputs else {}
-    return compile(program, shapes=usual_shapes(program) | {name: array.shape for name, array in given.items()})

@@ -14,14 +14,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cinn_py import ir
 from cinn_py.compiler.api import executable_for
-from cinn_py.compiler.request import Request, Shapes, request_for
+from cinn_py.compiler.request import Request, Shapes
+from cinn_py.compiler.subjects import request_of
 from cinn_py.errors import ArgumentError, RecordWarning
 from cinn_py.graph.nodes import Value, nodes_of
-from cinn_py.graph.program import Program, input_ports
+from cinn_py.graph.program import Program
 from cinn_py.records import Path
-from cinn_py.samples import Array, checked_inputs, departure, random_inputs, rounding_of
+from cinn_py.runtime.executable import Executable
+from cinn_py.samples import Array, checked_inputs, departure, input_specs, random_inputs, rounding_of, usual_shapes
+from cinn_py.target import TargetChoice
 
 
 @dataclass(frozen=True)
@@ -50,25 +52,28 @@ class Verification:
 
 
 def verify(
-    program: Program,
+    subject: Program | Executable,
     /,
     *inputs: Any,
     outputs: Sequence[object] | None = None,
     shapes: Shapes | None = None,
+    hints: Shapes | None = None,
     threads: int | None = None,
+    target: TargetChoice = None,
     exact: bool = False,
     records: Path | None = None,
     tolerance: float = 1e-3,
 ) -> Verification:
     """Compare what `compile` makes with a build that has no fusion, records or users' strategies, and is exact.
 
-    Without `inputs`, they are random. `tolerance` is a share of each tensor's largest magnitude; 16-bit floats
-    get at least their own rounding, and integers must be equal.
+    An executable stands for its program and options. Without `inputs`, they are random, and sized by the hints.
+    `tolerance` is a share of each tensor's largest magnitude; 16-bit floats get at least their own rounding, and
+    integers must be equal.
     """
     if not isinstance(tolerance, numbers.Real) or not tolerance >= 0:
         raise ArgumentError(f"`tolerance` must be a number from 0 up, not {tolerance!r}")
-    request = request_for(program, outputs, shapes, threads, exact, records).specialised()
-    arrays = _arrays_for(program, request, inputs)
+    request = request_of(subject, outputs, shapes, hints, threads, target, exact, records).specialised()
+    arrays = _arrays_for(request, inputs)
     nodes = [node for node in nodes_of(request.outputs) if not node.results[0].is_constant]
     if is_dynamic := any(node.op.is_control for node in nodes):
         nodes = []  # a value inside a branch or a loop cannot be made an output
@@ -97,11 +102,9 @@ def verify(
     return Verification(error, tolerance, nodes[first].layer, nodes[first].op.name, errors_after(first)[0])
 
 
-def _arrays_for(program: Program, request: Request, inputs: Sequence[Any]) -> Sequence[Array]:
-    if inputs:
-        return list(checked_inputs(program.inputs, inputs).values())
-    ports = input_ports(request.inputs, request.complex_names)
-    return random_inputs(program.inputs, {name: list(map(ir.estimate, port.shape)) for name, port in ports})
+def _arrays_for(request: Request, inputs: Sequence[Any]) -> Sequence[Array]:
+    specs = input_specs(request)
+    return list(checked_inputs(specs, inputs).values()) if inputs else random_inputs(specs, usual_shapes(request))
 
 
 def _run(request: Request, values: Sequence[Value], arrays: Sequence[Array]) -> tuple[Array, ...]:

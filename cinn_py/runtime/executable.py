@@ -53,6 +53,11 @@ class Executable:
     def threads(self) -> int:
         return self._threads
 
+    @property
+    def hints(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each input that the code is tiled for: its fixed sizes, and the hints of its free ones."""
+        return {spec.name: shape for spec, shape in zip(self.inputs, self._image.hints, strict=True)}
+
     def __repr__(self) -> str:
         return f"<Executable ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"
 

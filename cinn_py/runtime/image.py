@@ -16,7 +16,7 @@ and `context` is described in `shim.ll`.
 zero, `cinn_run` adds the cycles that step `i` takes to `ticks[i + 1]`, and keeps its clock in `ticks[0]`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -37,7 +37,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Step:
-    """One kernel call, described for inspection."""
+    """One kernel call, described for inspection. Its work is counted with the free dimensions at their hints."""
 
     kernel: str
     ops: tuple[str, ...]
@@ -45,6 +45,7 @@ class Step:
     shape: str
     flops: int
     bytes: int
+    formulas: str = field(default="", repr=False)  # for other sizes: see `compiler/steps.py`
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,3 +60,4 @@ class Image:
     handed_over: tuple[int, ...] = ()  # the positions of the outputs whose shapes depend on data
     updated: tuple[int, ...] = ()  # the positions of the inputs that a run writes to
     parts: tuple[bytes, ...] = ()  # further objects, with kernels that `code` calls
+    hints: tuple[tuple[int, ...], ...] = ()  # the shape of each input that the kernels are tiled for

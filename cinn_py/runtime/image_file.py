@@ -18,7 +18,7 @@ from cinn_py.runtime import mappings
 from cinn_py.runtime.image import Fault, Image, Step
 from cinn_py.specs import TensorSpec
 
-_FORMAT = b"cinnpy02"  # change it with the layout: the cached support code outlives releases
+_FORMAT = b"cinnpy03"  # change it with the layout: the cached support code outlives releases
 _TRAILER = struct.Struct("<QQ8s")  # the sizes of the constants and of the code, and the format
 CHECKSUM_BYTES = 16
 
@@ -32,6 +32,7 @@ def write_image(file: BinaryIO, image: Image) -> None:
         "steps": [vars(step) for step in image.steps],
         "handed_over": image.handed_over,
         "updated": image.updated,
+        "hints": image.hints,
         "parts": [len(part) for part in image.parts],
     }
     code = b"".join([*image.parts, image.code])
@@ -74,6 +75,7 @@ def image_in(contents: NDArray[np.uint8], name: str) -> Image:
         handed_over=description["handed_over"],
         updated=description["updated"],
         parts=tuple(parts),
+        hints=tuple(map(tuple, description["hints"])),
     )
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from cinn_py import extras
 from cinn_py.errors import ArgumentError
+from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.threads import thread_count
 from cinn_py.tuning.results import Tuning
 
@@ -21,18 +22,21 @@ if TYPE_CHECKING:
     from cinn_py.ops import Op
     from cinn_py.records import Path
     from cinn_py.schedules.strategy import Knobs
+    from cinn_py.target import TargetChoice
     from cinn_py.tuning.jobs import Machines
 
 
 def tune(
-    subject: Program | Op[Any] | str | Callable[[Knobs], Scheduled],
+    subject: Program | Executable | Op[Any] | str | Callable[[Knobs], Scheduled],
     /,
     *arguments: Any,
     budget: float = 60.0,
     records: Path | None = None,
     outputs: Sequence[object] | None = None,
     shapes: Shapes | None = None,
+    hints: Shapes | None = None,
     threads: int | None = None,
+    target: TargetChoice = None,
     exact: bool = False,
     timeout: float | None = None,
     cluster: str | None = None,
@@ -40,9 +44,10 @@ def tune(
 ) -> Tuning:
     """Search the knobs of `subject` for `budget` seconds of wall-clock time, and append the winners to `records`.
 
-    `subject` is a program; an op or its name, followed by its `arguments`, with arrays for tensors; or a
-    function from knobs to a schedule and its inputs. The other two take sample inputs, or get random ones.
-    `outputs`, `shapes`, `threads` and `exact` should be those that `compile` will get.
+    `subject` is a program or an executable; an op or its name, followed by its `arguments`, with arrays for tensors;
+    or a function from knobs to a schedule and its inputs. The others take sample inputs, or get random ones.
+    `outputs`, `shapes`, `hints`, `threads`, `target` and `exact` should be those that `compile` will get. Samples
+    fix a program's shapes, unless `hints` is given.
 
     A candidate may take `timeout` seconds longer to compile and measure than the default did. `cluster` is the
     address of a Dask scheduler. Ctrl-C saves what is known, and a later call with the same `records` resumes.
@@ -51,15 +56,15 @@ def tune(
     _check_seconds("budget", budget)
     if timeout is not None:
         _check_seconds("timeout", timeout)
-    threads = thread_count(threads)
+    count = subject.threads if isinstance(subject, Executable) else thread_count(threads)
     extras.require("tune")
     with closing(_machines(cluster)) as machines:  # first, so that a worker starts up while the graph is optimised
         from cinn_py.tuning.progress import showing
         from cinn_py.tuning.subjects import tasks_of
         from cinn_py.tuning.tuner import Tuner
 
-        tasks = tasks_of(subject, arguments, outputs, shapes, threads, exact)
-        tuner = Tuner(tasks, machines, records, threads, timeout, start)
+        tasks = tasks_of(subject, arguments, outputs, shapes, hints, threads, target, exact)
+        tuner = Tuner(tasks, machines, records, count, timeout, start)
         with showing(budget, is_wanted=progress) as show:
             return tuner.run(budget, show)
 

@@ -17,7 +17,7 @@ from cinn_py.records import Outcome, Settings
 from cinn_py.runtime.executable import Executable
 from cinn_py.samples import Array, departure, rounding_of
 from cinn_py.schedules.strategy import Knobs
-from cinn_py.target import host
+from cinn_py.target import Target, host
 from cinn_py.tuning.buffers import Buffers
 from cinn_py.tuning.jobs import Job, Reading, all_failed
 
@@ -37,6 +37,7 @@ class Problem:
     """The positions of the inputs that are constants of the model."""
     model_bytes: int = 0
     """Of all its constants, which a run reads before it comes back to these."""
+    cpu: Target = field(default_factory=host)
 
 
 def measure(job: Job) -> list[Reading]:
@@ -65,8 +66,8 @@ Entrant = tuple[Reading, Executable | None]
 
 class _Bench:
     def __init__(self, problem: Problem, threads: int) -> None:
-        self._workload, self._threads = problem.workload, threads
-        function = self._workload.function(knobs := Knobs(), host())
+        self._workload, self._cpu, self._threads = problem.workload, problem.cpu, threads
+        function = self._workload.function(knobs := Knobs(), self._cpu)
         code, self._interface = self._compiled(function), _interface_of(function)
         self._buffers = Buffers(function, problem.samples, problem.weights, problem.model_bytes)
         try:
@@ -99,7 +100,7 @@ class _Bench:
     def _checked(self, *settings: tuple[str, Any]) -> Entrant:
         knobs = Knobs(dict(settings))
         try:
-            function = self._workload.function(knobs, host())
+            function = self._workload.function(knobs, self._cpu)
             code = self._compiled(function)
         except Exception as error:
             outcome: Outcome = "refused" if isinstance(error, CinnError) else "crashed"
@@ -121,7 +122,7 @@ class _Bench:
         return None
 
     def _compiled(self, function: ir.Function) -> Executable:
-        return Executable(in_place(function).image(host()), self._threads)
+        return Executable(in_place(function).image(self._cpu), self._threads)
 
 
 def _interface_of(function: ir.Function) -> str:

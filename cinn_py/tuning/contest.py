@@ -9,7 +9,6 @@ import statistics
 from collections.abc import Sequence
 
 from cinn_py.records import Record, Settings, Trial, cpu_name
-from cinn_py.target import host
 from cinn_py.tuning.jobs import Job, Reading
 from cinn_py.tuning.results import TunedKernel
 from cinn_py.tuning.search import Search
@@ -119,7 +118,7 @@ class Contest:
             return None
         first = self._saved[0] if self._saved else sum(len(record.trials) for record in self._earlier)
         self._saved, result = state, self.result()
-        identity = self.task.key, cpu_name(host()), self._threads, self.task.name
+        identity = self.task.key, cpu_name(self.task.cpu), self._threads, self.task.name
         return Record(*identity, result.knobs, result.seconds, result.default_seconds, self._search.trials[first:])
 
     def result(self) -> TunedKernel:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,21 @@ from cinn_py.compiler import kernels
 from cinn_py.compiler.custom import CustomOp
 from cinn_py.compiler.linking import alone
 from cinn_py.compiler.pipeline import kernels_of, optimised, pieces_of
-from cinn_py.compiler.request import Request, Shapes, request_for
+from cinn_py.compiler.request import Request, Shapes
+from cinn_py.compiler.subjects import request_of
 from cinn_py.compiler.workloads import GraphKernel, UserKernel
-from cinn_py.errors import ArgumentError, ShapeError
+from cinn_py.errors import ArgumentError, ShapeError, UnsupportedError
 from cinn_py.graph.nodes import Constant, Input, Node, Value, make_node
 from cinn_py.graph.placement import Argument, View
 from cinn_py.graph.program import Program
 from cinn_py.ops import OPS, Op
 from cinn_py.ops.lists import foreach
+from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image import Step
-from cinn_py.samples import Array, checked_inputs
+from cinn_py.samples import Array, checked_inputs, usual_shapes
 from cinn_py.schedules.strategy import Knobs
 from cinn_py.specs import TensorSpec
-from cinn_py.target import host
+from cinn_py.target import Target, TargetChoice, host
 from cinn_py.tuning.bench import Problem
 from cinn_py.tuning.pickling import pickled
 
@@ -37,6 +39,7 @@ class Task:
     steps: Sequence[Step]
     """Each call of the kernel in one run."""
     problem: bytes
+    cpu: Target = field(default_factory=host)
 
     @property
     def name(self) -> str:
@@ -48,22 +51,42 @@ def tasks_of(
     arguments: Sequence[Any],
     outputs: Sequence[object] | None,
     shapes: Shapes | None,
-    threads: int,
+    hints: Shapes | None,
+    threads: int | None,
+    target: TargetChoice,
     exact: bool,
 ) -> list[Task]:
     if isinstance(subject, Op) or (isinstance(subject, str) and subject in OPS):
         subject, arguments = _program_around(OPS[subject] if isinstance(subject, str) else subject, arguments)
-    if isinstance(subject, Program):
+    if isinstance(subject, Program | Executable):
         arrays = checked_inputs(subject.inputs, arguments) if arguments else {}
-        if arrays and shapes is not None:
-            raise ArgumentError("give sample inputs or `shapes`, not both: the samples have shapes of their own")
-        shapes = {name: array.shape for name, array in arrays.items()} or shapes
-        return _program_tasks(request_for(subject, outputs, shapes, threads, exact, None), list(arrays.values()))
+        if arrays and hints is None and isinstance(subject, Program):
+            if shapes is not None:
+                raise ArgumentError("give sample inputs or `shapes`, not both: the samples have shapes of their own")
+            shapes = {name: array.shape for name, array in arrays.items()}
+        request = request_of(subject, outputs, shapes, hints, threads, target, exact, None).specialised()
+        _check_target(request.cpu)
+        for name, shape in usual_shapes(request).items() if arrays else ():
+            _check_sample(name, arrays[name], shape)
+        return _program_tasks(request, list(arrays.values()))
     if not callable(subject):
         raise ArgumentError(f"tune takes a program, an op, or a function from knobs to a schedule, not {subject!r}")
-    if outputs is not None or shapes is not None or exact:
-        raise ArgumentError("`outputs`, `shapes` and `exact` are for programs; a kernel's function settles its own")
+    if outputs is not None or shapes is not None or hints is not None or target is not None or exact:
+        raise ArgumentError(
+            "`outputs`, `shapes`, `hints`, `target` and `exact` are for programs; a kernel's function settles its own"
+        )
     return [_kernel_task(UserKernel(subject), arguments)]
+
+
+def _check_target(cpu: Target) -> None:
+    if not cpu.runs_here:
+        raise UnsupportedError(f"this machine cannot run code for {cpu.triple} ({cpu.cpu}); tune on one that can")
+
+
+def _check_sample(name: str, array: Array, shape: tuple[int, ...]) -> None:
+    """Kernels are measured with the free dimensions at their hints."""
+    if array.shape != shape:
+        raise ShapeError(f"the sample for {name} has shape {list(array.shape)}, and needs {list(shape)}")
 
 
 def _program_around(op: Op[Any], arguments: Sequence[Any]) -> tuple[Program, list[Array]]:
@@ -85,14 +108,12 @@ def _kernel_task(kernel: UserKernel, arguments: Sequence[Any]) -> Task:
     specs = [TensorSpec(f"input{i}", (), tensor.dtype) for i, tensor in enumerate(function.inputs)]
     samples = dict(enumerate(checked_inputs(specs, arguments).values())) if arguments else {}
     for tensor, array in zip(function.inputs, samples.values(), strict=False):
-        if array.shape != (shape := tuple(map(ir.estimate, tensor.shape))):
-            raise ShapeError(f"the sample for {tensor.name} has shape {list(array.shape)}, and needs {list(shape)}")
+        _check_sample(tensor.name, array, tuple(map(ir.estimate, tensor.shape)))
     problem = Problem(replace(kernel), samples)  # a copy without the IR that it has remembered
     return Task(kernel.key, alone(function).steps, pickled(problem, [kernel.make]))
 
 
 def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
-    request = request.specialised()
     given = {
         x: a[..., None].view(x.dtype) if a.dtype.kind == "c" else a
         for x, a in zip(request.inputs, arrays, strict=False)
@@ -115,8 +136,8 @@ def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
         weights = [i for i, home in homes.items() if isinstance(home, Constant)]
         ops = [node.op for node in workload.group.nodes]
         functions = [*(op.function for op in ops), *(op.strategy for op in ops if isinstance(op, CustomOp))]
-        problem = pickled(Problem(_detached(workload), samples, weights, model_bytes), functions)
-        return Task(key, [kernels.describe(call.group) for call in calls[key]], problem)
+        problem = pickled(Problem(_detached(workload), samples, weights, model_bytes, request.cpu), functions)
+        return Task(key, [kernels.describe(call.group) for call in calls[key]], problem, request.cpu)
 
     return [task(key, first) for key, (first, *_) in calls.items()]
 

@@ -9,7 +9,6 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from cinn_py import records
 from cinn_py.errors import TuningError
-from cinn_py.target import host
 from cinn_py.tuning.contest import Contest
 from cinn_py.tuning.jobs import Deadline, Job, Machines, Reading
 from cinn_py.tuning.results import Moment, Tuning
@@ -38,8 +37,13 @@ class Tuner:
         start: float,
     ) -> None:
         self._machines, self._path, self._timeout, self._start = machines, path, timeout, start
-        earlier = [r for r in _records_in(path) if (r.cpu, r.threads) == (records.cpu_name(host()), threads)]
-        self._contests = [Contest(task, threads, [r for r in earlier if r.workload == task.key]) for task in tasks]
+        earlier = [r for r in _records_in(path) if r.threads == threads]
+        self._contests = [
+            Contest(
+                task, threads, [r for r in earlier if (r.workload, r.cpu) == (task.key, records.cpu_name(task.cpu))]
+            )
+            for task in tasks
+        ]
         self._history: list[Moment] = []
         self._show: Callable[[Tuning], None] = lambda _: None
 

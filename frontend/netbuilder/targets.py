@@ -7,6 +7,7 @@ import enum
 import platform
 from dataclasses import dataclass, field
 
+from cinn_py import target as processors
 from cinn_py.errors import ArgumentError, UnsupportedError
 
 _NO_GPU = "cinn_py compiles for the CPU only, so there is no NVGPU target; use DefaultHostTarget()"
@@ -43,6 +44,14 @@ class Target:
 
     def defined(self) -> bool:
         return self.os != Target.OS.Unk and self.arch != Target.Arch.Unk and self.bits != Target.Bit.Unk
+
+    def processor(self) -> processors.Target:
+        """For `cinn.compile`, which can compile for other machines, and so must not pass over a request for one."""
+        check_target(self)
+        if self.arch not in (Target.Arch.Unk, DefaultHostTarget().arch):
+            names = ", ".join(processors.TARGETS)
+            raise ArgumentError(f"a Target must be this machine; for others, name one of {names}")
+        return processors.host()
 
 
 def DefaultHostTarget() -> Target:

@@ -121,7 +121,7 @@ def test_demo_is_as_accurate_as_paddle():
         ("run model --shape image=3,2,8,8", "[3, 2, 8, 8]"),
         ("run model --shape image=100000000000000000000,1,8,8", "allocate"),
         ("run model --shape 3,1,8,8", "such as x=1,3,224,224"),
-        ("run model images.npy --shape image=3,1,8,8", "--shape is for random inputs"),
+        ("run model images.npy --shape image=2,1,8,8", "must have shape [2, 1, 8, 8]"),
         ("run model images.npy -o nowhere/out.npz", "cannot write nowhere/out.npz"),
         ("demo --threads 0", "threads must be a whole number from 1"),
     ],

@@ -50,8 +50,9 @@ def test_profile_holds_each_kernel_against_the_nearer_limit(monkeypatch):
     assert (dense.gflops, dense.share_of_limit) == pytest.approx((2 * 10 * 16 * 16 / 1e-5 / 1e9,) * 2)
     assert (turn.gbytes, turn.share_of_limit) == pytest.approx((1280 / 2e-5 / 1e9, 1280 / 2e-5 / 4e9))
     assert "turn" in profile.table(1) and "dense" not in profile.table(1)
-    with pytest.raises(cinn.ArgumentError, match="compile with `shapes`"):
-        cinn.profile(cinn.compile(program))
+    at_hint, _ = cinn.profile(cinn.compile(program)).kernels
+    assert (dense.shape, at_hint.shape) == ("float32[10, 16]", "float32[64, 16]")
+    assert at_hint.gflops == pytest.approx(6.4 * dense.gflops)
 
 
 def test_the_profile_command_writes_a_table_a_trace_and_a_roofline(tmp_path):

@@ -1,0 +1,73 @@
+"""The work of a kernel call: at the hints when it is compiled, and at the sizes of a run when it is profiled."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from cinn_py import ir
+from cinn_py.graph.nodes import dims_in
+from cinn_py.graph.program import type_text
+from cinn_py.graph.serialising import deserialise_sizes, serialise_sizes
+from cinn_py.ir import dtypes
+from cinn_py.ir.expr import Const
+from cinn_py.ir.rewriting import substitution
+from cinn_py.ir.shapes import as_extent
+from cinn_py.ir.tensor import stages_of
+from cinn_py.runtime.image import Step
+
+_SHOWN_RESULTS = 4
+
+
+class Work(NamedTuple):
+    """Each count is a sum of products, which are left unmultiplied because expanding them would slow every compile."""
+
+    flops: tuple[ir.Shape, ...]
+    bytes: tuple[ir.Shape, ...]
+    results: tuple[tuple[str, ir.Shape], ...]
+    """The dtype and shape of each."""
+
+
+def work_of(flops: Iterable[ir.Shape], inputs: Sequence[Any], outputs: Sequence[Any]) -> Work:
+    """`inputs` and `outputs` are values of a graph, or tensors of the IR."""
+    traffic = tuple([(dtypes.itemsize(x.dtype), *x.shape) for x in (*inputs, *outputs)])
+    return Work(tuple(flops), traffic, tuple([(x.dtype, x.shape) for x in outputs]))
+
+
+def reduction_flops(outputs: Sequence[ir.Tensor]) -> list[ir.Shape]:
+    """A step of a reduction counts as a multiplication and an addition."""
+    reductions = [stage for stage in stages_of(outputs) if stage.init]
+    return [(2, *(axis.extent for axis in stage.axes if axis.extent is not None)) for stage in reductions]
+
+
+def step_for(kernel: str, ops: tuple[str, ...], layers: tuple[str, ...], work: Work) -> Step:
+    formulas = json.dumps(serialise_sizes(work)) if dims_in(work) else ""
+    return _measured(Step(kernel, ops, layers, "", 0, 0, formulas), work)
+
+
+def at_sizes(step: Step, sizes: Mapping[str, int]) -> Step:
+    """The step in a run with these free dimensions. Sizes from data are still counted at their hints."""
+    if not step.formulas:
+        return step
+    work = deserialise_sizes(json.loads(step.formulas))
+    substitute = substitution({dim: Const(sizes[dim.name]) for dim in dims_in(work) if dim.name in sizes})
+
+    def fixed(part: Any) -> Any:
+        if isinstance(part, tuple):
+            return tuple(map(fixed, part))
+        return as_extent(substitute(part)) if isinstance(part, ir.Expr) else part
+
+    return _measured(step, Work(*fixed(work)))
+
+
+def _measured(step: Step, work: Work) -> Step:
+    shown = [type_text(*result) for result in work.results[:_SHOWN_RESULTS]]
+    shape = ", ".join(shown) + ", ..." * (len(work.results) > _SHOWN_RESULTS)
+    return replace(step, shape=shape, flops=_total(work.flops), bytes=_total(work.bytes))
+
+
+def _total(products: Iterable[ir.Shape]) -> int:
+    return sum(math.prod(map(ir.estimate, factors)) for factors in products)
