@@ -8,8 +8,9 @@ import click
 import cinn_py as cinn
 from cinn_py.cli import models, options
 from cinn_py.cli.display import show_table
+from cinn_py.compiler.subjects import request_of
 from cinn_py.graph.nodes import nodes_of
-from cinn_py.graph.program import Program, graph_of
+from cinn_py.graph.program import Program
 from cinn_py.reports import duration
 from cinn_py.samples import random_inputs
 
@@ -37,7 +38,7 @@ def inspect(model: str, is_timed: bool, views: tuple[str, ...], number: int | No
     if views or number:
         _show(cinn.inspect(subject, **build), views, number)
         return
-    _describe(subject)
+    _describe(subject, build)
     executable = models.compiled(subject, build)
     columns = ["#", "Fused ops", "Result", "MFLOP", "MB"]
     rows = [
@@ -66,11 +67,10 @@ def _show(inspection: "Inspection", views: tuple[str, ...], number: int | None) 
             click.echo(f"--- {view} of kernel {position}: {kernel.name}\n{getattr(kernel, view)}")
 
 
-def _describe(subject: Program | cinn.Executable) -> None:
+def _describe(subject: Program | cinn.Executable, build: models.Build) -> None:
+    request = request_of(subject, **build)
     for role, specs in ("Input", subject.inputs), ("Output", subject.outputs):
         for spec in specs:
             click.echo(f"{role} {spec}")
-    if isinstance(subject, Program):
-        _, outputs = graph_of(subject, None)
-        ops = Counter(node.op.name for node in nodes_of(value for _, value in outputs))
-        click.echo(f"Ops ({ops.total()}): {', '.join(f'{count} {name}' for name, count in ops.most_common())}")
+    ops = Counter(node.op.name for node in nodes_of(request.outputs))
+    click.echo(f"Ops ({ops.total()}): {', '.join(f'{count} {name}' for name, count in ops.most_common())}")

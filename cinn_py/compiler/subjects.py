@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
 def request_of(
     subject: Program | Executable,
-    outputs: Sequence[object] | None,
-    shapes: Shapes | None,
-    hints: Shapes | None,
-    threads: int | None,
-    target: TargetChoice,
-    exact: bool,
-    records: Path | None,
+    outputs: Sequence[object] | None = None,
+    shapes: Shapes | None = None,
+    hints: Shapes | None = None,
+    threads: int | None = None,
+    target: TargetChoice = None,
+    exact: bool = False,
+    records: Path | None = None,
 ) -> Request:
     if not isinstance(subject, Executable):
         return request_for(subject, outputs, shapes, threads, exact, records, hints=hints, target=target)
