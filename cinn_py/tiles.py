@@ -18,6 +18,8 @@ _FETCH = 1.15
 """The cycles in which the second cache delivers a vector of the right operand, which binds tiles of one or two rows."""
 _LOAD = 0.1
 """The cycles that a load takes from the multiply-adds, mostly when another thread competes for the core."""
+_FEWEST_ROWS_PER_LANE = 5
+"""A block of fewer rows than this for each lane of a vector needs over 1.6 bytes of weights a cycle."""
 _TAIL_PENALTY = 1.015
 """A tile that does not divide the product needs a second copy of its code, which takes time to compile."""
 
@@ -53,6 +55,12 @@ def rows_for(rows: int, panel: int, itemsize: int, cpu: Target) -> int:
     width = -(-panel // cpu.lanes(itemsize))
     heights = range(min(_tallest(width, cpu), max(rows, 1)), 0, -1)
     return min(heights, key=lambda height: _cycles(rows, width, height, width, cpu))
+
+
+def is_deep(rows: int, depth: int, itemsize: int, cpu: Target) -> bool:
+    """Whether to block a GEMM along its sum: so few whole rows fit in L2 that memory cannot feed them weights."""
+    rows_that_fit = cpu.l2_bytes // 2 // max(depth * itemsize, 1)
+    return rows > 2 * _MOST_ROWS and rows_that_fit < _FEWEST_ROWS_PER_LANE * cpu.lanes(itemsize)
 
 
 def _tallest(width: int, cpu: Target) -> int:

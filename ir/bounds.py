@@ -12,6 +12,7 @@ from cinn_py.ir.expr import Checked, Const, Dim, Expr, Extent, Prim, Var
 from cinn_py.ir.rewriting import substitution
 
 _LARGEST_CEILING = 2**20
+_HIGH_SCALE = 3
 
 
 def extreme(e: Expr, running: Set[Any], *, upper: bool) -> Expr | None:
@@ -56,8 +57,21 @@ def ceiling(e: Expr) -> int | None:
 
 def estimate(extent: Extent) -> int:
     """The value of a size when every free dimension equals its hint."""
+    return _at_scaled_hints(extent, 1)
+
+
+def high_estimate(extent: Extent) -> int:
+    """A size on an input that is a few times larger than hinted. A hint of 1, as for a batch, is taken at its word.
+
+    For choices that cost a small input little, and save a large one much.
+    """
+    return _at_scaled_hints(extent, _HIGH_SCALE)
+
+
+def _at_scaled_hints(extent: Extent, scale: int) -> int:
     if isinstance(extent, int):
         return extent
-    value = substitution({dim: Const(dim.hint) for dim in extent.free if isinstance(dim, Dim)})(extent)
+    dims = [dim for dim in extent.free if isinstance(dim, Dim)]
+    value = substitution({dim: Const(dim.hint * scale if dim.hint > 1 else 1) for dim in dims})(extent)
     assert isinstance(value, Const), f"{extent} is not a size"
     return max(int(value.value), 0)

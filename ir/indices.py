@@ -144,12 +144,22 @@ def _divide_by_symbol(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
 
 def _quotient(x: Expr, divisor: Expr, lo: float, hi: float) -> Expr:
     """Nested quotients become one, so that the positions of fused loops can cancel again."""
-    for atom, n in terms_of(x)[0].items():
-        if n == 1 and isinstance(atom, Prim) and atom.op == "floordiv":
-            inner, inner_divisor = atom.args
-            if isinstance(inner_divisor, Const) or atom is x:
-                return divide(inner + (x - atom) * inner_divisor, inner_divisor * divisor)[0]
+    inner = _inner_quotient(x)
+    if inner is not None and (isinstance(inner.args[1], Const) or inner is x):
+        return _as_one_quotient(x, inner, divisor)
     return Prim("floordiv", (x, divisor), INDEX, lo, hi)
+
+
+def _inner_quotient(x: Expr) -> Prim | None:
+    quotients = (atom for atom, n in terms_of(x)[0].items() if n == 1 and isinstance(atom, Prim))
+    return min(
+        (q for q in quotients if q.op == "floordiv"), key=lambda q: not isinstance(q.args[1], Const), default=None
+    )
+
+
+def _as_one_quotient(x: Expr, inner: Prim, divisor: Expr) -> Expr:
+    dividend, inner_divisor = inner.args
+    return divide(dividend + (x - inner) * inner_divisor, inner_divisor * divisor)[0]
 
 
 def _cancel(atom: Expr, divisor: Expr) -> Expr | None:
@@ -184,7 +194,8 @@ def _with_remainder_expanded(e: Expr, remainder: Prim) -> Expr:
         return e
     if e is remainder:
         x, divisor = remainder.args
-        return x - divide(x, divisor)[0] * divisor
+        inner = _inner_quotient(x)  # the other parts of a position were divided by the product of the two
+        return x - (divide(x, divisor)[0] if inner is None else _as_one_quotient(x, inner, divisor)) * divisor
     args = tuple([_with_remainder_expanded(arg, remainder) for arg in e.args])
     if isinstance(e, Affine):
         return weighted_sum(zip(args, e.coefficients, strict=True), e.constant)
@@ -224,7 +235,16 @@ def nonnegative(e: Expr) -> Expr:
     """The condition `e >= 0`: the one form of every inequality between indices."""
     if is_nonnegative(e):
         return TRUE
-    return FALSE if is_nonnegative(weighted_sum([(e, -1)], -1)) else Prim("nonnegative", (e,), BOOL)
+    return FALSE if is_nonnegative(weighted_sum([(e, -1)], -1)) else Prim("nonnegative", (_in_whole_tiles(e),), BOOL)
+
+
+def _in_whole_tiles(e: Expr) -> Expr:
+    """An index with the same sign. Positions inside a tile drop out of a test that whole tiles pass or fail."""
+    if isinstance(e, Affine) and (step := math.gcd(*(n for n in e.coefficients if abs(n) > 1))) > 1:
+        tiles, rest = _take_multiples(e, step)
+        if not e.has_check and math.isfinite(rest.lo + rest.hi) and rest.lo // step == rest.hi // step:
+            return tiles + int(rest.lo // step)
+    return e
 
 
 @_remembered

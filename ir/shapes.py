@@ -57,6 +57,14 @@ def ceil_div(a: Extent, b: Extent) -> Extent:
     return as_extent((a + b - 1) // b)
 
 
+def at_least(size: Extent, least: Extent) -> Extent:
+    return as_extent(indices.maximum(as_expr(size), as_expr(least)))
+
+
+def at_most(size: Extent, most: Extent) -> Extent:
+    return as_extent(indices.minimum(as_expr(size), as_expr(most)))
+
+
 def without(items: Sequence[T], *axes: int) -> tuple[T, ...]:
     return tuple([item for axis, item in enumerate(items) if axis not in axes])
 

@@ -10,8 +10,8 @@ from numbers import Integral
 from cinn_py.errors import ScheduleError
 from cinn_py.ir import indices
 from cinn_py.ir.dtypes import INDEX
-from cinn_py.ir.expr import Dim, Expr, Extent, Var
-from cinn_py.ir.shapes import ceil_div, size_of, unravel
+from cinn_py.ir.expr import Dim, Expr, Extent, Var, is_size
+from cinn_py.ir.shapes import as_extent, ceil_div, size_of, unravel
 from cinn_py.ir.stmt import Mode
 from cinn_py.ir.tensor import Role, Tensor
 from cinn_py.schedules.nest import Binding, Lookahead, Loop, Nest
@@ -22,18 +22,21 @@ _LARGEST_TILE = 2**48
 """Positions must not wrap around in 64 bits."""
 
 
-def split(plan: Plan, loop: Loop, factors: Sequence[int], peels: bool) -> tuple[Plan, tuple[Loop, ...]]:
+def split(plan: Plan, loop: Loop, factors: Sequence[Extent], peels: bool) -> tuple[Plan, tuple[Loop, ...]]:
     nest = plan.nest_of("split", loop)
-    if not factors or not all(isinstance(factor, Integral) and factor > 0 for factor in factors):
-        raise ScheduleError(f"cannot split {loop} by {list(factors)}: give one or more positive whole factors")
-    factors = list(map(int, factors))
-    if math.prod(factors) > _LARGEST_TILE:
+    if not factors or not all(map(_is_positive_size, factors)):
+        raise ScheduleError(
+            f"cannot split {loop} by {list(factors)}: give one or more positive whole factors, "
+            "or sizes that are always positive, such as ir.maximum(n // 4, 1)"
+        )
+    factors = [as_extent(factor) if isinstance(factor, Expr) else int(factor) for factor in factors]
+    if math.prod(factor for factor in factors if isinstance(factor, int)) > _LARGEST_TILE:
         raise ScheduleError(f"cannot split {loop} by {factors}: no tensor is that large; use smaller factors")
-    extents = (ceil_div(loop.extent, math.prod(factors)), *factors)
+    extents = (ceil_div(loop.extent, size_of(factors)), *factors)
     suffixes = "oi" if len(factors) == 1 else [f"_{i}" for i in range(len(extents))]
     names = [loop.var.name + suffix for suffix in suffixes]
     parts = tuple([Loop(Var(*part), loop.role, nest.stage) for part in zip(names, extents, strict=True)])
-    value = indices.weighted_sum((part.var, math.prod(factors[i:])) for i, part in enumerate(parts))
+    value = indices.weighted_sum((part.var * size_of(factors[i:]), 1) for i, part in enumerate(parts))
     guard = value < loop.extent
     if peels and guard is not indices.TRUE:
         nest = replace(nest, peeled=nest.peeled | {parts[0].var})
@@ -42,6 +45,12 @@ def split(plan: Plan, loop: Loop, factors: Sequence[int], peels: bool) -> tuple[
         heirs = {Mode.PARALLEL: parts[:1], Mode.VECTOR: parts[-1:]}.get(mode) or filter(_can_unroll, parts)
         nest = replace(nest, modes={**_without(nest, loop), **dict.fromkeys(heirs, mode)})
     return _rebind(plan, nest, [loop], parts, Binding({loop.var: value}, loop.role, guard)), parts
+
+
+def _is_positive_size(factor: object) -> bool:
+    if isinstance(factor, Expr):
+        return factor.dtype == INDEX and is_size(factor) and factor.lo >= 1
+    return isinstance(factor, Integral) and int(factor) > 0
 
 
 def fuse(plan: Plan, loops: tuple[Loop, ...]) -> tuple[Plan, Loop]:

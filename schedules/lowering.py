@@ -55,7 +55,7 @@ class _Lowering:
         return body
 
     def _nest(self, nest: Nest) -> Body:
-        depths = _Depths(nest)
+        depths = _Depths(nest, self._plan.enclosing(nest.stage)[1:])
         conditions = conjuncts(self._relocate(nest.where))
         tests = [(c, max(depths.of(c), depths.reducing)) for c in conditions if not c.reads_data]
         body, init = rewrite_body(nest.body, self._relocate), rewrite_body(nest.init, self._relocate)
@@ -70,11 +70,11 @@ class _Lowering:
         for depth, loop in reversed(list(enumerate(nest.loops))):
             body = cache.around(body) if cache and loop is nest.cache_site else body
             body = guarded(all_of(c for c, its_depth in tests if its_depth == depth), body)
-            body = _settle(nest, depths.bindings_at(depth), self.at(loop, body))
+            body = _settle(nest, depths, depths.bindings_at(depth), self.at(loop, body))
             body = self._prefetches_at(nest, loop, body) + body
-            body = _loop(nest, loop, body)
+            body = _loop(nest, depths, loop, body)
             body = _sweep(nest, depths, depth, init) + body if depth == depths.reducing else body
-        return _settle(nest, depths.bindings_at(_OUTSIDE), body)
+        return _settle(nest, depths, depths.bindings_at(_OUTSIDE), body)
 
     def _prefetches_at(self, nest: Nest, loop: Loop, body: Body) -> Body:
         wanted = [x for x in nest.lookaheads if x.loop is loop and x.tensor not in self._plan.regions]  # a box is near
@@ -91,7 +91,9 @@ def _storage(plan: Plan, tensor: Tensor) -> Tensor:
 class _Depths:
     """The depth of the loop at which each variable and binding of a nest is settled."""
 
-    def __init__(self, nest: Nest) -> None:
+    def __init__(self, nest: Nest, hosts: Sequence[Nest]) -> None:
+        self.host_vars = {loop.var for host in hosts for loop in host.loops}
+        self.host_vars |= {var for host in hosts for binding in host.bindings for var in binding.values}
         self._bindings = nest.bindings
         self._depths: dict[object, int] = {loop.var: depth for depth, loop in enumerate(nest.loops)}
         self.reducing = next((i for i, loop in enumerate(nest.loops) if loop.role is Role.REDUCTION), len(nest.loops))
@@ -150,17 +152,19 @@ def _sweep(nest: Nest, depths: _Depths, outermost: int, body: Body) -> Body:
     for depth in reversed(range(outermost, len(nest.loops))):
         if nest.loops[depth].role is not Role.REDUCTION:
             bindings = [binding for binding in depths.bindings_at(depth) if binding.role is not Role.REDUCTION]
-            body = _loop(nest, nest.loops[depth], _settle(nest, bindings, body))
+            body = _loop(nest, depths, nest.loops[depth], _settle(nest, depths, bindings, body))
     return body
 
 
-def _loop(nest: Nest, loop: Loop, body: Body) -> Body:
-    return (peeled_loop if loop.var in nest.peeled else plain_loop)(loop.var, nest.mode(loop), body)
+def _loop(nest: Nest, depths: _Depths, loop: Loop, body: Body) -> Body:
+    if loop.var in nest.peeled:
+        return peeled_loop(loop.var, nest.mode(loop), body, depths.host_vars)
+    return plain_loop(loop.var, nest.mode(loop), body)
 
 
-def _settle(nest: Nest, bindings: Sequence[Binding], body: Body) -> Body:
+def _settle(nest: Nest, depths: _Depths, bindings: Sequence[Binding], body: Body) -> Body:
     for binding in bindings:
         for var in binding.values:
-            body = branch_on(var, body) if var in nest.peeled else body
+            body = branch_on(var, body, depths.host_vars) if var in nest.peeled else body
         body = guarded(binding.guard, rewrite_body(body, resolution(binding.values)))
     return body

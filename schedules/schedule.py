@@ -89,10 +89,10 @@ class Schedule:
 
     # Changing loops
 
-    def split(self, loop: Loop, *factors: int, tail: Tail = Tail.PEEL) -> tuple[Loop, ...]:
-        """Replace `loop` by an outer loop, and one inner loop of each of `factors` steps."""
+    def split(self, loop: Loop, *factors: Extent, tail: Tail = Tail.PEEL) -> tuple[Loop, ...]:
+        """Replace `loop` by an outer loop, and one inner loop of each of `factors` steps, which may be symbolic."""
         plan, parts = looping.split(self._plan, loop, factors, _peels(tail))
-        self._take(plan, "split", loop, *map(int, factors), made=parts, tail=tail)
+        self._take(plan, "split", loop, *(part.extent for part in parts[1:]), made=parts, tail=tail)
         return parts
 
     def tile(self, x: Loop, y: Loop, x_factor: int, y_factor: int, tail: Tail = Tail.PEEL) -> tuple[Loop, ...]:

@@ -10,13 +10,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cinn_py.errors import ArgumentError
-from cinn_py.ir import Tensor
+from cinn_py.ir import INDEX, Expr, Extent, Tensor, estimate
+from cinn_py.ir.expr import is_size
+from cinn_py.ir.shapes import at_least
 from cinn_py.ir.tensor import Stage
 from cinn_py.ops import Op
 from cinn_py.schedules.schedule import Schedule
 from cinn_py.target import Target
 
 T = TypeVar("T")
+Size = TypeVar("Size", int, Extent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +53,9 @@ class Knobs:
 
     def choose(self, name: str, options: Sequence[T]) -> T:
         """One of `options`: the first, unless tuning has found a better one."""
-        by_label = {_label(option): option for option in options}
+        by_label: dict[Any, T] = {}
+        for option in options:
+            by_label.setdefault(_label(option), option)
         if not isinstance(name, str) or not by_label:
             raise ArgumentError(f"a knob takes a name and one or more options, not {name!r} and {options!r}")
         labels = tuple(by_label)
@@ -63,9 +68,10 @@ class Knobs:
     def flag(self, name: str, default: bool) -> bool:
         return self.choose(name, (default, not default))
 
-    def size(self, name: str, default: int) -> int:
-        """A positive count, near `default`."""
-        return self.choose(name, [max(n, 1) for n in (default, default // 2, default * 2, default // 4, default * 4)])
+    def size(self, name: str, default: Size) -> Size:
+        """A positive count, near `default`. A symbolic one is recorded by its value at the hints."""
+        options = (default, default // 2, default * 2, default // 4, default * 4)
+        return self.choose(name, [at_least(n, 1) if isinstance(n, Expr) else max(n, 1) for n in options])
 
     @property
     def ignored(self) -> dict[str, Any]:
@@ -75,6 +81,8 @@ class Knobs:
 
 def _label(option: Any) -> Any:
     """The option as a record can hold it."""
+    if isinstance(option, Expr) and option.dtype == INDEX and is_size(option):
+        return estimate(option)
     plain = option.item() if isinstance(option, np.generic) else option
     return plain if type(plain) in (bool, int, float, str, NoneType) else getattr(plain, "__name__", str(plain))
 

@@ -14,7 +14,7 @@ from cinn_py.ir.shapes import ceil_div, size_of
 from cinn_py.ops import packed, winograd
 from cinn_py.ops.broadcasting import is_one
 from cinn_py.ops.windows import per_axis, sweeps_of
-from cinn_py.tiles import register_tile
+from cinn_py.tiles import is_deep, register_tile
 
 RULES = Rules()
 _NARROWEST_PANEL = 3
@@ -54,7 +54,11 @@ def pack_right_operand(node: Node, context: Context) -> Value | None:
         return None  # each element is read once, so packing it would only cost time
     itemsize = max(dtypes.itemsize(x.dtype), 4)
     width = register_tile(rows, estimate(y.shape[-1]), itemsize, context.cpu).columns
-    return apply(packed.packed_matmul, x, apply(packed.pack_matrix, y, width), y.shape[-1], context.cpu.lanes(itemsize))
+    # Where a partial last panel cannot get code of its own, computing it whole is far quicker than masking it.
+    is_blocked = y.is_constant and is_deep(rows, estimate(y.shape[-2]), itemsize, context.cpu)
+    needs_masks = not isinstance(y.shape[-1], int) or (is_blocked and y.shape[-1] % width)
+    granule = width if needs_masks else context.cpu.lanes(itemsize)
+    return apply(packed.packed_matmul, x, apply(packed.pack_matrix, y, width), y.shape[-1], granule)
 
 
 @RULES.at(ops.conv)
@@ -82,16 +86,19 @@ def pointwise_as_matmul(node: Node, _: Context) -> Value | None:
 @RULES.at(ops.conv)
 def by_winograd(node: Node, context: Context) -> Value | None:
     x, w, strides, paddings, dilations, groups = node.args
-    is_plain = x.rank == 4 and max(*dilations, groups) == 1 and all(isinstance(n, int) for n in w.shape)
+    is_plain = x.rank == 4 and groups == 1 and all(isinstance(n, int) for n in w.shape)
     if context.is_exact or not is_plain or x.dtype != "float32" or 0 in (x.size, w.size):
         return None
-    result, strides = node.results[0], per_axis("strides", strides, 2)
-    images, rows, columns, outputs = map(estimate, result.shape)
-    sizes = [Axis(*each) for each in zip((rows, columns), w.shape[:2], strides, strict=True)]
+    result, strides, dilations = node.results[0], per_axis("strides", strides, 2), per_axis("dilations", dilations, 2)
+    (images, rows, columns, _), outputs = result.shape, w.shape[-1]
+    sizes = [Axis(*each) for each in zip((rows, columns), w.shape[:2], strides, dilations, strict=True)]
+    is_stacked = any(axis.copies > 1 or axis.stride > 1 for axis in sizes)
+    if is_stacked and max(dilations) > 1:
+        return None
     if (plan := plan_winograd(images, sizes, w.shape[-2], outputs, context.cpu)) is None:
         return None
     window = [axis.taps for axis in sizes]
-    if any(axis.copies > 1 or axis.stride > 1 for axis in sizes):
+    if is_stacked:
         extents = [count + taps - 1 for count, taps in zip(result.shape[1:3], window, strict=True)]
         layout = [axis.phases for axis in sizes], [axis.chunks for axis in sizes], window
         x = apply(winograd.stack_taps, x, extents, strides, paddings, *layout)
@@ -100,8 +107,10 @@ def by_winograd(node: Node, context: Context) -> Value | None:
     transform = Constant(winograd.filter_transform(sides, window).astype("float32"))
     factors = transform @ apply(ops.reshape, w, (transform.shape[1], -1))
     panels = apply(packed.pack_matrix, apply(ops.reshape, factors, (-1, outputs)), plan.width)
-    lanes = context.cpu.lanes(4)
-    return apply(winograd.winograd_conv, x, panels, outputs, lanes, paddings, window, plan.tile, plan.block)
+    arguments = (x, panels, outputs, context.cpu.lanes(4), paddings, window, plan.tile, plan.block)
+    if max(dilations) > 1:
+        return apply(winograd.dilated_winograd_conv, *arguments, dilations)
+    return apply(winograd.winograd_conv, *arguments)
 
 
 def _stacked(w: Value, sizes: Sequence[Axis]) -> Value:

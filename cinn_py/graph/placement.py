@@ -13,10 +13,10 @@ from cinn_py.ir import Extent, Shape, dtypes
 from cinn_py.ir.shapes import as_extent, size_of, strides_of
 from cinn_py.ops.lists import foreach
 from cinn_py.ops.packed import packed_conv, packed_matmul
-from cinn_py.ops.winograd import winograd_conv
+from cinn_py.ops.winograd import dilated_winograd_conv, winograd_conv
 from cinn_py.target import CACHE_LINE
 
-_PRODUCTS = (packed_matmul, packed_conv, winograd_conv)
+_PRODUCTS = (packed_matmul, packed_conv, winograd_conv, dilated_winograd_conv)
 _CROWDED_STRIDE = 2048
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from cinn_py.ir import Extent, estimate
+from cinn_py.ir.bounds import high_estimate
+from cinn_py.ir.shapes import ceil_div, size_of
 from cinn_py.ops.winograd import POINTS
 from cinn_py.target import Target
 from cinn_py.tiles import product_cycles, register_tile
@@ -32,9 +35,10 @@ _MOST_TAPS = max(POINTS) - 1
 class Axis:
     """One axis of a convolution. Its window is cut by the `phases` of its stride, and then into short `chunks`."""
 
-    outputs: int
+    outputs: Extent
     size: int
     stride: int = 1
+    dilation: int = 1
 
     @property
     def phases(self) -> int:
@@ -57,6 +61,9 @@ class Axis:
         """The numbers of outputs that a tile can have."""
         return [1] if self.taps == 1 else [side - self.taps + 1 for side in POINTS if side > self.taps]
 
+    def tile_count(self, tile: int) -> Extent:
+        return ceil_div(self.outputs, tile * self.dilation) * self.dilation
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -66,27 +73,52 @@ class Plan:
     cycles: float
 
 
-def plan_winograd(images: int, axes: Sequence[Axis], inputs: int, outputs: int, cpu: Target) -> Plan | None:
-    """None if the direct method is about as fast."""
-    (down, across), lanes = axes, cpu.lanes(4)
-    depth, copies = down.size * across.size * inputs, down.copies * across.copies
-    direct = depth * images * down.outputs * product_cycles(across.outputs, outputs, 4, cpu)
-    if direct <= _LEAST_CYCLES or copies * inputs < lanes // 2:
+def plan_winograd(images: Extent, axes: Sequence[Axis], inputs: int, outputs: int, cpu: Target) -> Plan | None:
+    """None if the direct method is about as fast.
+
+    An image of free size may be far larger than its hint, so its plan must also suit a large one.
+    """
+    lanes, copies = cpu.lanes(4), axes[0].copies * axes[1].copies
+    is_free = not all(isinstance(axis.outputs, int) for axis in axes)
+    guesses = (estimate, high_estimate) if is_free else (estimate,)
+    directs = [_direct_cycles(guess, images, axes, inputs, outputs, cpu) for guess in guesses]
+    if directs[-1] is None or copies * inputs < lanes // 2:
         return None
-    plans = [
-        _plan(tile, axes, block, count, copies * inputs, outputs, cpu)
-        for tile in itertools.product(down.tiles, across.tiles)
-        for count in [images * -(-down.outputs // tile[0]) * -(-across.outputs // tile[1])]
-        for block in range(1, min(count, _LARGEST_BLOCK) + 1)
+    pixels = images * size_of(axis.outputs + axis.taps - 1 for axis in axes)
+    stacking = (copies > 1) * copies * (inputs // lanes + inputs % lanes) * _STACKING_CYCLES
+    cases = [
+        (guess, direct, guess(pixels) * stacking) for guess, direct in zip(guesses, directs, strict=True) if direct
     ]
-    best = min(plans, key=lambda plan: plan.cycles)
-    pixels = images * math.prod(axis.outputs + axis.taps - 1 for axis in axes)
-    stacking = (copies > 1) * pixels * copies * (inputs // lanes + inputs % lanes) * _STACKING_CYCLES
+    best, least_share = None, 1 / _LEAST_GAIN
+    for tile in itertools.product(axes[0].tiles, axes[1].tiles):
+        count = images * size_of(axis.tile_count(n) for axis, n in zip(axes, tile, strict=True))
+        counts = [guess(count) for guess, _, _ in cases]
+        for block in range(1, min(counts[-1], _LARGEST_BLOCK) + 1):
+            plans = [_plan(tile, axes, block, n, copies * inputs, outputs, cpu) for n in counts]
+            share = statistics.fmean(
+                (plan.cycles + extra) / direct for plan, (_, direct, extra) in zip(plans, cases, strict=True)
+            )
+            if share < least_share:
+                best, least_share = plans[0], share
+    return best
+
+
+def _direct_cycles(
+    guess: Callable[[Extent], int], images: Extent, axes: Sequence[Axis], inputs: int, outputs: int, cpu: Target
+) -> float | None:
+    """None if the convolution is too small to matter."""
+    down, across = axes
+    depth, lines, length = down.size * across.size * inputs, guess(images * down.outputs), guess(across.outputs)
+    cycles = depth * lines * product_cycles(length, outputs, 4, cpu)
+    if cycles <= _LEAST_CYCLES:
+        return None
+    for axis in axes:
+        if axis.dilation > 1:  # many taps then fall on the padding, and are skipped
+            cycles *= 1 - min(axis.size * axis.dilation / 4 / max(guess(axis.outputs), 1), 0.5)
     weight_bytes = depth * outputs * 4
-    if depth * register_tile(across.outputs, outputs, 4, cpu).columns * 4 > _USABLE_CACHE * cpu.l2_bytes:
-        direct += _refetching(weight_bytes, images * down.outputs)  # one panel is too large to stay from row to row
-    direct += weight_bytes / _MEMORY_BYTES_PER_CYCLE  # the direct method does not prefetch them
-    return best if direct > _LEAST_GAIN * (best.cycles + stacking) else None
+    if depth * register_tile(length, outputs, 4, cpu).columns * 4 > _USABLE_CACHE * cpu.l2_bytes:
+        cycles += _refetching(weight_bytes, lines)  # one panel is too large to stay from row to row
+    return cycles + weight_bytes / _MEMORY_BYTES_PER_CYCLE  # the direct method does not prefetch them
 
 
 def _plan(

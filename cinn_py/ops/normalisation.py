@@ -12,12 +12,14 @@ from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Axes, Floats
 from cinn_py.ops.reducing import accurate_sum, reduced
 
+_LEAST_NORMAL_EXPONENT = -87.33
+
 
 @op(axiswise=True)
 def softmax(x: Floats, axes: Axes = (-1,)) -> Tensor:
     """`exp(x)` over its sum along `axes`. The largest element is subtracted first, so nothing overflows."""
     shifted = _less_peak(x, axes)
-    powers = ir.compute(x.shape, lambda *at: ir.exp(shifted[at]), "powers")
+    powers = ir.compute(x.shape, lambda *at: _normal_exp(shifted[at]), "powers")
     scale = reduced("scale", powers, axes, False, lambda v, r: 1 / accurate_sum(v, r))
     return ir.compute(x.shape, lambda *at: (powers[at] * scale[without(at, *axes)]).astype(x.dtype), "softmax")
 
@@ -28,6 +30,14 @@ def log_softmax(x: Floats, axes: Axes = (-1,)) -> Tensor:
     shifted = _less_peak(x, axes)
     offset = reduced("offset", shifted, axes, False, lambda v, r: ir.log(accurate_sum(ir.exp(v), r)))
     return ir.compute(x.shape, lambda *at: (shifted[at] - offset[without(at, *axes)]).astype(x.dtype), "log_softmax")
+
+
+def _normal_exp(x: Expr) -> Expr:
+    """`exp`, with zero for a subnormal float32. Some processors take a hundred times longer to make or multiply one."""
+    if x.dtype != "float32":
+        return ir.exp(x)
+    underflows = x < _LEAST_NORMAL_EXPONENT
+    return ir.select(underflows, 0, ir.exp(ir.select(underflows, 0, x)))
 
 
 def _less_peak(x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -20,6 +20,8 @@ from cinn_py.ops.windows import sweeps_of, taps_of, under_window
 
 _LONGEST_PLAIN_PRODUCT = 4096
 _LONGEST_PLAIN_WINDOW = 2**15
+_SPARE_PIXELS = 7
+"""Past the end of a row of free length, so that its last register tile can be computed whole."""
 
 
 @op(internal=True)
@@ -107,13 +109,23 @@ def packed_conv(
 def depthwise_conv(x: Numbers, w: Numbers, strides: Ints, paddings: Paddings, dilations: Ints) -> Tensor:
     """`conv` with one group per channel. The filters are [*window, 1, channels], which needs no packing."""
     sweeps = sweeps_of(x.shape, w.shape[:-2], strides, paddings, dilations)
-    taps = taps_of(sweeps)
+    taps, across = taps_of(sweeps), sweeps[-1]
+    shape = (x.shape[0], *(sweep.count() for sweep in sweeps), x.shape[-1])
 
     def element(*at: Expr) -> Expr:
         value, inside = under_window(x, sweeps, at[:-1], taps, at[-1])
+        if not isinstance(across.extent, int):
+            # Where a row ends is known only at run time. Reading zeros there needs no branch for each tap.
+            value = ir.select(across.holds(across.source(at[-2], taps[-1])), value, 0)
+            inside = ir.all_of(
+                sweep.holds(sweep.source(i, tap)) for sweep, i, tap in zip(sweeps[:-1], at[1:], taps, strict=False)
+            )
         return _window_sum(value * w[(*taps, 0, at[-1])], taps, inside)
 
-    return ir.compute((x.shape[0], *(sweep.count() for sweep in sweeps), x.shape[-1]), element, "depthwise")
+    if isinstance(across.extent, int):
+        return ir.compute(shape, element, "depthwise")
+    sums = ir.compute((*shape[:-2], shape[-2] + _SPARE_PIXELS, shape[-1]), element, "depthwise")
+    return ir.compute(shape, lambda *at: sums[at], "pixels")
 
 
 def _window_sum(term: Expr, axes: Sequence[ir.Var], inside: Expr) -> Expr:

@@ -86,15 +86,47 @@ def winograd_conv(
     Each `tile` of outputs is made at once. The tiles of all images are numbered in one run, and multiplied `block` at
     a time.
     """
+    return _convolved(x, panels, outputs, lanes, paddings, window, tile, block, (1, 1))
+
+
+@op(internal=True)
+def dilated_winograd_conv(
+    x: Floats,
+    panels: Floats,
+    outputs: int,
+    lanes: int,
+    paddings: Paddings,
+    window: Ints,
+    tile: Ints,
+    block: int,
+    dilations: Ints,
+) -> Tensor:
+    """`winograd_conv` with dilations. The pixels of a tile are as far apart as the taps, so tiles interleave."""
+    return _convolved(x, panels, outputs, lanes, paddings, window, tile, block, dilations)
+
+
+def _convolved(
+    x: Tensor,
+    panels: Tensor,
+    outputs: int,
+    lanes: int,
+    paddings: Paddings,
+    window: Ints,
+    tile: Ints,
+    block: int,
+    dilations: Ints,
+) -> Tensor:
     inputs, width = x.shape[-1], panels.shape[-1]
     (tall, wide), (height, side) = tile, [m + taps - 1 for m, taps in zip(tile, window, strict=True)]
-    down, across = sweeps_of(x.shape, window, (1,), paddings, (1,))
-    grid = (x.shape[0], ceil_div(down.count(), tall), ceil_div(across.count(), wide))
+    down, across = sweeps_of(x.shape, window, (1,), paddings, dilations)
+    dy, dx = dilations
+    grid = (x.shape[0], ceil_div(down.count(), tall * dy), dy, ceil_div(across.count(), wide * dx), dx)
     blocks, padded_outputs = ceil_div(size_of(grid), block), as_extent(ceil_div(outputs, lanes) * lanes)
 
     def down_columns(b: Expr, t: Expr, i: Expr, j: Expr, c: Expr) -> Expr:
-        image, tile_row, tile_column = unravel(ir.minimum(b * block + t, size_of(grid) - 1), grid)
-        rows, column = [down.source(tile_row * tall, k) for k in range(height)], across.source(tile_column * wide, j)
+        image, tile_row, y, tile_column, z = unravel(ir.minimum(b * block + t, size_of(grid) - 1), grid)
+        rows = [down.source(tile_row * tall * dy + y, k) for k in range(height)]
+        column = across.source(tile_column * wide * dx + z, j)
         pixels = [ir.select(down.holds(row) & across.holds(column), x[image, row, column, c], 0) for row in rows]
         return ir.choose(i, _transform_input(pixels))
 
@@ -118,8 +150,8 @@ def winograd_conv(
     )
 
     def along_rows(image: Expr, row: Expr, column: Expr, o: Expr) -> Expr:
-        at = ravel((image, row // tall, column // wide), grid)
-        line = [half_out[at // block, at % block, row % tall, k, o] for k in range(side)]
-        return ir.choose(column % wide, _transform_output(line, wide))
+        at = ravel((image, row // (tall * dy), row % dy, column // (wide * dx), column % dx), grid)
+        line = [half_out[at // block, at % block, row // dy % tall, k, o] for k in range(side)]
+        return ir.choose(column // dx % wide, _transform_output(line, wide))
 
     return ir.compute((x.shape[0], down.count(), across.count(), outputs), along_rows, "conv")

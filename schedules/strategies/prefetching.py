@@ -6,9 +6,10 @@ import itertools
 from collections.abc import Sequence
 
 from cinn_py.ir import Extent, Shape, Tensor, dtypes, estimate
+from cinn_py.ir.bounds import high_estimate
 from cinn_py.ir.expr import Const, Load
 from cinn_py.ir.rewriting import accesses
-from cinn_py.ir.shapes import as_extent, offset_of
+from cinn_py.ir.shapes import as_extent, ceil_div, offset_of
 from cinn_py.ir.tensor import Role
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
@@ -21,7 +22,7 @@ _ROWS_AHEAD, _MOST_LINES_PER_ROW, _BYTES_AHEAD = 8, 16, 1024
 
 def is_far(tensor: Tensor, cpu: Target) -> bool:
     """Whether little of it can be in this core's own caches."""
-    return estimate(tensor.size) * dtypes.itemsize(tensor.dtype) > 2 * cpu.l2_bytes
+    return high_estimate(tensor.size) * dtypes.itemsize(tensor.dtype) > 2 * cpu.l2_bytes
 
 
 def _lines(tensor: Tensor, elements: Extent) -> range:
@@ -62,16 +63,23 @@ def prefetch_next(s: Schedule, tensor: Tensor, piece: Extent, stride: int, steps
         return
     terms = s.loops(steps.stage)[s.loops(steps.stage).index(steps) + 1]
     stride *= estimate(terms.extent) if terms.role is Role.REDUCTION else 1
-    pace = -(-estimate(piece) // max(steps_in([tiles, steps]), 1))
+    pace = ceil_div(estimate(piece), max(steps_in([tiles, steps]), 1))
     position = (tiles.var * steps.extent + steps.var) * pace
     for line in _lines(tensor, pace):
         s.prefetch(tensor, steps, piece - steps.var * stride + position + line)
 
 
+def prefetch_next_rows(s: Schedule, tensor: Tensor, rows: int, length: int, panels: Loop) -> None:
+    """While all `panels` read `length` elements of some `rows`, fetch the same part of the next rows."""
+    pace = ceil_div(length, max(estimate(panels.extent), 1))
+    for row, line in itertools.product(range(rows), _lines(tensor, pace)):
+        s.prefetch(tensor, panels, (rows + row) * tensor.strides[-2] + panels.var * pace + line)
+
+
 def prefetch_tile(s: Schedule, tile: Loop, box: Shape, cpu: Target, ahead: int = 0) -> None:
     """Fetch the `box` of a large output that a step of `tile` will write, and that of any operand of its shape."""
     (output,) = tile.stage.outputs
-    if estimate(output.size) * dtypes.itemsize(output.dtype) <= cpu.l2_bytes // 2:
+    if high_estimate(output.size) * dtypes.itemsize(output.dtype) <= cpu.l2_bytes // 2:
         return
     operands = [x.tensor for x in s.nest(tile.stage).accesses if x.tensor.shape == output.shape and not x.tensor.stages]
     for tensor in dict.fromkeys([*operands, output]):

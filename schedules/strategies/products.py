@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from cinn_py.ir import Tensor, estimate
 from cinn_py.ir.tensor import Role, Stage
 from cinn_py.schedules.nest import Loop
@@ -13,7 +15,6 @@ from cinn_py.schedules.strategy import Call, Knobs
 FEWEST_TASKS = 16
 _FEWEST_ROWS_PER_PACKING = 96
 _ROWS_AHEAD = 8
-_SLAB = 64
 _STREAMS = 4
 """Weights that are read just once come from memory, which is a third faster at several places than at one."""
 
@@ -65,14 +66,25 @@ def sum_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs, is_one_pass: bool 
     return unroll_sum(s, steps, knobs)
 
 
-def sum_in_slabs(s: Schedule, call: Call, task: Loop, tile_shape: tuple[int, int], knobs: Knobs) -> Loop:
-    """Add to all of a task's results a few terms at a time, tile by tile. Gives the loop over those slabs of terms."""
+@dataclass(frozen=True)
+class Slab:
+    """The loops of a sum that is taken `terms` at a time, outermost first."""
+
+    loop: Loop
+    row_tile: Loop
+    panel: Loop
+    steps: Loop
+    terms: int
+
+
+def sum_in_slabs(s: Schedule, call: Call, task: Loop, tile_shape: tuple[int, int], size: int, knobs: Knobs) -> Slab:
+    """Add to all of a task's results about `size` terms at a time, tile by tile."""
     terms, total = call.reductions[0], call.reductions[-1]
     s.compute_at(total, task)
     *_, rows, columns, slab = s.loops(total)
     row_tile, panel, row, column = s.tile(rows, columns, *tile_shape)
     if terms is total:
-        slab, steps = s.split(slab, knobs.size("slab", _SLAB))
+        slab, steps = s.split(slab, knobs.size("slab", size))
         s.reorder(slab, row_tile, panel, steps, row, column)
         s.cache_write(total.outputs[0], at=panel)
     else:
@@ -82,8 +94,7 @@ def sum_in_slabs(s: Schedule, call: Call, task: Loop, tile_shape: tuple[int, int
     s.peel(panel)
     s.unroll(row)
     s.vectorize(column)
-    unroll_sum(s, steps, knobs)
-    return slab
+    return Slab(slab, row_tile, panel, unroll_sum(s, steps, knobs), estimate(steps.extent))
 
 
 def _sum_chunk_at(s: Schedule, terms: Stage, site: Loop) -> Loop:

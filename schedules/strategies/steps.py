@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
-from cinn_py.ir import Tensor, estimate
+from cinn_py.ir import Extent, Tensor, estimate
+from cinn_py.ir.shapes import at_least, ceil_div
 from cinn_py.ir.tensor import Role, Stage
 from cinn_py.schedules.nest import Loop
-from cinn_py.schedules.schedule import Schedule
+from cinn_py.schedules.schedule import Schedule, Tail
 from cinn_py.schedules.strategies.analysis import step_cost
 from cinn_py.schedules.strategy import Knobs
 
@@ -44,6 +45,11 @@ def share_out(s: Schedule, loops: Sequence[Loop], work: float) -> Loop:
     tasks = s.fuse(*loops[:count])
     s.parallel(tasks)
     return tasks if count == len(loops) else loops[-1]
+
+
+def in_parts(s: Schedule, loop: Loop, count: Extent, knob: str, knobs: Knobs) -> tuple[Loop, ...]:
+    """Split `loop` into `count` equal blocks. With free dimensions their size is worked out at each call."""
+    return s.split(loop, knobs.size(knob, ceil_div(loop.extent, at_least(count, 1))), tail=Tail.GUARD)
 
 
 def hold_in_registers(s: Schedule, stage: Stage | Tensor) -> None:

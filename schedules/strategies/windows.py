@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from cinn_py import ops
-from cinn_py.ir import Tensor, dtypes, estimate
-from cinn_py.ir.shapes import size_of
+from cinn_py.ir import Extent, Tensor, dtypes, estimate
+from cinn_py.ir.shapes import at_most, ceil_div, size_of
 from cinn_py.ir.tensor import Role
 from cinn_py.ops import packed
 from cinn_py.schedules.nest import Loop
-from cinn_py.schedules.schedule import Schedule, Tail
+from cinn_py.schedules.schedule import Schedule
 from cinn_py.schedules.strategies import convolution, products
-from cinn_py.schedules.strategies.steps import inline_all_but, run_epilogue, share_out, steps_in, with_role
+from cinn_py.schedules.strategies.steps import in_parts, inline_all_but, run_epilogue, share_out, steps_in, with_role
 from cinn_py.schedules.strategy import Call, Knobs, strategy
 from cinn_py.target import Target
 from cinn_py.tiles import rows_for
@@ -34,7 +34,7 @@ def sliding(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     tile, pixel = s.split(pixels, knobs.size("pixels", -(-estimate(pixels.extent) // max(tiles, 1))))
     if feeder:
         images, line = lines
-        band, line = s.split(line, knobs.size("band", _band_height(x, feeder, line, cpu)), tail=Tail.GUARD)
+        band, line = in_parts(s, line, _band_count(x, feeder, cpu), "band", knobs)
         panel, channels = s.split(channels, feeder.arguments["panels"].shape[-1])
         s.reorder(band, panel, line, tile, pixel, channels)
         lines = [images, band, panel]
@@ -60,12 +60,12 @@ def sliding(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
         _feed(s, x, feeder, task, knobs, cpu)
 
 
-def _band_height(x: Tensor, feeder: Call, lines: Loop, cpu: Target) -> int:
-    """As many lines as leave one panel's band of `x`, and what it is made from, in the second-level cache."""
-    panel_bytes = estimate(x.shape[1] * x.shape[2] * feeder.arguments["panels"].shape[-1]) * 4
-    source_bytes = estimate(size_of(feeder.arguments["x"].shape[1:])) * 4
-    bands = -(-(panel_bytes + source_bytes) // (cpu.l2_bytes // 2))
-    return -(-estimate(lines.extent) // (bands + bands % 2))
+def _band_count(x: Tensor, feeder: Call, cpu: Target) -> Extent:
+    """So many that one panel's band of `x`, and what it is made from, stay in L2. An even number shares out equally."""
+    panel_bytes = x.shape[1] * x.shape[2] * feeder.arguments["panels"].shape[-1] * 4
+    all_bytes = panel_bytes + size_of(feeder.arguments["x"].shape[1:]) * 4
+    # A small image stays whole, as the lines at a seam are made twice.
+    return at_most(ceil_div(all_bytes, cpu.l2_bytes) * 2, ceil_div(all_bytes, cpu.l2_bytes // 8))
 
 
 def _feed(s: Schedule, x: Tensor, feeder: Call, task: Loop, knobs: Knobs, cpu: Target) -> None:

@@ -22,7 +22,7 @@ _VECTORS_AT_ONCE = 8
 """Of channels, between the two halves of the input transform: few enough to stay in the first-level cache."""
 
 
-@strategy(winograd.winograd_conv)
+@strategy(winograd.winograd_conv, winograd.dilated_winograd_conv)
 def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     """Take a block of tiles through the input transform, then one panel of outputs at a time through the rest."""
     stages = [call.tensor(name) for name in ("half_in", "factors", "sums", "products", "half_out")]
@@ -32,9 +32,12 @@ def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     width = panels.shape[-1]
 
     images, rows, columns, channels = s.loops(s.outputs[0])
-    (tile_row, row), (tile_column, column) = (s.split(*x, tail=Tail.GUARD) for x in ((rows, box[0]), (columns, box[1])))
-    s.reorder(tile_row, tile_column, row, column)
-    block, tile = s.split(s.fuse(images, tile_row, tile_column), size, tail=Tail.GUARD)
+    dilations = call.arguments.get("dilations", (1, 1))
+    tile_row, row, row_phase = s.split(rows, box[0], dilations[0], tail=Tail.GUARD)
+    tile_column, column, column_phase = s.split(columns, box[1], dilations[1], tail=Tail.GUARD)
+    tiles_of_image = (tile_row, row_phase, tile_column, column_phase)
+    s.reorder(*tiles_of_image, row, column)
+    block, tile = s.split(s.fuse(images, *tiles_of_image), size, tail=Tail.GUARD)
     panel, in_panel = s.split(channels, width)
     vector, lane = s.split(in_panel, lanes)
     s.reorder(block, panel, tile, row, vector, column, lane)
@@ -46,7 +49,7 @@ def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
         s.reorder(panel, block)
     task = block if by_blocks else s.fuse(panel, block)
     s.parallel(task)
-    if by_blocks:
+    if by_blocks and max(dilations) == 1:
         prefetch_tile(s, tile, (*box, width), cpu, ahead=size)
 
     s.compute_at(half_out, tile)
@@ -67,7 +70,7 @@ def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     if by_blocks:
         s.compute_at(factors, block)
     _transform_input(s, half_in, factors, lanes, is_parallel=not by_blocks)
-    if is_far(x := call.arguments["x"], cpu) and not x.stages:
+    if is_far(x := call.arguments["x"], cpu) and not x.stages and max(dilations) == 1:
         *_, vector, _, _ = s.loops(half_in)
         for line in range(estimate(half_in.shape[2])):
             s.prefetch(x, vector, line * x.strides[1] + _TILES_AHEAD * box[1] * x.strides[2])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cinn_py as cinn
-from cinn_py import ir
+from cinn_py import ir, tiles
 from cinn_py.frontend.builder import Builder
 from cinn_py.graph.fusion import fuse
 from cinn_py.graph.passes import optimise
@@ -145,3 +145,20 @@ def test_attention_on_flattened_stacks_is_one_kernel_too():
 @pytest.mark.parametrize(("rows", "columns", "tile_rows"), [(169, 1000, range(3, 7)), (4096, 8, [8])])
 def test_a_register_tile_is_neither_flat_nor_needlessly_tall(rows, columns, tile_rows):
     assert register_tile(rows, columns, 4, replace(host(), vector_bytes=32, registers=16)).rows in tile_rows
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(2100, 330), (4200, 70)])
+def test_a_deep_product_is_blocked_along_its_sum(depth, columns):
+    w, cpu = np.rint(3 * random(depth, columns)), replace(host(), l2_bytes=2**18)
+    program = program_of(lambda b, x: b.relu(x @ b.constant(w)), (ir.Dim("m", 100), depth))
+    exe = cinn.compile(program, target=cpu, threads=2)
+    for rows in (1, 100, 811):
+        x = np.rint(3 * random(rows, depth))
+        np.testing.assert_array_equal(exe(fenced(x, at_end=True))[0], np.maximum(x @ w, 0))
+    assert tiles.is_deep(100, depth, 4, cpu)
+
+
+def test_softmax_gives_zero_for_what_would_be_subnormal():
+    x = np.float32([[0, -80, -87, -88, -100, -1e4, -np.inf]])
+    (y,) = compiled(lambda b, x: b.softmax(x), x.shape)(x)
+    np.testing.assert_allclose(y[0], [1, np.exp(-80), np.exp(-87), 0, 0, 0, 0], rtol=1e-6)

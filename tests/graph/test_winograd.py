@@ -68,3 +68,15 @@ def test_a_block_leaves_room_for_weights_that_fit_the_cache():
 @pytest.mark.parametrize("target", ["avx2", "avx512"])
 def test_it_is_chosen_where_a_panel_of_the_direct_method_overflows_the_cache(target):
     assert plan_winograd(1, [Axis(7, 3)] * 2, 512, 512, TARGETS[target]).tile == (2, 2)
+
+
+@pytest.mark.parametrize(("window", "dilations"), [((3, 3), (2, 3)), ((5, 3), (3, 1))])
+def test_dilated_windows_at_every_size(window, dilations):
+    w, shape = random(*window, 32, 40), (ir.Dim("n", 1), ir.Dim("h", 48), ir.Dim("w", 48), 32)
+    paddings = [(size // 2 * step, size // 2 * step + 1) for size, step in zip(window, dilations, strict=True)]
+    exe = compiled(lambda b, x: b.conv(x, w, 1, paddings, dilations), shape)
+    assert kernels(exe) == [("dilated_winograd_conv",)]
+    spread = np.zeros((*((np.array(window) - 1) * dilations + 1), 32, 40))
+    spread[:: dilations[0], :: dilations[1]] = w
+    for x in (random(2, 25, 14, 32), random(1, 1, 2, 32)):
+        assert_close(exe(x)[0], conv(x, spread, paddings))

@@ -11,8 +11,10 @@ from cinn_py import ir
 from cinn_py.compiler.pipeline import kernels_of
 from cinn_py.compiler.request import request_for
 from cinn_py.frontend.builder import Builder
+from cinn_py.graph import algorithms
 from cinn_py.graph.folding import fold_constants
 from cinn_py.graph.passes import optimise
+from cinn_py.graph.winograd_costs import Plan
 from cinn_py.ir.expr import Affine, Const, Prim
 from cinn_py.ir.rewriting import expressions, map_bodies, statements
 from cinn_py.ir.stmt import Accumulate, Allocate, For, If, Let, Store
@@ -74,9 +76,9 @@ def weights(b, *shape):
     return b.constant(np.zeros(shape, "float32"))
 
 
-def conv(b, x, window, outputs, stride=1, groups=1):
+def conv(b, x, window, outputs, stride=1, groups=1, dilation=1):
     filters = weights(b, window, window, x.shape[-1] // groups, outputs)
-    return b.relu(b.conv(x, filters, stride, [(window // 2, window // 2)] * 2, 1, groups))
+    return b.relu(b.conv(x, filters, stride, [(window // 2 * dilation,) * 2] * 2, dilation, groups))
 
 
 def depthwise(b, x, stride=1):
@@ -92,6 +94,8 @@ CASES = {
     "3x3": lambda b, x: conv(b, x, 3, x.shape[-1]),
     "5x5 to one channel": lambda b, x: conv(b, x, 5, 1),
     "3x3 after upsampling": lambda b, x: conv(b, b.repeat(b.repeat(x, 2, 1), 2, 2), 3, 32),
+    "dilated": lambda b, x: conv(b, x, 3, 64, dilation=2),
+    "deep 1x1": lambda b, x: conv(b, b.repeat(x, 96, 3), 1, 200),
     "strided": lambda b, x: conv(b, x, 3, 48, 2),
     "grouped": lambda b, x: conv(b, x, 3, 32, groups=2),
     "1x1": lambda b, x: conv(b, x, 1, 80),
@@ -109,18 +113,21 @@ CASES = {
 }
 
 
-def workloads(name, shape, cpu):
+def program_of(name, shape):
     b = Builder()
-    program = b.build([("y", CASES[name](b, b.input("x", shape, "float32")))])
+    return b.build([("y", CASES[name](b, b.input("x", shape, "float32")))])
+
+
+def workloads(program, cpu):
     request = request_for(program, None, None, 2, False, None, target=cpu)
     outputs = fold_constants(optimise(request.outputs, cpu, False), lambda _: list)  # no weight is ever read
     return kernels_of(request.with_outputs(outputs))[1]
 
 
-def repetition(name, shape, sizes, cpu):
+def repetition(program, sizes, cpu):
     """For each stage, its evaluations as scheduled over those of plain loops, which make each element once."""
     ratios = {}
-    for workload in workloads(name, shape, cpu):
+    for workload in workloads(program, cpu):
         s, inputs = workload.schedule(Knobs(), cpu)
         done, needed = (writes(each.lower(inputs).body, sizes) for each in (s, Schedule(s.outputs)))
         ratios |= {(workload.name, stage): done[stage] / needed[stage] for stage in done.keys() & needed.keys()}
@@ -136,15 +143,27 @@ def test_free_dimensions_evaluate_no_stage_more_often(name, seed):
     hints = [1, *(fixed[1:3] if seed < 2 else (56, 56))]
     dims = [ir.Dim(title, hint) for title, hint in zip(["batch", "height", "width"], hints, strict=True)]
     sizes = dict(zip(dims[: 1 if seed == 0 else 3], fixed, strict=False))
-    with_fixed = repetition(name, fixed, {}, cpu)
-    with_free = repetition(name, [*sizes, *fixed[len(sizes) :]], sizes, cpu)
+    with_fixed = repetition(program_of(name, fixed), {}, cpu)
+    with_free = repetition(program_of(name, [*sizes, *fixed[len(sizes) :]]), sizes, cpu)
     assert with_free
     assert max(with_fixed.values()) < 1.5
     for stage, ratio in with_free.items():
         assert ratio <= 1.3 * max(with_fixed.get(stage, 1), 1), f"{stage} at {fixed}"
 
 
+@pytest.mark.parametrize("block", [2, 5, 6, 10, 12, 20])
+@pytest.mark.parametrize("name", ["3x3", "3x3 after upsampling", "dilated"])
+def test_winograd_keeps_to_its_block_when_that_divides_the_tiles_of_a_row_or_image(monkeypatch, name, block):
+    monkeypatch.setattr(algorithms, "plan_winograd", lambda *_: Plan((4, 4), block, 16, 0))
+    batch, height = ir.Dim("batch", 1), ir.Dim("height", 24)
+    for shape in ([batch, 24, 40, 16], [batch, 4 * height, 40, 16]):
+        b = Builder()
+        x = b.input("x", [batch, height, 1, 1], "float32")
+        program = b.build([("y", CASES[name](b, b.broadcast_to(b.reduce_sum(x, [1], True), shape)))])
+        assert max(repetition(program, {batch: 2, height: 6}, TARGETS["avx2"]).values()) < 1.3
+
+
 def test_the_cases_reach_every_strategy():
-    groups = [each.group for name in CASES for each in workloads(name, [1, 40, 40, 64], TARGETS["avx2"])]
+    groups = [each.group for name in CASES for each in workloads(program_of(name, [1, 40, 40, 64]), TARGETS["avx2"])]
     reached = {STRATEGIES.get(node.op) for group in groups for node in group.nodes}
     assert {strategy for strategy in STRATEGIES.values() if strategy.__module__.startswith("cinn_py.")} <= reached

@@ -261,3 +261,20 @@ def test_a_refusal_gives_advice_and_changes_nothing(define, prepare, step, advic
         step(s)
     assert advice in str(raised.value)
     assert (str(s), str(s.lower())) == before
+
+
+def test_a_split_by_a_symbolic_factor_makes_equal_blocks_at_every_size():
+    n = ir.Dim("n")
+    x = ir.placeholder((n,), "float32", name="x")
+    doubled = ir.compute((n,), lambda i: x[i] * 2, "doubled")
+    y = ir.compute((n,), lambda i: doubled[i] + doubled[ir.maximum(i - 1, 0)], "y")
+    s = Schedule([y])
+    with pytest.raises(cinn.ScheduleError, match="always positive"):
+        s.split(s.loops(y)[0], n // 4)
+    block, _ = s.split(s.loops(y)[0], ir.maximum((n + 3) // 4, 1))
+    s.compute_at(doubled, block)
+    s.parallel(block)
+    exe = cinn.build(s, [x])
+    for size in (0, 1, 5, 1000):
+        values = np.arange(size, dtype="float32")
+        np.testing.assert_array_equal(exe(values)[0], 2 * values + 2 * np.maximum(values - 1, 0))

@@ -44,6 +44,7 @@ CASES = {
     "direct": (9, (1, 2, None, 2), lambda b, x: b.relu(b.conv(x, weights(b, 2, 3, 2, 5), 2, PAD))),
     "grouped": (4, (1, 1, None, 4), lambda b, x: b.conv(x, weights(b, 1, 3, 2, 6), 1, [(0, 0), (1, 1)], 1, 2)),
     "winograd": (5, (1, 2, None, 2), lambda b, x: b.relu(b.conv(x, weights(b, 3, 3, 2, 3), 1, PAD))),
+    "dilated winograd": (5, (1, 2, None, 2), lambda b, x: b.conv(x, weights(b, 3, 3, 2, 3), 1, [(2, 2)] * 2, 2)),
     "depthwise": (10, (1, 2, None, 5), lambda b, x: b.conv(x, weights(b, 3, 3, 1, 5), 1, PAD, 1, 5)),
     "max pool": (7, (1, 3, None, 5), lambda b, x: b.max_pool(x, [3, 3], 2, PAD)),
     "average pool": (6, (1, 2, None, 9), lambda b, x: b.avg_pool(x, [2, 2], 2)),
