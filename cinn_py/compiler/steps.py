@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from cinn_py import ir
 from cinn_py.graph.nodes import dims_in
-from cinn_py.graph.program import type_text
+from cinn_py.graph.program import extent_text
 from cinn_py.graph.serialising import deserialise_sizes, serialise_sizes
 from cinn_py.ir import dtypes
 from cinn_py.ir.expr import Const
@@ -20,6 +20,7 @@ from cinn_py.ir.tensor import stages_of
 from cinn_py.runtime.image import Step
 
 _SHOWN_RESULTS = 4
+_LONGEST_EXTENT = 24
 
 
 class Work(NamedTuple):
@@ -64,9 +65,15 @@ def at_sizes(step: Step, sizes: Mapping[str, int]) -> Step:
 
 
 def _measured(step: Step, work: Work) -> Step:
-    shown = [type_text(*result) for result in work.results[:_SHOWN_RESULTS]]
+    shown = [f"{dtype}[{', '.join(map(_brief, shape))}]" for dtype, shape in work.results[:_SHOWN_RESULTS]]
     shape = ", ".join(shown) + ", ..." * (len(work.results) > _SHOWN_RESULTS)
     return replace(step, shape=shape, flops=_total(work.flops), bytes=_total(work.bytes))
+
+
+def _brief(extent: ir.Extent) -> str:
+    """Deep in a network, a formula of the input's size is too long for a table, so its value at the hints shows."""
+    text = extent_text(extent)
+    return text if len(text) <= _LONGEST_EXTENT else f"~{ir.estimate(extent)}"
 
 
 def _total(products: Iterable[ir.Shape]) -> int:

@@ -166,10 +166,6 @@ def spec_of(name: str, value: Port) -> TensorSpec:
     return TensorSpec(name, tuple([n if isinstance(n, int) else extent_text(n) for n in value.shape]), value.dtype)
 
 
-def type_text(dtype: str, shape: Shape) -> str:
-    return f"{dtype}[{', '.join(map(extent_text, shape))}]"
-
-
 def extent_text(extent: Extent) -> str:
     """A formula of sizes from data can fill pages, so it gets a name like theirs, the same wherever it shows."""
     text = str(extent)

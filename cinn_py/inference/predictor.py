@@ -1,4 +1,4 @@
-"""`Predictor`: an executable, and a handle for each of its inputs and outputs."""
+"""`Predictor`: compiled code, and a handle for each of its inputs and outputs."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any, NoReturn, overload
 
 from numpy.typing import NDArray
 
-from cinn_py.compiler import compile
 from cinn_py.errors import ArgumentError, UnsupportedError
+from cinn_py.inference.builds import Builds
 from cinn_py.inference.config import Config, load_program
 from cinn_py.inference.tensor import Tensor, is_paddle_tensor
 
@@ -25,14 +25,16 @@ class Predictor:
                 f"a predictor needs a Config of cinn_py.inference, not {type(config).__module__}."
                 f"{type(config).__name__}; call install() before anything imports names from paddle.inference"
             )
-        self._executable = compile(load_program(config), threads=config.cpu_math_library_num_threads())
+        program = load_program(config)
+        self._builds = Builds(program, config.cpu_math_library_num_threads())
+        self._input_specs, self._output_specs = program.inputs, program.outputs
         self._make_handles()
 
     def get_input_names(self) -> list[str]:
         return list(self._inputs)
 
     def get_output_names(self) -> list[str]:
-        return [spec.name for spec in self._executable.outputs]
+        return [spec.name for spec in self._output_specs]
 
     def get_input_handle(self, name: str, /) -> Tensor:
         return _handle(self._inputs, name, "input")
@@ -51,7 +53,7 @@ class Predictor:
         """
         if inputs is not None:
             self._share(inputs)
-        results = self._executable(*[handle._feed() for handle in self._inputs.values()])
+        results = self._builds.run([handle._feed() for handle in self._inputs.values()])
         named = list(zip(self.get_output_names(), results, strict=True))
         for name, result in named:
             self._outputs[name]._hold(result)
@@ -80,8 +82,8 @@ class Predictor:
     register_input_hook = register_output_hook
 
     def _make_handles(self) -> None:
-        self._inputs = {spec.name: Tensor(spec, is_input=True) for spec in self._executable.inputs}
-        self._outputs = {spec.name: Tensor(spec, is_input=False) for spec in self._executable.outputs}
+        self._inputs = {spec.name: Tensor(spec, is_input=True) for spec in self._input_specs}
+        self._outputs = {spec.name: Tensor(spec, is_input=False) for spec in self._output_specs}
 
     def _share(self, inputs: Sequence[Any]) -> None:
         """As in Paddle, tensors go by their names if those are the inputs' names, and otherwise by position."""

@@ -17,7 +17,7 @@ from cinn_py.compiler.request import Request, Shapes, recorded_in
 from cinn_py.compiler.subjects import request_of
 from cinn_py.compiler.workloads import GraphKernel, Scheduled, UserKernel, Workload
 from cinn_py.graph.nodes import Constant, Node, Value, nodes_of
-from cinn_py.graph.program import Program, extent_text, type_text
+from cinn_py.graph.program import Program, extent_text
 from cinn_py.insight.vectorisation import explain
 from cinn_py.records import Label, Path, Settings
 from cinn_py.runtime.executable import Executable
@@ -154,7 +154,7 @@ def _listing(request: Request, workloads: Sequence[GraphKernel], first_number: i
 
 
 def _type(value: Value) -> str:
-    return type_text(value.dtype, value.shape)
+    return f"{value.dtype}[{', '.join(map(extent_text, value.shape))}]"
 
 
 def _shortened(argument: Any) -> Any:

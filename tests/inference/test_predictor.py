@@ -142,13 +142,38 @@ def test_a_list_of_arrays_is_read_in_place(predictor):
     assert predictor.get_output_handle(predictor.get_output_names()[2]).copy_to_cpu() == 16
 
 
+def listed_squeeze(x):
+    return x[:, 1:].squeeze(1)
+
+
+def whole_squeeze(x):
+    return x[:, 1:].squeeze()
+
+
+def running_peak(x):
+    return paddle.cummax(x, 1)[0]
+
+
+@pytest.mark.filterwarnings("ignore:What you save is a function", "ignore:no variable in your model")
+@pytest.mark.parametrize(("function", "builds"), [(listed_squeeze, 1), (whole_squeeze, 3), (running_peak, 4)])
+def test_a_model_that_needs_sizes_gets_them_from_its_inputs(function, builds, tmp_path):
+    paddle.jit.save(
+        paddle.jit.to_static(function, [paddle.static.InputSpec([None, None])], full_graph=True), str(tmp_path / "net")
+    )
+    predictor = ours.create_predictor(ours.Config(tmp_path))
+    for shape in [(3, 5), (3, 2), (4, 2), (1, 2), (3, 5)]:
+        x = np.random.default_rng(0).normal(size=shape).astype("float32")
+        assert_alike(predictor.run([x]), [function(paddle.to_tensor(x)).numpy()])
+    assert len(predictor._builds._special) == builds
+
+
 def test_threads(files, monkeypatch):
     monkeypatch.setenv("CINN_PY_THREADS", "2")
     config = ours.Config(*files)
-    assert ours.create_predictor(config)._executable.threads == 2
+    assert ours.create_predictor(config)._builds._general.threads == 2
     for asked, used in [(1, 1), (3, 3), (0, 1)]:
         config.set_cpu_math_library_num_threads(asked)
-        assert ours.create_predictor(config).clone()._executable.threads == used
+        assert ours.create_predictor(config).clone()._builds._general.threads == used
 
 
 def test_the_predictors_of_a_pool_run_at_once(files, predictor):
