@@ -54,6 +54,8 @@ class Run:
     """The end of what the addresses need of the buffer that is worked in. The kernels' own scratch follows."""
     requirements: tuple[Requirement, ...] = ()
     result_bytes: Mapping[Heap, Extent] = field(default_factory=dict)
+    keeps_contents: bool = False
+    """Whether the buffers of the results keep what they hold when they have to grow."""
 
 
 @dataclass(frozen=True, eq=False)

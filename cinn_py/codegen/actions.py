@@ -131,7 +131,8 @@ class ActionEmitter:
         if isinstance(run.scratch.buffer, Heap):
             needs[run.scratch.buffer] = self.working_bytes(run)
         for buffer, size in needs.items():
-            has_failed = b.not_(heap.reserve(b, self._record(buffer), size))
+            keeps = run.keeps_contents and buffer in run.result_bytes
+            has_failed = b.not_(heap.reserve(b, self._record(buffer), size, keeps))
             self._fail_if(has_failed, "memory", "cannot allocate {value} bytes for an intermediate tensor", size)
         scratch = self._pointer(run.scratch)
         for call in run.calls:

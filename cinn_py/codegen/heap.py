@@ -39,25 +39,30 @@ def free(b: Builder, record: Value) -> None:
     b.call(b.module.declared("free", VOID, [POINTER]), [address_in(b, record)])
 
 
-def reserve(b: Builder, record: Value, size: Value) -> Value:
-    """Make room for `size` bytes, and tell whether that worked. The contents are not kept."""
-    return b.call(b.module.functions.get("heap.reserve") or _reserve_function(b.module), [record, size])
+def reserve(b: Builder, record: Value, size: Value, keeps_contents: bool) -> Value:
+    """Make room for `size` bytes, and tell whether that worked."""
+    function = b.module.functions.get("heap.reserve") or _reserve_function(b.module)
+    return b.call(function, [record, size, I1(int(keeps_contents))])
 
 
 def _reserve_function(module: Module) -> Function:
-    function = Function(module, "heap.reserve", I1, [POINTER, I64])
+    function = Function(module, "heap.reserve", I1, [POINTER, I64, I1])
     function.linkage = "internal"
-    record, size = function.args
+    record, size, keeps_contents = function.args
     b = Builder(function.append_block())
     capacity = context.read(b, record, _CAPACITY)
     with b.if_then(b.icmp_unsigned("<", size, capacity)):
         b.ret(I1(1))
     # At least double, so that a value which grows on every trip of a loop is seldom moved.
     wanted = b.intrinsic("umax", [I64], I64, [size, b.shl(capacity, I64(1))])
-    capacity = b.and_(b.add(wanted, I64(ALIGNMENT)), I64(-ALIGNMENT))
+    larger = b.and_(b.add(wanted, I64(ALIGNMENT)), I64(-ALIGNMENT))
+    address = b.call(module.declared("aligned_alloc", POINTER, [I64, I64]), [I64(ALIGNMENT), larger])
+    with b.if_then(b.icmp_unsigned("==", address, POINTER("null"))):
+        b.ret(I1(0))
+    with b.if_then(keeps_contents):
+        b.call(module.declared("memcpy", POINTER, [POINTER, POINTER, I64]), [address, address_in(b, record), capacity])
     free(b, record)
-    address = b.call(module.declared("aligned_alloc", POINTER, [I64, I64]), [I64(ALIGNMENT), capacity])
     b.store(address, context.slot(b, record, _ADDRESS))
-    b.store(capacity, context.slot(b, record, _CAPACITY))
-    b.ret(b.icmp_unsigned("!=", address, POINTER("null")))
+    b.store(larger, context.slot(b, record, _CAPACITY))
+    b.ret(I1(1))
     return function

@@ -178,7 +178,7 @@ class _Assembly:
             (self._on_entry if is_early else late).append(requirement)
         targets = zip(piece.buffers[len(piece.inputs) :], piece.outputs, strict=True)
         result_bytes = {at: x.size * dtypes.itemsize(x.dtype) for at, x in targets if isinstance(at, Heap)}
-        return Run(tuple(calls), Address(workspace, block_bytes), tuple(late), result_bytes)
+        return Run(tuple(calls), Address(workspace, block_bytes), tuple(late), result_bytes, piece.keeps_contents)
 
     def _function_for(self, workload: GraphKernel, identity: Hashable) -> ir.Function:
         recorded = self.request.recorded

@@ -1,18 +1,21 @@
 """Cuts a graph at its control nodes into pieces that have none, and gives the actions that run those.
 
 A piece is an ordinary graph, for which a size from data is one more free dimension, so no later pass meets a
-branch or a loop. Each node goes in the earliest piece that has all it needs, which keeps the pieces few and large.
+branch or a loop. A buffer whose value is dead is handed on rather than copied, so a trip of a loop costs only what it
+changes.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import cast
 
-from cinn_py.graph.nodes import Input, Node, Result, Value, depends_on_data, dims_in, nodes_of
+from cinn_py.graph.dependences import Dependences, defined_by
+from cinn_py.graph.in_place import update_of
+from cinn_py.graph.nodes import Input, Node, Result, Value, depends_on_data, nodes_of
 from cinn_py.graph.rewriting import replaced
-from cinn_py.ir import Dim, Extent
+from cinn_py.ir import Extent
 from cinn_py.ir.entry import FIRST_ARGUMENT, Action, Branch, Buffer, HandOver, Heap, ReadSize, Repeat, SetSizes, Swap
 from cinn_py.ops import control
 
@@ -27,6 +30,8 @@ class Piece:
     buffers: Sequence[Buffer]
     """For each input and then each output."""
     always_runs: bool = True
+    keeps_contents: bool = False
+    """It writes only part of its output, whose buffer holds the rest already."""
 
     @property
     def overwrites(self) -> dict[int, int]:
@@ -44,7 +49,7 @@ def cut(
     arguments = [FIRST_ARGUMENT + position for position in positions]
     if not any(node.op.is_control for node in nodes):
         return [lower(Piece(inputs, outputs, arguments))]
-    cutter = _Cutter({dim: node.results[0] for node in nodes for dim in _defined_by(node)}, lower)
+    cutter = _Cutter(Dependences(nodes), lower)
     outputs = [x.args[0] if isinstance(x, Result) and x.op is control.with_sizes else x for x in outputs]
     targets: list[Buffer] = list(arguments[len(inputs) :])
     handing_over = []
@@ -53,98 +58,97 @@ def cut(
             handing_over.append(HandOver(Heap(), arguments[len(inputs) + position], output.shape))
             targets[position] = handing_over[-1].heap
     stored: Stored = dict(zip(inputs, arguments, strict=False))
-    return [*cutter.block(outputs, targets, stored, always_runs=True), *handing_over]
+    return [*cutter.block(outputs, targets, _Place(stored, always_runs=True)), *handing_over]
 
 
-def _defined_by(node: Node) -> Sequence[Dim]:
-    return node.args[-1] if node.op in (control.define_size, control.branch, control.loop) else ()
+@dataclass(frozen=True)
+class _Place:
+    """What a block knows of its surroundings."""
+
+    stored: Stored
+    owned: Set[Value] = frozenset()
+    """Values on the heap that nothing reads after the block, which may therefore overwrite or move them."""
+    is_in_loop: bool = False
+    always_runs: bool = False
 
 
 class _Cutter:
-    def __init__(self, definitions: Mapping[Dim, Value], lower: Callable[[Piece], Action]) -> None:
-        self._definitions, self._lower = definitions, lower
+    def __init__(self, dependences: Dependences, lower: Callable[[Piece], Action]) -> None:
+        self._dependences, self._lower = dependences, lower
 
-    def _definitions_for(self, settings: Iterable[object]) -> list[Value]:
-        return [self._definitions[dim] for dim in dims_in(settings) if dim in self._definitions]
-
-    def block(
-        self, wanted: Sequence[Value], targets: Sequence[Buffer], around: Stored, *, always_runs: bool = False
-    ) -> list[Action]:
+    def block(self, wanted: Sequence[Value], targets: Sequence[Buffer], around: _Place) -> list[Action]:
         """The actions that put `wanted` in `targets`."""
-        stored, turns = dict(around), self._turns(wanted, around)
-        last = max((turn + node.op.is_control for node, turn in turns.items()), default=0)
-        crossing: dict[int, dict[Value, None]] = defaultdict(dict)
-        reads = [(x, turn + node.op.is_control) for node, turn in turns.items() for x in self._needs(node)]
-        for x, turn in (*reads, *((x, last) for x in wanted)):
-            if isinstance(x, Result) and not x.op.is_control and turns.get(x.node, last) < turn:
-                crossing[turns[x.node]][x] = None
-
+        stored, owned = dict(around.stored), set(around.owned)
+        steps = self._dependences.steps(wanted, stored, owned if around.is_in_loop else None)
+        last_reads = self._dependences.last_reads([*steps, wanted], stored)
         actions: list[Action] = []
-        for turn in range(last):
-            steering = [node for node, its_turn in turns.items() if its_turn == turn and node.op.is_control]
-            tested = [node.operands[0] for node in steering if node.op is not control.loop]
-            made = {x: Heap() for x in (*crossing[turn], *tested) if x not in stored}
-            if made:
-                actions.append(self._piece(list(made), list(made.values()), stored, always_runs))
-            stored |= made
-            for node in steering:
-                actions += self._steer(node, stored)
-        return [*actions, self._piece(wanted, targets, stored, always_runs)]
-
-    def _turns(self, wanted: Sequence[Value], stored: Stored) -> dict[Node, int]:
-        """The nodes that must run, each with the number of the piece that it is in, or that it comes after."""
-        turns: dict[Node, int] = {}
-
-        def makers(values: Iterable[Value]) -> list[Node]:
-            return [x.node for x in values if isinstance(x, Result) and not x.is_constant and x not in stored]
-
-        pending = makers(reversed(wanted))
-        while pending:
-            earlier = makers(self._needs(pending[-1]))
-            if missing := [node for node in earlier if node not in turns]:
-                pending += reversed(missing)
+        for number, step in enumerate(steps):
+            place = replace(around, stored=stored, owned={x for x in owned if last_reads.get(x, 0) <= number})
+            made = step.results if isinstance(step, Node) else step
+            homes = [Heap() for _ in made]
+            if not isinstance(step, Node):
+                actions.append(self._piece(made, homes, place))
+            elif step.op is control.define_size:
+                actions.append(ReadSize(step.args[1][0], stored[step.operands[0]], step.layer))
+            elif step.op is control.branch:
+                actions.append(self._branch(step, homes, place))
             else:
-                turns[pending.pop()] = max((turns[node] + node.op.is_control for node in earlier), default=0)
-        return turns
+                actions += (self._loop if step.op is control.loop else self._update)(step, homes, place)
+            stored |= dict(zip(made, homes, strict=True))
+            owned.update(made)
+        return [*actions, *self._deliver(wanted, targets, replace(around, stored=stored, owned=owned))]
 
-    def _needs(self, node: Node) -> list[Value]:
-        """What must be there before `node` starts."""
-        if not node.op.is_control:
-            return [*node.operands, *self._definitions_for(node.args)]
-        if node.op is control.define_size:
-            return [node.operands[0]]
-        assert node.op in (control.branch, control.loop), f"{node} is read outside its place"
-        condition, captured = node.operands[:1] if node.op is control.branch else (), node.args[-2] or ()
-        sizes = self._definitions_for(result.shape for result in node.results)
-        return [*condition, *captured, *(x for x in sizes if x is not node.results[0])]
+    def _deliver(self, wanted: Sequence[Value], targets: Sequence[Buffer], place: _Place) -> list[Action]:
+        """The last piece of a block. A value that is ready and owned changes buffers with its target instead."""
+        moves: dict[Value, Action] = {}
+        rest: dict[Buffer, Value] = {}
+        for x, target in zip(wanted, targets, strict=True):
+            if x in place.owned and x not in moves and isinstance(target, Heap):
+                moves[x] = Swap(target, cast(Heap, place.stored[x]))
+            else:
+                rest[target] = x
+        return [*([self._piece(list(rest.values()), list(rest), place)] if rest else []), *moves.values()]
 
-    def _piece(self, wanted: Sequence[Value], targets: Sequence[Buffer], stored: Stored, always_runs: bool) -> Action:
+    def _piece(self, wanted: Sequence[Value], targets: Sequence[Buffer], place: _Place, keeps: bool = False) -> Action:
+        stored = place.stored
         read = [*(x for node in nodes_of(wanted, stored) for x in node.operands), *wanted]
         read += [x for x, at in stored.items() if isinstance(at, int) and at in targets]  # to be overwritten
         sources = [x for x in dict.fromkeys(read) if x in stored]
         inputs = [x if isinstance(x, Input) else Input(f"kept{i}", x.shape, x.dtype) for i, x in enumerate(sources)]
         outputs = replaced(wanted, dict(zip(sources, inputs, strict=True)))
-        return self._lower(Piece(inputs, outputs, [*(stored[x] for x in sources), *targets], always_runs))
+        return self._lower(Piece(inputs, outputs, [*(stored[x] for x in sources), *targets], place.always_runs, keeps))
 
-    def _steer(self, node: Node, stored: dict[Value, Buffer]) -> Iterator[Action]:
-        """The actions of a control node, whose results are added to `stored`."""
-        if node.op is control.define_size:
-            count, (dim,) = node.args
-            stored[node.results[0]] = stored[count]
-            yield ReadSize(dim, stored[count], node.layer)
-            return
-        homes = [Heap() for _ in node.results]
-        stored |= dict(zip(node.results, homes, strict=True))
-        if node.op is control.branch:
-            condition, _, *sides, _, _ = node.args
-            then, otherwise = ((*self.block(side, homes, stored), _resized(node, side)) for side in sides)
-            yield Branch(stored[condition], then, otherwise)
-            return
+    def _update(self, node: Node, homes: Sequence[Heap], place: _Place) -> list[Action]:
+        """Take over the buffer of the old value and write only what changes, unless something still reads that."""
+        old, update = node.operands[0], update_of(node)
+        if update is None or old not in place.owned:
+            return [self._piece(node.results, homes, place)]
+        actions, at = list[Action](), place.stored.get(update.values)
+        if at is None or update.values is old:
+            actions.append(self._piece([update.values], [at := Heap()], place))
+        given = Input("update", update.values.shape, update.values.dtype)
+        writing = self._piece([update.written(given)], homes, replace(place, stored={given: at}), keeps=True)
+        return [*actions, Swap(homes[0], cast(Heap, place.stored[old])), writing]
+
+    def _branch(self, node: Node, homes: Sequence[Heap], around: _Place) -> Branch:
+        condition, _, *sides, _, _ = node.args
+        place = replace(around, stored={**around.stored, node.results[0]: homes[0]}, always_runs=False)
+        then, otherwise = ((*self.block(side, homes, place), _resized(node, side)) for side in sides)
+        return Branch(around.stored[condition], then, otherwise)
+
+    def _loop(self, node: Node, homes: Sequence[Heap], around: _Place) -> list[Action]:
         variables, initial, following, _, _ = node.args
-        yield from (*self.block(initial, homes, stored), _resized(node, initial))
+        outside = {**around.stored, node.results[0]: homes[0]}  # with it, the loop's dimensions count as defined
+        stored = outside | dict(zip(variables, homes, strict=True))
+        spent = around.owned - self._dependences.reads(following, stored)
+        start = [*self.block(initial, homes, _Place(outside, spent, around.is_in_loop)), _resized(node, initial)]
+
+        hoisted = {x: Heap() for x in self._dependences.invariants(node, stored)}
+        once = [self._piece(list(hoisted), list(hoisted.values()), _Place(stored))] if hoisted else []
         spares = [Heap() for _ in homes]  # the body may read a variable after it has made the next value
-        body = self.block(following, spares, stored | dict(zip(variables, homes, strict=True)))
-        yield Repeat(homes[0], (*body, _resized(node, following), *map(Swap, homes, spares)))
+        body = self.block(following, spares, _Place(stored | hoisted, set(variables), is_in_loop=True))
+        trips = Repeat(homes[0], (*body, _resized(node, following), *map(Swap, homes, spares)))
+        return [*start, Branch(homes[0], (*once, trips), ())]  # a loop with no trips must not fail in its body
 
 
 def _resized(node: Node, values: Sequence[Value]) -> SetSizes:
@@ -152,4 +156,4 @@ def _resized(node: Node, values: Sequence[Value]) -> SetSizes:
     given: dict[Extent, Extent] = {}
     for result, value in zip(node.results, values, strict=True):
         given |= dict(zip(result.shape, value.shape, strict=True))
-    return SetSizes({dim: given[dim] for dim in _defined_by(node)})
+    return SetSizes({dim: given[dim] for dim in defined_by(node)})

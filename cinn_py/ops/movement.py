@@ -88,7 +88,7 @@ def stretch_axes(x: Tensor, axes: Axes, sizes: Sizes) -> Tensor:
 @op(axiswise=True)
 def strided_slice(x: Tensor, axes: Axes, starts: Sizes, counts: Sizes, steps: Ints) -> Tensor:
     """Along each of `axes`, `count` elements from `start`, `step` apart. All of them must lie inside `x`."""
-    shape = _sliced_shape(x, axes, starts, counts, steps)
+    shape = sliced_shape(x, axes, starts, counts, steps)
 
     def element(*at: Expr) -> Expr:
         for axis, start, step in zip(axes, starts, steps, strict=True):
@@ -104,7 +104,7 @@ def slice_assign(x: Tensor, values: Tensor, axes: Axes, starts: Sizes, counts: S
     same_dtype(x, values)
     if 0 in steps:
         raise ArgumentError("a step cannot be 0")
-    require_broadcast(values.shape, _sliced_shape(x, axes, starts, counts, steps))
+    require_broadcast(values.shape, sliced_shape(x, axes, starts, counts, steps))
 
     def element(*at: Expr) -> Expr:
         source, inside = at, []
@@ -117,7 +117,7 @@ def slice_assign(x: Tensor, values: Tensor, axes: Axes, starts: Sizes, counts: S
     return ir.compute(x.shape, element, "slice_assign")
 
 
-def _sliced_shape(x: Tensor, axes: Axes, starts: Sizes, counts: Sizes, steps: Ints) -> ir.Shape:
+def sliced_shape(x: Tensor, axes: Axes, starts: Sizes, counts: Sizes, steps: Ints) -> ir.Shape:
     if not len(axes) == len(starts) == len(counts) == len(steps):
         raise ArgumentError("give one start, count and step for each axis")
     shape = list(x.shape)

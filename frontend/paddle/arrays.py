@@ -32,6 +32,9 @@ class TensorArray(Value):
         else:
             raise UnsupportedError("the tensors of an array must have one rank and dtype")
         largest = [_larger(b, old, new) for old, new in zip(items.shape[1:], x.shape, strict=True)]
+        if depends_on_data([self.length]) and tuple(largest) != items.shape[1:]:
+            items = _widened_if_needed(b, items, largest)
+            largest = list(items.shape[1:])
         return TensorArray(_with_row(b, items, index, b.expand_dims(x, 0), largest), _with_row(b, shapes, index, shape))
 
     def read(self, b: Builder, index: Value) -> Value:
@@ -41,6 +44,10 @@ class TensorArray(Value):
 
     def taken(self, b: Builder, indices: Value) -> TensorArray:
         return TensorArray(b.take(self._typed_items(), indices), b.take(self.shapes, indices))
+
+    def without_last(self, b: Builder) -> TensorArray:
+        length = as_extent(ir.maximum(self.length - 1, 0))
+        return TensorArray(*(_padded(b, x, (length, *x.shape[1:])) for x in (self._typed_items(), self.shapes)))
 
     def extents(self, b: Builder, axis: int) -> Value:
         """Those of each item along `axis`."""
@@ -85,11 +92,22 @@ def _larger(b: Builder, old: ir.Extent, new: ir.Extent) -> ir.Extent:
     return larger if old == new or depends_on_data([larger]) else b.size_from(b.full((), larger, "int64"), larger)
 
 
+def _padded(b: Builder, x: Value, shape: ir.Shape) -> Value:
+    paddings = [(0, after - before) for before, after in zip(x.shape, shape, strict=True)]
+    return x if x.shape == shape else b.pad(x, range(x.rank), paddings)
+
+
+def _widened_if_needed(b: Builder, items: Value, largest: list[ir.Extent]) -> Value:
+    """A branch, so that a loop copies the stack only on the trips that bring a larger item than any before."""
+    growth = b.full((), sum(largest) - sum(items.shape[1:]), "int64")
+    (widened,) = b.cond(growth, lambda: [_padded(b, items, (items.shape[0], *largest))], lambda: [items])
+    assert widened is not None
+    return widened
+
+
 def _with_row(b: Builder, stack: Value, index: ir.Extent, row: Value, shape: list[ir.Extent] | None = None) -> Value:
     def padded(x: Value, length: ir.Extent) -> Value:
-        wanted = inserted(shape or row.shape[1:], 0, length)
-        paddings = [(0, after - before) for before, after in zip(x.shape, wanted, strict=True)]
-        return x if x.shape == wanted else b.pad(x, range(x.rank), paddings)
+        return _padded(b, x, inserted(shape or row.shape[1:], 0, length))
 
     if index == stack.shape[0]:
         return b.concat([padded(stack, index), padded(row, 1)])

@@ -51,7 +51,7 @@ def _if(scope: Scope, op: Op) -> Assignments:
 def _conditional_block(scope: Scope, op: Op) -> Assignments:
     if not op.attributes.get("is_scalar_condition"):
         raise UnsupportedError("is_scalar_condition=False is not implemented")
-    before, (block,) = _values_of(scope, _changed_by(scope, op)), op.blocks
+    before, (block,) = _values_before(scope, op), op.blocks
     results = _branches(
         scope, op.operands_in("Cond"), lambda: scope.convert_block(block, before, list(before)), before.values
     )
@@ -86,7 +86,7 @@ def _while(scope: Scope, op: Op) -> Assignments:
         goes_on, *values = scope.convert_block(block, dict(zip(names, _packed(held), strict=True)), wanted)
         return goes_on, _unpacked(values)
 
-    values = [*map(scope.lookup, passed), *_values_of(scope, changed).values()]
+    values = [*map(scope.lookup, passed), *_values_before(scope, op).values()]
     if scope.known(scope.lookup(condition)) != [False]:
         values = _packed(scope.builder.while_loop(scope.lookup(condition), _unpacked(values), body))
     return dict(zip([*results, *changed], values, strict=True))
@@ -106,8 +106,20 @@ def _changed_by(scope: Scope, op: Op) -> list[str]:
     return [name for name in scope.assigned_in(op) if name in scope.values or name in op.results_in("Out")]
 
 
-def _values_of(scope: Scope, names: Iterable[str]) -> Assignments:
-    return {name: scope.lookup(name) if name in scope.values else UNASSIGNED for name in names}
+def _values_before(scope: Scope, op: Op) -> Assignments:
+    """Of the variables that `op` changes. Paddle 2 declares the result of an item assignment as a scalar 0."""
+    values = {name: scope.lookup(name) if name in scope.values else UNASSIGNED for name in _changed_by(scope, op)}
+    for name in _item_assignments(op) & values.keys():
+        if values[name].rank == 0 and scope.known(values[name]) == [0]:
+            values[name] = UNASSIGNED
+    return values
+
+
+def _item_assignments(op: Op) -> set[str]:
+    """The new variables that legacy item assignments make, in `op` or in its blocks."""
+    if op.type in ("set_value", "index_put"):
+        return {*op.results_in("Out", "out")} - {*_names_in(op.operands)}
+    return {name for block in op.blocks for inner in block.ops for name in _item_assignments(inner)}
 
 
 def _names_in(slots: Slots) -> list[str]:

@@ -165,6 +165,9 @@ class Call:
         if not values:
             given = self.attribute(*(place for place in places if isinstance(place, str)), default=default)
             return list(given) if isinstance(given, tuple | list) else [given]
+        if len(values) > 1 or any(str(place).endswith("List") and place in self._op.operands for place in places):
+            # Each tensor of a list is one number, also where only the run can tell its size, as with `x[i:i + 1]`.
+            values = [x if isinstance(x.size, int) else self._scope.builder.reshape(x, ()) for x in values]
         parts = [self._evaluator.elements(value) for value in values]
         if any(part is None for part in parts):
             raise UnsupportedError(f"its `{places[-1]}` must have a small, fixed number of elements")

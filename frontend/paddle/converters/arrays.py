@@ -45,9 +45,12 @@ def length(b: Builder, op: Call) -> Value:
 @converter("array_pop")
 def pop(b: Builder, op: Call) -> tuple[Value, Value]:
     array, index = _array(op), op.integer("index")
+    item = array.read(b, b.full((), index, "int64"))
+    if index == -1:
+        return array.without_last(b), item
     others = b.arange(0, as_extent(ir.maximum(array.length - 1, 0)))
     others += b.cast(b.greater_equal(others, index if index >= 0 else array.length + index), "int64")
-    return array.taken(b, others), array.read(b, b.full((), index, "int64"))
+    return array.taken(b, others), item
 
 
 @converter("array_to_tensor", "tensor_array_to_tensor", results=("Out", "OutIndex"))
@@ -55,7 +58,9 @@ def to_tensor(b: Builder, op: Call) -> tuple[Value, Value | None]:
     array, axis = _array(op), op.integer("axis", default=0)
     if op.attribute("use_stack", default=False):
         return array.stacked(b, axis), None
-    axis = normal_axis(axis, max(array.items.rank - 1, 1))
+    if array.items.rank == 1:  # Scalars are joined as if each had one element.
+        return array.stacked(b, 0), b.full([array.length], 1, "int32")
+    axis = normal_axis(axis, array.items.rank - 1)
     return array.joined(b, axis), cast(b, array.extents(b, axis), "int32")
 
 
