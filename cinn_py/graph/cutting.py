@@ -13,7 +13,7 @@ from typing import cast
 
 from cinn_py.graph.dependences import Dependences, defined_by
 from cinn_py.graph.in_place import update_of
-from cinn_py.graph.nodes import Input, Node, Result, Value, depends_on_data, nodes_of
+from cinn_py.graph.nodes import Input, Node, Result, Value, apply, depends_on_data, in_layer, nodes_of
 from cinn_py.graph.rewriting import replaced
 from cinn_py.ir import Extent
 from cinn_py.ir.entry import FIRST_ARGUMENT, Action, Branch, Buffer, HandOver, Heap, ReadSize, Repeat, SetSizes, Swap
@@ -123,11 +123,16 @@ class _Cutter:
         old, update = node.operands[0], update_of(node)
         if update is None or old not in place.owned:
             return [self._piece(node.results, homes, place)]
-        actions, at = list[Action](), place.stored.get(update.values)
-        if at is None or update.values is old:
-            actions.append(self._piece([update.values], [at := Heap()], place))
-        given = Input("update", update.values.shape, update.values.dtype)
-        writing = self._piece([update.written(given)], homes, replace(place, stored={given: at}), keeps=True)
+        # The write gets a piece of its own, whose operands are inputs: no pass can fold it or fuse a read of `old`.
+        fresh = {x: Heap() for x in update.operands if x is old or x not in place.stored}
+        actions = [self._piece(list(fresh), list(fresh.values()), place)] if fresh else []
+        given: Stored = {
+            Input(f"update{i}", x.shape, x.dtype): fresh.get(x) or place.stored[x]
+            for i, x in enumerate(update.operands)
+        }
+        with in_layer(node.layer):
+            written = apply(update.op, *given, node.results[0].shape, *update.settings)
+        writing = self._piece([written], homes, replace(place, stored=given), keeps=True)
         return [*actions, Swap(homes[0], cast(Heap, place.stored[old])), writing]
 
     def _branch(self, node: Node, homes: Sequence[Heap], around: _Place) -> Branch:

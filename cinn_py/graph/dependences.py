@@ -94,7 +94,7 @@ class Dependences:
         for node in nodes:
             is_varying = node.op.is_control or not varying.isdisjoint(self._needs(node))
             (varying if is_varying else hoistable).update(node.results)
-        hoisted = []
+        hoisted: list[Value] = []
         for node in reversed(nodes):
             if node.results[0] in hoistable and not kinds.only_moves(node.signature):
                 hoisted += [x for x in node.results if x in needed]

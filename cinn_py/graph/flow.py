@@ -83,6 +83,8 @@ class Flow:
                 if _is_untyped(x) and y is not None and y is not NO_ITEMS:
                     first[i] = blank = self._blank(y, is_empty=x is NO_ITEMS)
                     shapes[i], is_settled = blank.shape, False
+                elif x is not None and y is not None and (x.shape, y.shape) == ((), (1,)):
+                    first[i], shapes[i], is_settled = self._typed(first[i], y), y.shape, False
                 elif x is not None and y is not None and (shape := self._merged(x, y, defines)) != x.shape:
                     shapes[i], is_settled = shape, False
             if is_settled:
@@ -115,6 +117,9 @@ class Flow:
         return tuple(shape)
 
     def _typed(self, x: Held, like: Held) -> Held:
+        """`x` in the type of the value that it meets. Older Paddle models mix scalars and vectors of one element."""
+        if x is not None and like is not None and (x.shape, like.shape) == ((), (1,)):
+            return apply(ops.reshape, x, like.shape)
         if not _is_untyped(x) or like is None or like is NO_ITEMS:
             return like if x is None else x
         return self._blank(like, is_empty=x is NO_ITEMS)

@@ -10,8 +10,7 @@ from cinn_py.ir.expr import Checked, Const
 from cinn_py.ir.shapes import replaced
 from cinn_py.ops.broadcasting import broadcast_position, require_broadcast, same_dtype, widen
 from cinn_py.ops.definition import op
-from cinn_py.ops.movement import sliced_shape
-from cinn_py.ops.parameters import Axes, Axis, Bits, Floats, Indices, Ints, Shape, Size, Sizes, Tensors
+from cinn_py.ops.parameters import Axis, Bits, Floats, Indices, Size, Tensors
 
 
 def _require_shape(name: str, x: Tensor, shape: ir.Shape) -> None:
@@ -97,17 +96,6 @@ def write_run(x: Tensor, updates: Tensor, runs: Indices, which: Indices, axis: A
                 write((*at, i))
 
         write(outer)
-    return result
-
-
-@op(internal=True)
-def write_slice(values: Tensor, shape: Shape, axes: Axes, starts: Sizes, steps: Ints) -> Tensor:
-    """A tensor of `shape` with `values` in a slice. The rest is whatever its buffer held before."""
-    result = ir.buffer(shape, values.dtype, "written")
-    _require_shape("values", values, sliced_shape(result, axes, starts, [values.shape[axis] for axis in axes], steps))
-    with ir.stage(values.shape, name="write") as at:
-        moved = {axis: start + at[axis] * step for axis, start, step in zip(axes, starts, steps, strict=True)}
-        result[[moved.get(axis, i) for axis, i in enumerate(at)]] = values[at]
     return result
 
 

@@ -173,6 +173,30 @@ def assigned_in_a_loop(x):
 add(assigned_in_a_loop, *_rows)
 
 
+def assigned_items(x):
+    doubled, marks = paddle.zeros_like(x), paddle.zeros_like(x)
+    for i in range(paddle.shape(x)[0]):
+        doubled[i] = x[i] * 2
+        if paddle.__version__ < "3" or x[i].sum() > 0:  # Paddle 2 cannot run an assignment in a branch.
+            marks[i, 1:3] = 1
+    return doubled, marks
+
+
+add(assigned_items, *_rows)
+
+
+def rows_by_count(x, counts):
+    """As R-CNN spreads the size of each image over its boxes."""
+    parts = []
+    for i in range(paddle.shape(x)[0]):
+        parts.append(paddle.expand(x[i : i + 1], [counts[i : i + 1], 3]))
+    return paddle.concat(parts)
+
+
+if paddle.__version__ < "3":
+    add(rows_by_count, [floats(1, 3), int32(2)], [floats(4, 3), int32(2, 1, 5, 3)])
+
+
 class Recurrent(paddle.nn.Layer):
     def __init__(self):
         super().__init__()
