@@ -1,15 +1,20 @@
-"""Rewrites that change roundings, and that `exact=True` therefore leaves out."""
+"""Rewrites that change roundings, and that `exact=True` therefore leaves out.
+
+None moves a shift past a product: if the shift centres the data, the two sums that result would cancel.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from cinn_py import ops
-from cinn_py.graph.nodes import Constant, Node, Result, Value, apply
+from cinn_py.graph.constant_values import approximate_value
+from cinn_py.graph.nodes import Node, Result, Value, apply
 from cinn_py.graph.rewriting import Context, Rules
 from cinn_py.ops.broadcasting import is_one
 
 RULES = Rules()
+_LARGEST_FACTOR = 2.0**32
 
 
 def either_way(node: Node | Result) -> Iterator[tuple[Value, Value]]:
@@ -19,14 +24,14 @@ def either_way(node: Node | Result) -> Iterator[tuple[Value, Value]]:
 
 
 def _number(value: Value) -> float | None:
-    match value:
-        case Result(ops.full, [_, int() | float() as number, _]) if value.size == 1:
-            return number
-        case Result(ops.reshape, [x, _]):
-            return _number(x)
-        case Constant(array) if array.size == 1:
-            return float(array.item())
-    return None
+    array = approximate_value(value) if value.size == 1 else None
+    return None if array is None else float(array.item())
+
+
+def _is_moderate(factor: Value) -> bool:
+    """Whether weights can be scaled by it with no risk that they overflow, or all vanish."""
+    array = approximate_value(factor)
+    return array is not None and bool(1 / _LARGEST_FACTOR <= abs(array).max(initial=0) <= _LARGEST_FACTOR)
 
 
 def _is_per_channel(factor: Value, x: Value) -> bool:
@@ -59,7 +64,7 @@ def scale_weights(node: Node, context: Context) -> Value | None:
         if x.is_constant or not x.rank or not _is_per_channel(factor, x):
             continue
         layer, bias = _biased_layer(x, context) or (x, None)
-        if isinstance(layer, Result) and _is_layer(layer, context):
+        if isinstance(layer, Result) and _is_layer(layer, context) and _is_moderate(factor):
             data, w, *settings = layer.args
             scaled = apply(layer.op, data, w * apply(ops.reshape, factor, [-1]), *settings)
             return scaled if bias is None else scaled + bias * factor
@@ -75,43 +80,21 @@ def merge_biases(node: Node, context: Context) -> Value | None:
     return None
 
 
-def _is_dense(node: Node) -> bool:
-    """A layer with constant weights in which every output sums over all input channels, and sees no padding."""
-    x, w, *settings = node.args
-    if x.is_constant or not w.is_constant or x.dtype not in ("float32", "float64"):
-        return False
-    if node.op is ops.matmul:
-        return bool(w.rank == 2)
-    _, paddings, _, groups = settings
-    return bool(groups == 1 and all(side == 0 for pair in paddings for side in pair))
-
-
-@RULES.at(ops.conv, ops.matmul)
-def absorb_input_scalars(node: Node, context: Context) -> Value | None:
-    """A constant scale and shift of a layer's input, `x * a + b`, go into its weights and a bias."""
-    data, w, *settings = node.args
-    if not (_is_dense(node) and isinstance(data, Result) and data.op is ops.add and context.is_read_once(data)):
-        return None
-    for scaled, shift in either_way(data):
-        if isinstance(scaled, Result) and scaled.op is ops.multiply and context.is_read_once(scaled):
-            for x, scale in either_way(scaled):
-                if x.shape == data.shape and all(y.is_constant and y.size == 1 for y in (scale, shift)):
-                    a, b = (apply(ops.reshape, y, ()) for y in (scale, shift))
-                    return apply(node.op, x, w * a, *settings) + apply(ops.reduce_sum, w, range(w.rank - 1)) * b
-    return None
-
-
 @RULES.at(ops.divide)
 def recognise_hard_swish(node: Node, _: Context) -> Value | None:
     """`x * clip(x + offset, 0, limit) / limit`, as older exporters spell it."""
     product, limit = node.args[0], _number(node.args[1])
     if not (isinstance(product, Result) and product.op is ops.multiply and limit and limit > 0):
         return None
+    if not _is_moderate(node.args[1]):
+        return None
     for x, gate in either_way(product):
         match gate:
             case Result(ops.clip, [Result(ops.add) as shifted, Value() as low, Value() as high]):
                 offsets = [_number(offset) for y, offset in either_way(shifted) if y is x]
-                is_spelled = offsets and offsets[0] is not None and (_number(low), _number(high)) == (0, limit)
+                # Scaling a larger offset before it is added would lose the digits that the gate depends on.
+                is_small = offsets and offsets[0] is not None and abs(offsets[0]) <= limit
+                is_spelled = is_small and (_number(low), _number(high)) == (0, limit)
                 if is_spelled and x.dtype.startswith("float") and x.shape == node.results[0].shape:
                     return apply(ops.hard_swish, x, 1 / limit, (offsets[0] or 0) / limit)
     return None

@@ -9,11 +9,11 @@ from cinn_py.graph.algebra import either_way
 from cinn_py.graph.nodes import Constant, Node, Result, Value, apply
 from cinn_py.graph.rewriting import Context, Rules
 from cinn_py.graph.winograd_costs import Axis, plan_winograd
-from cinn_py.ir import dtypes, estimate
-from cinn_py.ir.shapes import ceil_div, size_of
+from cinn_py.ir import Extent, Shape, dtypes, estimate
+from cinn_py.ir.shapes import as_extent, at_least, at_most, ceil_div, size_of
 from cinn_py.ops import packed, winograd
 from cinn_py.ops.broadcasting import is_one
-from cinn_py.ops.windows import per_axis, sweeps_of
+from cinn_py.ops.windows import Sweep, per_axis, sweeps_of
 from cinn_py.tiles import is_deep, register_tile
 
 RULES = Rules()
@@ -98,6 +98,8 @@ def by_winograd(node: Node, context: Context) -> Value | None:
     if (plan := plan_winograd(images, sizes, w.shape[-2], outputs, context.cpu)) is None:
         return None
     window = [axis.taps for axis in sizes]
+    sweeps = sweeps_of(x.shape, w.shape[:2], strides, paddings, dilations)
+    x, paddings = _without_unread_pixels(x, sweeps, (rows, columns))
     if is_stacked:
         extents = [count + taps - 1 for count, taps in zip(result.shape[1:3], window, strict=True)]
         layout = [axis.phases for axis in sizes], [axis.chunks for axis in sizes], window
@@ -111,6 +113,21 @@ def by_winograd(node: Node, context: Context) -> Value | None:
     if max(dilations) > 1:
         return apply(winograd.dilated_winograd_conv, *arguments, dilations)
     return apply(winograd.winograd_conv, *arguments)
+
+
+def _without_unread_pixels(
+    x: Value, sweeps: Sequence[Sweep], counts: Shape
+) -> tuple[Value, list[tuple[Extent, Extent]]]:
+    """`x` and its paddings, cut after the last window. A tile reaches further, and would spread a NaN from there."""
+    paddings = [(sweep.before, sweep.after) for sweep in sweeps]
+    for axis, sweep in enumerate(sweeps):
+        if not (isinstance(sweep.after, int) and sweep.after >= sweep.stride - 1):
+            end = (counts[axis] - 1) * sweep.stride + sweep.span - sweep.before
+            kept = at_most(at_least(end, 0), sweep.extent)
+            if kept != sweep.extent:
+                x = apply(ops.strided_slice, x, [axis + 1], [0], [kept], [1])
+                paddings[axis] = (sweep.before, as_extent(end - kept))
+    return x, paddings
 
 
 def _stacked(w: Value, sizes: Sequence[Axis]) -> Value:
@@ -144,7 +161,8 @@ def conv_per_phase(node: Node, context: Context) -> Value | None:
     # Taps of zero that fill up a phase would turn an infinite input into NaN.
     if not is_plain or 0 in (x.size, w.size) or (context.is_exact and any(s.size % s.stride for s in sweeps)):
         return None
-    if any(isinstance(s.before, int) and s.before < 0 for s in sweeps):
+    # If the padding crops all of a pixel's outputs, taps of zero would still spread its NaN.
+    if any(isinstance(s.before, int) and (s.before < 0 or (s.size % s.stride and s.before >= s.size)) for s in sweeps):
         return None
     taps, steps = [ceil_div(s.size, s.stride) for s in sweeps], [s.stride for s in sweeps]
     inputs, per_group = w.shape[-2], w.shape[-1] // groups

@@ -155,7 +155,7 @@ def batch_norm(
             raise ShapeError(f"the statistics, scale and bias must be vectors, not {vector}")
         return apply(ops.reshape, converted(vector, real), (x.shape[axis], *[1] * (x.rank - 1 - axis)))
 
-    # In the form x * factor + offset, constant statistics fold into two vectors, and those into a layer before.
+    # The mean goes first, or a large one would cancel. Constant statistics still fold into a layer before.
     factor = (1.0 if scale is None else per_channel(scale)) / apply(ops.sqrt, per_channel(variance) + epsilon)
-    offset = (0.0 if bias is None else per_channel(bias)) - per_channel(mean) * factor
-    return converted(converted(x, real) * factor + offset, x.dtype)
+    y = (converted(x, real) + -per_channel(mean)) * factor
+    return converted(y if bias is None else y + per_channel(bias), x.dtype)

@@ -29,7 +29,7 @@ def test_constants_are_folded_and_dead_and_repeated_nodes_dropped():
     assert_close(exe(x)[0], softmax + softmax * np.tanh(table @ table))
 
 
-@pytest.mark.parametrize(("exact", "ops"), [(False, ("add", "relu")), (True, ("multiply", "add", "relu"))])
+@pytest.mark.parametrize(("exact", "ops"), [(False, ("add", "relu")), (True, ("add", "multiply", "add", "relu"))])
 def test_batch_norm_goes_into_the_weights_unless_exact(exact, ops):
     w, (mean, scale, bias), variance = random(3, 3, 5, 8), random(3, 8), random(8) ** 2 + 0.5
     exe = compiled(
@@ -44,13 +44,32 @@ def test_batch_norm_goes_into_the_weights_unless_exact(exact, ops):
     assert_close(exe(x)[0], np.maximum((conv(x, w) - mean) / np.sqrt(variance + 1e-5) * scale + bias, 0))
 
 
-@pytest.mark.parametrize(("padding", "count"), [(0, 1), (1, 2)])
-def test_a_scale_and_shift_go_into_the_next_layer_unless_it_pads(padding, count):
-    w = random(3, 3, 5, 8)
-    exe = compiled(lambda b, x: b.conv(x * 1.5 + 0.25, w, 1, padding), (1, 6, 7, 5))
-    assert len(kernels(exe)) == count
-    x = random(1, 6, 7, 5)
-    assert_close(exe(x)[0], conv(x * 1.5 + 0.25, w, [(padding, padding)] * 2))
+@pytest.mark.parametrize("centre", [1.0, 2.0**20])
+def test_a_shift_that_centres_the_data_is_taken_before_any_product(centre):
+    w, ones = random(3, 3, 5, 8), np.ones(5, "float32")
+    offsets = np.round(random(1, 6, 7, 5) * 4) * np.float32(centre * 2**-22)
+
+    def graph(b, x):
+        centred = x * 0.5 + -centre / 2
+        normalised = b.batch_norm(x, b.constant(ones * centre), b.constant(ones * 9), None, None, 0.0, -1)
+        return [b.conv(centred, w), (x * 2.0 + -centre * 2) @ w[0, 0], normalised]
+
+    results = compiled(graph, offsets.shape)(offsets + centre)
+    wanted = [conv(offsets / 2, w, [(0, 0)] * 2), offsets * 2 @ w[0, 0], offsets / 3]
+    for got, want in zip(results, wanted, strict=True):
+        assert_close(got, want)
+
+
+@pytest.mark.parametrize(("data", "weights", "factor"), [(1e-30, 1e20, 1e30), (1e30, 1e-20, 1e-30), (1, 1, np.inf)])
+def test_an_extreme_factor_stays_out_of_the_weights(data, weights, factor):
+    x, w = random(5, 6) * data, random(6, 8) * weights
+    np.testing.assert_allclose(compiled(lambda b, x: x @ w * factor, x.shape)(x)[0], x @ w * factor, 1e-4)
+
+
+def test_a_gate_with_a_large_offset_is_not_a_hard_swish():
+    x = np.arange(-8, 8, dtype="float32") / 2 - 1e6
+    exe = compiled(lambda b, x: x * b.clip(x + 1e6, 0.0, 3.0) / 3.0, x.shape)
+    assert_close(exe(x)[0], x * np.clip(x + 1e6, 0, 3) / 3, 1e-6)
 
 
 @pytest.mark.parametrize("columns", [7, 16], ids=["padded", "whole"])

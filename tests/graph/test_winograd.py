@@ -32,6 +32,39 @@ def test_any_window_tile_and_block(monkeypatch, tmp_path, shape, outputs, window
     assert_close(exe(x, w)[0], conv(x, w, paddings)[:, :: strides[0], :: strides[1]])
 
 
+@pytest.mark.parametrize("is_free", [False, True])
+@pytest.mark.parametrize(("size", "stride", "paddings"), [(7, 2, (0, 0)), (5, 3, (2, 1)), (3, 1, (-1, -2))])
+def test_a_pixel_that_no_window_reads_reaches_no_output(monkeypatch, tmp_path, size, stride, paddings, is_free):
+    monkeypatch.setenv("CINN_PY_CACHE", str(tmp_path))
+    monkeypatch.setattr(algorithms, "plan_winograd", lambda _, axes, *__: Plan([a.tiles[-1] for a in axes], 3, 16, 0))
+    x, w = random(1, 22, 19, 4), random(size, size, 4, 8)
+    shape = (1, ir.Dim("h", 22), ir.Dim("w", 22), 4) if is_free else x.shape
+    fast, direct = (compiled(lambda b, x: b.conv(x, w, stride, [paddings]), shape, exact=e) for e in (False, True))
+    assert "winograd_conv" in kernels(fast)[-1]
+    (want,) = direct(x)
+    rows, columns = ((n - 1) * stride + size - paddings[0] for n in want.shape[1:3])
+    x[:, rows:] = x[:, :, columns:] = np.nan
+    assert np.isnan(x).any()
+    assert_close(fast(x)[0], want)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (5, 1), (7, 2)])
+def test_the_error_and_the_spread_of_a_nan_are_as_documented(size, stride):
+    w = random(size, size, 16, 64)
+    w -= w.mean((0, 1, 2))  # so that the offset cancels in every output
+    exe = compiled(lambda b, x: b.conv(x, w, stride), (1, 64, 64, 16))
+    assert "winograd_conv" in kernels(exe)[-1]
+    x = random(1, 64, 64, 16) + 1000
+    want = conv(x, w, [(0, 0)] * 2)[:, ::stride, ::stride]
+    assert (abs(exe(x)[0] - want) <= 1e-6 * x.max() * abs(w).sum((0, 1, 2))).all()
+    x[0, 30, 33, 5] = np.nan
+    spoiled, readers = (
+        np.argwhere(np.isnan(y[0, ..., 0])) for y in (exe(x)[0], conv(x, w, [(0, 0)] * 2)[:, ::stride, ::stride])
+    )
+    distances = abs(spoiled[:, None] - readers).max(-1)
+    assert distances.min(1).max() <= 5 and not distances.min(0).any()
+
+
 def test_a_strided_stem_serves_every_size():
     w = random(7, 7, 3, 64)
     exe = compiled(lambda b, x: b.conv(x, w, 2, 3), (ir.Dim("n", 1), ir.Dim("h", 224), ir.Dim("w", 224), 3))
