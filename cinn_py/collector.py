@@ -2,8 +2,9 @@
 
 import contextlib
 import gc
-import os
 from collections.abc import Iterator
+
+from cinn_py.system import at_fork
 
 _is_paused = False
 
@@ -30,4 +31,4 @@ def _resume() -> None:
 
 
 # The thread that paused it may not exist in a child.
-os.register_at_fork(after_in_child=lambda: _resume() if _is_paused else None)
+at_fork(after_in_child=lambda: _resume() if _is_paused else None)

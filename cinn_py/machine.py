@@ -2,17 +2,17 @@
 
 import contextlib
 import functools
-import os
 import threading
 from collections.abc import Iterator, Sequence
 
 from llvmlite import binding as llvm
 
+from cinn_py.system import at_fork
 from cinn_py.target import Target
 
 # Held around all use of LLVM. A fork waits for it, so that a child never inherits LLVM halfway through a job.
 llvm_lock = threading.RLock()
-os.register_at_fork(before=llvm_lock.acquire, after_in_parent=llvm_lock.release, after_in_child=llvm_lock.release)
+at_fork(before=llvm_lock.acquire, after_in_parent=llvm_lock.release, after_in_child=llvm_lock.release)
 
 
 @functools.cache

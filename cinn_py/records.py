@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import math
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, BinaryIO, Literal, TypeAlias, get_args
 
 from cinn_py.errors import ArgumentError, RecordWarning
 from cinn_py.target import KIB, Target
@@ -59,7 +58,7 @@ def append(path: Path, records: Iterable[Record]) -> None:
     text = "".join(json.dumps({"version": VERSION, **asdict(record)}) + "\n" for record in records).encode()
     try:
         with open(_checked(path), "ab+") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            _lock(file, is_shared=False)
             size = file.seek(0, os.SEEK_END)
             is_torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"  # a writer was killed halfway
             file.write(b"\n" + text if is_torn and text else text)
@@ -71,7 +70,7 @@ def read(path: Path) -> list[Record]:
     """The records in a file, oldest first. A line that is not one is skipped with a warning."""
     try:
         with open(_checked(path), "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH)
+            _lock(file, is_shared=True)
             lines = file.read().splitlines()
     except OSError as error:
         raise ArgumentError(f"cannot read records from {path}: {error.strerror}") from None
@@ -92,6 +91,12 @@ def best_settings(path: Path, cpu: Target, threads: int) -> dict[str, Settings]:
         message = f"the records in {path} are for {records[-1].cpu}, and this is {cpu_name(cpu)}; tune here too"
         warnings.warn(message, RecordWarning, stacklevel=3)
     return {record.workload: record.knobs for record in sorted(usable, key=lambda record: record.threads == threads)}
+
+
+def _lock(file: BinaryIO, is_shared: bool) -> None:
+    import fcntl  # Windows has none, and must get as far as our own error
+
+    fcntl.flock(file, fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX)
 
 
 def _checked(path: Path) -> Path:

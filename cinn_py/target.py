@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from cinn_py.errors import ArgumentError, UnsupportedError
+from cinn_py.system import require_linux
 
 KIB = 1024
 CACHE_LINE = 64
@@ -94,8 +95,9 @@ def host() -> Target:
     """The processor that this process runs on."""
     from llvmlite import binding as llvm
 
+    require_linux()
     triple = llvm.get_process_triple()
-    if not triple.startswith(("x86_64", "aarch64")) or "linux" not in triple:
+    if not triple.startswith(("x86_64", "aarch64")):
         raise UnsupportedError(f"cinn_py runs on Linux on x86-64 and aarch64, but this machine is {triple}")
     features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
     vector_bytes, registers = _vector_registers(triple, features)

@@ -11,6 +11,7 @@ import numpy as np
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, CinnError
+from cinn_py.float_mode import default_float_mode
 from cinn_py.graph import compositions, selections
 from cinn_py.graph.einsum import einsum
 from cinn_py.graph.flow import Flow
@@ -26,6 +27,7 @@ def _method(composition: Callable[P, R]) -> staticmethod[P, R]:
     """Offer a composition like an op: its errors show the call that was wrong."""
 
     @functools.wraps(composition)
+    @default_float_mode()
     def call(*args: P.args, **named: P.kwargs) -> R:
         try:
             return composition(*args, **named)

@@ -5,10 +5,11 @@ A `WeakValueDictionary` runs Python code for each node that is born or dies. Thi
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from typing import Any, TypeVar
+
+from cinn_py.system import at_fork
 
 T = TypeVar("T")
 
@@ -20,7 +21,7 @@ class Interned:
         self._nodes: dict[object, weakref.ref[Any]] = {}
         self._limit = _FEWEST_SWEPT
         self._renew_lock()
-        os.register_at_fork(after_in_child=self._renew_lock)
+        at_fork(after_in_child=self._renew_lock)
 
     def get(self, key: object) -> Any:
         reference = self._nodes.get(key)

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from cinn_py.errors import ArgumentError, DTypeError
+from cinn_py.float_mode import default_float_mode
 from cinn_py.ir import dtypes, indices
 from cinn_py.ir.dtypes import ALL, BOOL, FLOATS, INDEX, INTEGERS, NUMBERS
 from cinn_py.ir.expr import Const, Expr, Operand, Prim
@@ -49,7 +50,7 @@ def const(value: Any, dtype: str) -> Expr:
     if dtype == "float64":
         return Const(float(value), dtype)
     if dtype in FLOATS:
-        with np.errstate(over="ignore"):
+        with default_float_mode(), np.errstate(over="ignore"):
             return Const(float(numpy_dtype(dtype).type(float(value))), dtype)
     least, greatest = dtypes.limits(dtype)
     if not least <= value <= greatest or value != int(value):

@@ -14,6 +14,7 @@ from cinn_py.compiler.keys import cache_key
 from cinn_py.compiler.origins import Built, Compiled, Loaded, request_in, usable_target
 from cinn_py.compiler.request import Request, recorded_in
 from cinn_py.errors import ArgumentError, CinnError, ModelFormatError, ModelNotFoundError
+from cinn_py.float_mode import default_float_mode
 from cinn_py.runtime import cache, mappings, memory
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image_file import image_in
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 
 @collector_paused()
+@default_float_mode()
 def executable_for(
     request: Request, progress: Callable[[int, int], None] | None = None, on_cached: Callable[[str], None] | None = None
 ) -> Executable:
@@ -48,6 +50,7 @@ def executable_for(
     return Executable(image, request.threads, Compiled(request.cpu, unpickled, request, key))
 
 
+@default_float_mode()
 def build(
     schedule: Schedule | Callable[[Knobs], Scheduled],
     inputs: Sequence[Tensor] | None = None,
@@ -95,6 +98,7 @@ def unpickled(contents: bytes, threads: int) -> Executable:
     return _opened(np.frombuffer(contents, np.uint8), "the pickled executable", threads)
 
 
+@default_float_mode()
 def _opened(contents: NDArray[np.uint8], name: str, threads: int) -> Executable:
     saved = read_saved(contents, name)
     if cpu := usable_target(saved):

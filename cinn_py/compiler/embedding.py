@@ -14,6 +14,7 @@ from cinn_py.codegen.kernels import Kernels
 from cinn_py.compiler.pipeline import Progress, link_graph
 from cinn_py.compiler.request import Request
 from cinn_py.errors import ArgumentError, UnsupportedError
+from cinn_py.float_mode import default_float_mode
 from cinn_py.runtime.image import ALIGNMENT, Image
 from cinn_py.runtime.native import support_source
 from cinn_py.runtime.saved_file import write_atomically
@@ -25,6 +26,7 @@ _EXPORTS = ("cinn_prepare", "cinn_run", "cinn_call", "cinn_constants")
 _LARGEST_CONSTANTS = 2**31 - 2**26  # code reaches its data by 32-bit offsets
 
 
+@default_float_mode()
 def emit_c(request: Request, path: Path, report: Callable[[int, int], None] | None = None) -> tuple[Path, Path]:
     """Write the object file and the header. Their symbols start with the file's name."""
     if not re.fullmatch(r"[A-Za-z]\w*", name := re.sub(r"[-. ]", "_", path.stem), re.ASCII):

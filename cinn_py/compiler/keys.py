@@ -10,6 +10,7 @@ import xxhash
 
 from cinn_py.compiler import custom
 from cinn_py.compiler.request import Request
+from cinn_py.graph.inference import exact_key
 from cinn_py.graph.nodes import Constant, Value, nodes_of
 from cinn_py.ir import Dim
 from cinn_py.runtime.cache import source_digest
@@ -40,7 +41,7 @@ def cache_key(request: Request) -> str | None:
     for node in nodes_of(request.outputs):
         if custom.is_users(node.op):
             return None
-        note(node.op, node.arguments(number), node.layer, [number(result) for result in node.results])
+        note(node.op, exact_key(node.arguments(number)), node.layer, [number(result) for result in node.results])
     note([(name, number(value)) for name, value in fetches], request.overwrites)
     release_pages(value.array for value in numbers if isinstance(value, Constant))
     return digest.hexdigest()

@@ -14,6 +14,7 @@ from cinn_py.compiler.keys import cache_key
 from cinn_py.compiler.programs import Rebuildable
 from cinn_py.compiler.request import Request
 from cinn_py.errors import ModelFormatError, UnsupportedError
+from cinn_py.float_mode import default_float_mode
 from cinn_py.ir import Dim
 from cinn_py.runtime import mappings
 from cinn_py.runtime.cache import source_digest
@@ -35,6 +36,7 @@ class Compiled(Rebuildable):
             raise ModelFormatError("the program's weights have been written over since it was compiled; load it again")
         return replace(self.request, threads=threads)
 
+    @default_float_mode()
     def write(self, file: BinaryIO, image: Image) -> None:
         from cinn_py.graph.serialising import serialise
 
@@ -100,6 +102,7 @@ def usable_target(saved: SavedFile) -> Target | None:
     return cpu if cpu.runs_here else None
 
 
+@default_float_mode()
 def request_in(saved: SavedFile, threads: int, cpu: Target) -> Request:
     """What `Compiled` wrote, now for `cpu`."""
     from cinn_py.graph.serialising import deserialise

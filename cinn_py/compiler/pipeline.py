@@ -19,6 +19,7 @@ from cinn_py.compiler.request import Request
 from cinn_py.compiler.requirements import requirements_of
 from cinn_py.compiler.workloads import GraphKernel
 from cinn_py.errors import RecordWarning
+from cinn_py.float_mode import default_float_mode
 from cinn_py.graph.arena import plan_arena
 from cinn_py.graph.cutting import Piece, cut
 from cinn_py.graph.folding import fold_constants
@@ -47,7 +48,8 @@ class Progress:
     def advance(self) -> None:
         self.done += 1
         if self.report:
-            self.report(self.done, self.total)
+            with default_float_mode():  # undoes whatever the caller's function sets
+                self.report(self.done, self.total)
 
 
 def compile_graph(request: Request, report: Callable[[int, int], None] | None = None) -> Image:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from cinn_py.errors import ArgumentError, ModelFormatError
+from cinn_py.float_mode import default_float_mode
 from cinn_py.graph.nodes import Constant, Input, Value, nodes_of
 from cinn_py.graph.program import Program, complex_names_of, graph_of, input_ports, updates_of
 from cinn_py.graph.specialising import converted_for, sizes_from, specialise
@@ -62,6 +63,7 @@ class Request:
         return replace(self.with_outputs(outputs), inputs=inputs, sizes={}, hints={})
 
 
+@default_float_mode()
 def request_for(
     program: Program,
     outputs: Sequence[object] | None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,10 +51,10 @@ def infer(op: Op[Any], args: Sequence[Any]) -> Signature:
 
 
 def exact_key(arg: Any) -> Hashable:
-    """A key that tells 0.0 from -0.0 and 1 from True, and finds NaN equal to itself."""
+    """A key that tells 1 from True and 1.0, and floats by their bits."""
     if isinstance(arg, tuple):
         return tuple(map(exact_key, arg))
-    return repr(arg) if isinstance(arg, (bool, float)) else arg
+    return struct.pack("d", arg) if isinstance(arg, float) else repr(arg) if isinstance(arg, bool) else arg
 
 
 def _trace(op: Op[Any], args: Sequence[Any]) -> Signature:

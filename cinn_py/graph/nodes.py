@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from cinn_py import ir, ops
 from cinn_py.errors import CinnError
+from cinn_py.float_mode import default_float_mode
 from cinn_py.graph.inference import Signature, TensorType, infer
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import as_shape, size_of
@@ -132,6 +133,7 @@ def in_layer(name: str) -> Iterator[None]:
         _layer.reset(token)
 
 
+@default_float_mode()
 def make_node(op: Op[Any], *args: Any, **named: Any) -> Node:
     """Check a call and make its node. Numbers and arrays may stand for tensors."""
     args = tuple(map(_with_constants, args))

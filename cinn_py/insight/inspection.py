@@ -16,6 +16,7 @@ from cinn_py.compiler.pipeline import kernels_of, optimised, pieces_of
 from cinn_py.compiler.request import Request, Shapes, recorded_in
 from cinn_py.compiler.subjects import request_of
 from cinn_py.compiler.workloads import GraphKernel, Scheduled, UserKernel, Workload
+from cinn_py.float_mode import default_float_mode
 from cinn_py.graph.nodes import Constant, Node, Value, nodes_of
 from cinn_py.graph.program import Program, extent_text
 from cinn_py.insight.vectorisation import explain
@@ -96,6 +97,7 @@ class Inspection:
         return self.graph or self.kernels[0].loops
 
 
+@default_float_mode()
 def inspect(
     subject: Program | Executable | Schedule | Callable[[Knobs], Scheduled],
     outputs: Sequence[object] | None = None,

@@ -18,6 +18,7 @@ from cinn_py.compiler.api import executable_for
 from cinn_py.compiler.request import Request, Shapes
 from cinn_py.compiler.subjects import request_of
 from cinn_py.errors import ArgumentError, RecordWarning
+from cinn_py.float_mode import default_float_mode
 from cinn_py.graph.nodes import Value, nodes_of
 from cinn_py.graph.program import Program
 from cinn_py.records import Path
@@ -51,6 +52,7 @@ class Verification:
         )
 
 
+@default_float_mode()
 def verify(
     subject: Program | Executable,
     /,

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from cinn_py.runtime.image import Image
 from cinn_py.specs import TensorSpec, numpy_dtype
-
-_free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
+from cinn_py.system import libc
 
 
 def blank_receipt(spec: TensorSpec) -> NDArray[np.int64]:
@@ -25,7 +24,7 @@ class _Block:
 
     def __init__(self, address: int, size: int) -> None:
         self.__array_interface__ = {"version": 3, "data": (address, False), "shape": (size,), "typestr": "|u1"}
-        weakref.finalize(self, _free, address).atexit = False
+        weakref.finalize(self, libc().free, ctypes.c_void_p(address)).atexit = False
 
 
 def redeemed(outputs: Sequence[NDArray[Any]], image: Image) -> tuple[NDArray[Any], ...]:

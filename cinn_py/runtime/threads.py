@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cinn_py.errors import ArgumentError
+from cinn_py.system import require_linux
 
 MAX_THREADS = 1024  # the length of the arrays in pool.ll
 
 
 def thread_count(requested: int | None) -> int:
     """The request, else `CINN_PY_THREADS`, else as many cores as this process may use."""
+    require_linux()
     if requested is not None:
         return _checked(requested, "threads")
     if setting := os.environ.get("CINN_PY_THREADS", "").strip():

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from cinn_py import extras
 from cinn_py.errors import ArgumentError
+from cinn_py.float_mode import default_float_mode
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.threads import thread_count
 from cinn_py.tuning.results import Tuning
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from cinn_py.tuning.jobs import Machines
 
 
+@default_float_mode()
 def tune(
     subject: Program | Executable | Op[Any] | str | Callable[[Knobs], Scheduled],
     /,

@@ -10,6 +10,7 @@ from weakref import WeakSet
 import numpy as np
 
 from cinn_py.errors import ArgumentError, CinnError
+from cinn_py.float_mode import default_float_mode
 from cinn_py.frontend.netbuilder.variables import Variable
 from cinn_py.graph.nodes import Value, brief, in_layer
 from cinn_py.ops.definition import flattened
@@ -115,6 +116,7 @@ class Instruction:
             program._lower()
 
 
+@default_float_mode()
 def results_of(instruction: Instruction, values: Mapping[Variable, Value]) -> Value | list[Value]:
     """Run the instruction's rule on the values of its operands. An error shows the user's call, not the ops inside."""
 

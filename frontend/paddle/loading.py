@@ -12,6 +12,7 @@ import xxhash
 from cinn_py import limits
 from cinn_py.collector import collector_paused
 from cinn_py.errors import ModelFormatError
+from cinn_py.float_mode import default_float_mode
 from cinn_py.frontend.paddle import files
 from cinn_py.frontend.paddle.contents import Excess, blaming, check_kind, read_contents
 from cinn_py.graph.program import DeferredProgram, Program
@@ -19,6 +20,7 @@ from cinn_py.runtime import cache, mappings, shortcuts
 
 
 @collector_paused()
+@default_float_mode()
 def load_paddle_model(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None = None) -> Program:
     """Load an inference model of Paddle 2 or 3, given its folder, its prefix or its program file.
 
@@ -33,6 +35,7 @@ def load_paddle_model(path: str | os.PathLike[str], weights: str | os.PathLike[s
 
 
 @collector_paused()
+@default_float_mode()
 def load_paddle_buffers(program: bytes, weights: bytes) -> Program:
     """Load a model from the contents of its two files, such as an application has after decrypting them."""
     program_name, weights_name = Path("<program buffer>"), Path("<weights buffer>")
@@ -102,6 +105,7 @@ def _source_at(path: str | os.PathLike[str], weights: str | os.PathLike[str] | N
 
 
 @collector_paused()
+@default_float_mode()
 def _converted(source: _Source, only_built_in: bool = True) -> Program:
     """By default with the converters that there were when the model was loaded."""
     from cinn_py.frontend.paddle.importer import program_of

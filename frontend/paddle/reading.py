@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cinn_py import limits
 from cinn_py.errors import ModelFormatError, ModelNotFoundError
+from cinn_py.float_mode import default_float_mode
 from cinn_py.frontend.paddle import files
 from cinn_py.frontend.paddle.contents import Damage, Excess, blaming, read_contents
 from cinn_py.frontend.paddle.model import PaddleModel, ProgramFile, Variable
@@ -17,6 +18,7 @@ from cinn_py.frontend.paddle.pir import decode_pir
 from cinn_py.frontend.paddle.weights import read_weights, weights_in
 
 
+@default_float_mode()
 def read_model(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None = None) -> PaddleModel:
     """Read an inference model, given its folder, its prefix, its program file, its weight file or a tar archive.
 

@@ -1,9 +1,28 @@
 """PyTorch's graphs: `exported.py` takes those of `torch.export`, and `backend.py` those of `torch.compile`."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from cinn_py import extras
+from cinn_py.float_mode import default_float_mode
 
-extras.require("torch")
+if TYPE_CHECKING:
+    import torch
 
-from cinn_py.frontend.torch.exported import from_torch  # noqa: E402  (it imports torch)
+    from cinn_py.graph.program import Program
 
 __all__ = ["from_torch"]
+
+
+@default_float_mode()
+def from_torch(exported_program: torch.export.ExportedProgram) -> Program:
+    """The program of `torch.export.export`, with a copy of its weights, and with its dynamic shapes left free.
+
+    Its inputs and outputs are the tensors among the module's, flattened and in order.
+    A program with random ops takes one more input, the whole number `seed`.
+    """
+    extras.require("torch")  # only here, so that `from cinn_py import *` needs no torch
+    from cinn_py.frontend.torch.exported import program_of
+
+    return program_of(exported_program)

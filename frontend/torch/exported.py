@@ -17,12 +17,7 @@ from cinn_py.frontend.torch.tensors import dtype_of, is_complex
 from cinn_py.graph.program import Program
 
 
-def from_torch(exported_program: torch.export.ExportedProgram) -> Program:
-    """The program of `torch.export.export`, with a copy of its weights, and with its dynamic shapes left free.
-
-    Its inputs and outputs are the tensors among the module's, flattened and in order.
-    A program with random ops takes one more input, the whole number `seed`.
-    """
+def program_of(exported_program: torch.export.ExportedProgram) -> Program:
     if not isinstance(exported_program, torch.export.ExportedProgram):
         raise ArgumentError(f"expected what torch.export.export returns, not a {type(exported_program).__name__}")
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch warns of its own calls

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
+from cinn_py.float_mode import default_float_mode
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.torch.converters.common import as_value, b, reshaped
 from cinn_py.frontend.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, Call, find_converter
@@ -47,6 +48,7 @@ class Importer:
         array = as_array(tensor).copy()
         return b.constant(array[..., None].view(dtype) if tensor.is_complex() else array)
 
+    @default_float_mode()
     def convert(self) -> None:
         calls = [node for node in self.module.graph.nodes if node.op == "call_function"]
         if missing := {
