@@ -1,0 +1,52 @@
+"""Decoding of conditional random fields, which tag the tokens of a sequence."""
+
+from __future__ import annotations
+
+from cinn_py import ir
+from cinn_py.errors import UnsupportedError
+from cinn_py.frontend.builder import Builder
+from cinn_py.frontend.paddle.call import Call
+from cinn_py.frontend.paddle.converters.common import cast, largest_or, reshape
+from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.nodes import Value, apply, make_node
+from cinn_py.ops.requirements import required
+from cinn_py.ops.viterbi import viterbi
+
+
+@converter("viterbi_decode", results=("Scores", "Path"))
+def viterbi_decode(b: Builder, op: Call) -> tuple[Value, Value]:
+    """The paths are as long as the longest sequence. The last two rows of the transitions may be for its ends."""
+    emissions, transitions, lengths = op.x, op.tensor(1, "Transition"), _lengths(b, op.tensor(2, "Length"))
+    if op.attribute("include_bos_eos_tag", default=True):
+        start, stop = (_row(b, transitions, transitions.shape[0] - back) for back in (1, 2))
+    else:
+        start = stop = b.full(transitions.shape[1:], 0, transitions.dtype)
+    scores, paths = make_node(viterbi, emissions, transitions, start, stop, lengths).results
+    steps = emissions.shape[1]
+    longest = b.size_from(largest_or(b, lengths, 0), steps)
+    paths = apply(required, paths, ir.select(longest <= steps, 1, 0), "a length exceeds the steps of the emissions")
+    return scores, b.strided_slice(paths, 1, 0, longest, 1)
+
+
+@converter("crf_decoding", results=("ViterbiPath",))
+def crf_decoding(b: Builder, op: Call) -> Value:
+    """The first two rows of the transitions are for the ends. With labels, the result is 1 where the path has them."""
+    emissions, weights, labels = op.tensor(0, "Emission"), op.tensor(1, "Transition"), op.optional(2, "Label")
+    if (given := op.optional(3, "Length")) is None:
+        raise UnsupportedError("it reads a LoD tensor; export the model with padded sequences and their `length`")
+    lengths, transitions = _lengths(b, given), b.slice(weights, 0, [2], [None])
+    steps = emissions.shape[1]
+    lengths = b.provided(b.less_equal(lengths, steps), lengths, "a length exceeds the steps of the emissions")
+    _, paths = make_node(viterbi, emissions, transitions, _row(b, weights, 0), _row(b, weights, 1), lengths).results
+    if labels is None:
+        return paths
+    is_inside = b.less(b.arange(0, steps), b.expand_dims(lengths, 1))
+    return b.cast(b.logical_and(b.equal(paths, reshape(b, labels, paths.shape)), is_inside), "int64")
+
+
+def _lengths(b: Builder, lengths: Value) -> Value:
+    return cast(b, reshape(b, lengths, [lengths.size]), "int64")
+
+
+def _row(b: Builder, matrix: Value, index: ir.Extent) -> Value:
+    return b.squeeze(b.strided_slice(matrix, 0, index, 1, 1), 0)
