@@ -13,6 +13,7 @@ from cinn_py import ir
 from cinn_py.errors import ArgumentError, CinnError
 from cinn_py.float_mode import default_float_mode
 from cinn_py.graph import compositions, selections
+from cinn_py.graph.complex_numbers import PART_OF, Complex
 from cinn_py.graph.einsum import einsum
 from cinn_py.graph.flow import Flow
 from cinn_py.graph.nodes import Constant, Input, Value, in_layer, make_node
@@ -64,16 +65,24 @@ class Builder(Flow):
         super().__init__()
         self.name = name
         self.feeds: list[Input] = []
+        self._complex_feeds: list[str] = []
 
-    def input(self, name: str, shape: Iterable[ir.Extent], dtype: str) -> Input:
+    def input(self, name: str, shape: Iterable[ir.Extent], dtype: str) -> Any:
+        """An `Input`, or for a complex dtype a `Complex`."""
+        if dtype in PART_OF:
+            self._complex_feeds.append(name)
+            return Complex.from_pairs(self.input(name, [*shape, 2], PART_OF[dtype]))
         if any(feed.name == name for feed in self.feeds):
             raise ArgumentError(f"there is already an input called {name}; give each a name of its own")
         self.feeds.append(Input(name, shape, dtype))
         return self.feeds[-1]
 
-    def constant(self, data: Any) -> Constant:
+    def constant(self, data: Any) -> Value:
         """An array is not copied, and must not change afterwards."""
-        return Constant(np.asarray(data))
+        array = np.asarray(data)
+        if array.dtype.kind == "c":
+            return Complex.from_pairs(Constant(np.ascontiguousarray(array[..., None]).view(array.real.dtype)))
+        return Constant(array)
 
     def layer(self, name: str) -> AbstractContextManager[None]:
         """Name the ops made inside a `with` block, for error messages and profiles."""
@@ -96,7 +105,15 @@ class Builder(Flow):
         updates: Mapping[Input, Value] | None = None,
         complex_names: Sequence[str] = (),
     ) -> Program:
+        complex_names = [*complex_names, *self.complex_names({**(others or {}), **dict(outputs)})]
         fetches = [(name, self.as_output(value)) for name, value in outputs]
         others = {name: self.as_output(value) for name, value in (others or {}).items()}
         updates = {feed: self.as_output(value) for feed, value in (updates or {}).items()}
         return Program(self.name, self.feeds, fetches, others, updates, complex_names)
+
+    def complex_names(self, named: Mapping[str, Value]) -> list[str]:
+        """Those of the inputs and of `named` that are complex to the caller."""
+        return [*self._complex_feeds, *(name for name, x in named.items() if isinstance(x, Complex))]
+
+    def as_output(self, value: Value) -> Value:
+        return super().as_output(value.pairs() if isinstance(value, Complex) else value)

@@ -32,11 +32,11 @@ def viterbi(emissions: Floats, transitions: Floats, start: Floats, stop: Floats,
     agree(lengths.size, batch, message)
     ir.require(steps > 0, "there must be at least one step")
     ir.require(tags > 0, "there must be at least one tag")
-    width = min(ceil_div(max(ir.estimate(tags), 1), _PANEL_STEP) * _PANEL_STEP, _WIDEST_PANEL)
+    width = min(math.ceil(max(ir.estimate(tags), 1) / _PANEL_STEP) * _PANEL_STEP, _WIDEST_PANEL)
     panels = ceil_div(tags, width)
     padded = ir.buffer((tags, panels * width), dtype, "padded")
-    with ir.stage(padded.shape, name="pad") as (i, j):
-        padded[i, j] = transitions[i, ir.minimum(j, tags - 1)]
+    with ir.stage(padded.shape, name="pad") as (before, after):
+        padded[before, after] = transitions[before, ir.minimum(after, tags - 1)]
 
     scores, paths = ir.buffer([batch], dtype, "scores"), ir.buffer((batch, steps), "int64", "paths")
     # The forward pass keeps scores and no back pointers: the way back needs just one of those in each step.

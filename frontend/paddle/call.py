@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from cinn_py import ir
@@ -10,10 +13,11 @@ from cinn_py.frontend.paddle.arrays import TensorArray
 from cinn_py.frontend.paddle.attributes import changes_nothing
 from cinn_py.frontend.paddle.axes import AxisFromData, Choices
 from cinn_py.frontend.paddle.blocks import Scope
-from cinn_py.frontend.paddle.dtypes import dtype_of_code
+from cinn_py.frontend.paddle.dtypes import DTYPE_BY_CODE, dtype_of_code
 from cinn_py.frontend.paddle.feeds import RankGuesses
 from cinn_py.frontend.paddle.known import Datum, Evaluator
 from cinn_py.frontend.paddle.model import Format, Op, Slot
+from cinn_py.graph.complex_numbers import PART_OF, Complex
 from cinn_py.graph.nodes import Value
 
 _REQUIRED: Any = object()
@@ -33,11 +37,36 @@ class Call:
         self.type, self.layer, self.is_legacy = op.type, op.layer, format == "legacy"
         self._op, self._scope, self._evaluator, self._axes = op, scope, evaluator, axes
         self._read: set[Slot] = set()
+        self._change: Callable[[Value, int], Value] = lambda value, _: value
+
+    @property
+    def is_complex(self) -> bool:
+        """Whether an operand is complex, or the dtype that the op is to make."""
+        asked = (self._op.attributes.get(name) for name in ("dtype", "out_dtype"))
+        return any(DTYPE_BY_CODE.get(dtype, dtype) in PART_OF for dtype in asked if dtype) or any(
+            isinstance(self._scope.values.get(name), Complex) for _, name in self._operands()
+        )
+
+    def all_tensors(self) -> list[Value]:
+        return [self._scope.lookup(name) for _, name in self._operands()]
+
+    def changed(self, change: Callable[[Value, int], Value], attributes: Mapping[str, Any] | None = None) -> Call:
+        """The op with other attributes, and each operand replaced by `change` of it and its place in `all_tensors`."""
+        view = copy.copy(self)  # which shares the notes of what is read
+        view._change = change
+        view._op = replace(self._op, attributes={**self._op.attributes, **(attributes or {})})
+        return view
+
+    def has(self, attribute: str) -> bool:
+        return attribute in self._op.attributes
 
     def tensors(self, *places: Slot) -> list[Value]:
         """A list of operands, which may be empty."""
         self._read.update(places)
-        values = [self._scope.lookup(name) for name in self._op.operands_in(*places)]
+        slot = next((place for place in places if place in self._op.operands), None)
+        values = [
+            self._change(self._scope.lookup(name), i) for i, (at, name) in enumerate(self._operands()) if at == slot
+        ]
         if any(isinstance(value, TensorArray) for value in values):
             raise UnsupportedError("it is not implemented for tensor arrays")
         return values
@@ -159,6 +188,9 @@ class Call:
             for name, value in self._op.attributes.items()
             if name not in self._read and not changes_nothing(name, value)
         ]
+
+    def _operands(self) -> list[tuple[Slot, str]]:
+        return [(slot, name) for slot, names in self._op.operands.items() for name in names]
 
     def _elements(self, places: tuple[Slot, ...], default: Any) -> list[Any]:
         values = self.tensors(*places)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TypeAlias, TypeVar
 
+from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.model import Format
@@ -15,30 +16,54 @@ from cinn_py.graph.nodes import Value
 Filling: TypeAlias = Value | list[Value] | None
 """What one result slot gets: a tensor, a list of them, or None if that result is not implemented."""
 Convert: TypeAlias = Callable[[Builder, Call], Filling | tuple[Filling, ...]]
+ConvertComplex: TypeAlias = Callable[[Builder, Call, Convert], Filling | tuple[Filling, ...]]
 F = TypeVar("F", bound=Convert)
+C = TypeVar("C", bound=ConvertComplex)
 
 
 @dataclass(frozen=True)
 class Converter:
-    convert: Convert
+    plain: Convert
     into: tuple[str, ...]
     results: tuple[str, ...]
+    takes_complex: bool = False
+
+    def convert(self, b: Builder, op: Call) -> Filling | tuple[Filling, ...]:
+        if self.takes_complex or not op.is_complex:
+            return self.plain(b, op)
+        if (convert := _COMPLEX_CONVERTERS.get(op.type.removesuffix("_"))) is None:
+            raise UnsupportedError("it is not implemented for complex tensors")
+        return convert(b, op, self.plain)
 
 
 CONVERTERS: dict[str, Converter] = {}
 """By Paddle's op type. One that means different things in the two formats has the prefix `pir:` or `legacy:`."""
+_COMPLEX_CONVERTERS: dict[str, ConvertComplex] = {}
 
 
-def converter(*op_types: str, into: str | Sequence[str] = (), results: Sequence[str] = ()) -> Callable[[F], F]:
+def converter(
+    *op_types: str, into: str | Sequence[str] = (), results: Sequence[str] = (), takes_complex: bool = False
+) -> Callable[[F], F]:
     """Register a function of a Builder and a `Call` as the converter of Paddle's `op_types`.
 
     `into` names the ops that do its main work, for the operator reference. A converter that fills several result
-    slots returns a tuple in PIR's order, and gives their legacy names as `results`.
+    slots returns a tuple in PIR's order, and gives their legacy names as `results`. Only one that
+    `takes_complex` is given `Complex` operands.
     """
 
     def register(convert: F) -> F:
-        entry = Converter(convert, (into,) if isinstance(into, str) else tuple(into), tuple(results))
+        entry = Converter(convert, (into,) if isinstance(into, str) else tuple(into), tuple(results), takes_complex)
         CONVERTERS.update(dict.fromkeys(op_types, entry))
+        return convert
+
+    return register
+
+
+def complex_converter(*op_types: str) -> Callable[[C], C]:
+    """Register what converts these ops when an operand or their dtype is complex. It also gets the real converter."""
+
+    def register(convert: C) -> C:
+        _COMPLEX_CONVERTERS.update(dict.fromkeys(op_types, convert))
         return convert
 
     return register

@@ -45,6 +45,7 @@ FEEDS = {
     "ids": _random.integers(0, 3, (3, 5)),
     "p": _random.random((3, 5)) < 0.5,
     "q": _random.random((3, 5)) < 0.5,
+    "z": _floats(3, 10).view("complex64"),
 }
 _FREE_AXES = {
     **dict.fromkeys(("m", "n", "i", "p", "rows", "grid"), (0,)),
@@ -88,7 +89,7 @@ def export(samples: Sequence[Sample], folder: Path, *, free: bool = False) -> Ex
         outputs, sources = [], []
         for sample in samples:
             results = paddle.utils.flatten(sample(*(data[name] for name in inspect.signature(sample).parameters)))
-            outputs += map(paddle.assign, results)
+            outputs += [x if paddle.is_complex(x) else paddle.assign(x) for x in results]  # Paddle 2 cannot copy those.
             sources += [f"line {sample.__code__.co_firstlineno}"] * len(results)
         executor = paddle.static.Executor(paddle.CPUPlace())
         executor.run(startup)

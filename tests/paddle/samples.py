@@ -5,7 +5,7 @@ import math
 import paddle
 import paddle.nn.functional as F
 from paddle import _C_ops as ops
-from paddle import nn
+from paddle import fft, nn
 
 from tests.paddle.exporting import constant, weight
 
@@ -29,6 +29,9 @@ def raw(op_type, inputs, results=("Out",), **attributes):
     outputs = {slot: block.create_var(dtype="float32") for slot in results}
     block.append_op(type=op_type, inputs=inputs, outputs=outputs, attrs=attributes)
     return outputs[results[0]]
+
+
+joined = paddle.complex
 
 
 def assigned(x, where, value):
@@ -307,6 +310,67 @@ LOSSES_PIR = [
     lambda m: F.kl_div(m, m * 0.5, log_target=True),
 ]
 
+SIGNALS = [
+    lambda m: (fft.fft(m), fft.ifft(m, 7, 0, "ortho"), fft.rfft(m, 4, norm="forward"), fft.ihfft(m)),
+    lambda m, n: (fft.irfft(joined(m, n)), fft.irfft(joined(m, n), 7, 0), fft.hfft(joined(m, n), 5, norm="ortho")),
+    lambda t: (fft.fftn(t), fft.rfft2(t, axes=(2, 0)), fft.irfftn(fft.rfftn(t), [2, 3, 4]), fft.ihfft2(t)),
+    lambda t: (fft.ifft2(joined(t, -t), norm="forward"), fft.hfft2(joined(t, t * t)), fft.fftshift(fft.fft(t))),
+    lambda double: fft.irfft(fft.rfft(double, 70), 67),
+    lambda signal: paddle.signal.stft(signal[0], 4, 2),
+    lambda signal: paddle.signal.stft(signal[0], 6, 1, 4, center=False, normalized=True, onesided=False),
+    lambda signal: paddle.signal.istft(paddle.signal.stft(signal[0], 4, 1) * 2, 4, 1),
+    lambda t: (paddle.signal.overlap_add(t, 2), paddle.signal.overlap_add(t, 3, 0)),
+]
+SIGNALS_PIR = [
+    lambda signal: ops.stft(signal[0], weight(4), 4, 2, True, True),
+]
+
+COMPLEX = [
+    lambda z: (z.real(), z.imag(), z.conj(), z.abs(), z.angle(), paddle.as_real(z)),
+    lambda t, m, v: (paddle.as_complex(t[..., :2]), joined(m, v), paddle.polar(m.abs(), m)),
+    lambda z, m, n: (z + joined(m, n), z - joined(m, n), z * joined(m, n), z / joined(m, n), -z * 2 + 1),
+    lambda z, m: (z * m, z + m, z / m),
+    lambda z: (z.matmul(z, transpose_y=True), z.matmul(paddle.as_complex(weight(5, 2, 2))), z.sum(0)),
+    lambda z: (z.reshape([5, 3]).transpose([1, 0]).unsqueeze(0), z[1:, ::2], z[1], z.roll(1, 1)),
+    lambda z: F.pad(z, [1, 0, 0, 2], value=1.5),
+    lambda z, i: (z.astype("complex128"), z.astype("float32"), i.astype("complex64")),
+    lambda z: assigned(z, (slice(None), slice(1, 3)), z[:, :2].conj()),
+]
+COMPLEX_PIR = [
+    lambda z: paddle.einsum("ij,kj->ikj", z, z.conj()),
+    lambda z: (paddle.concat([z, z.conj()], 1), paddle.stack([z, z]), paddle.split(z, [2, 3], 1), z.tile([2, 1])),
+    lambda z, rows: (paddle.gather(z, rows), z.flip(0), paddle.zeros_like(z)),
+    lambda z: (paddle.exp(z), paddle.log(z), paddle.sqrt(z), paddle.square(z), paddle.reciprocal(z), z.mean(1)),
+    lambda z, m: (z**2, z**1.5, paddle.pow(z, 3), z * 1j, paddle.exp(1j * m), z + constant([1 + 2j], "complex64")),
+    lambda z, p: (paddle.where(p, z, z.conj()), z == paddle.where(p, z, z.conj()), paddle.cumsum(z, 1), z.tril()),
+    lambda z: (paddle.signal.stft(z, 4, 1, center=False), assigned(z, 1, 2 - 1j)),
+]
+
+TAGGING = [
+    lambda image, labels: paddle.text.viterbi_decode(image[0, :3], weight(6, 6), labels),
+    lambda image, labels: paddle.text.viterbi_decode(image[0, :3], weight(6, 6), 5 - labels, False),
+    lambda labels: paddle.text.viterbi_decode(weight(3, 9, 70), weight(70, 70), labels * 2 + 1),
+]
+TAGGING_PIR = [
+    lambda labels, t: ops.crf_decoding(t.tile([1, 2, 1]), weight(6, 4), None, labels[:2] + 1),
+]
+
+STATISTICS = [
+    lambda m, unit: (paddle.erfinv(unit * 2 - 1), paddle.lgamma(m * 5), paddle.digamma(m * 5)),
+    lambda special: (paddle.erfinv(special), paddle.lgamma(special), paddle.digamma(special)),
+    lambda m: (paddle.erfinv(m.round()), paddle.lgamma(m.round()), paddle.digamma(m.round())),
+    lambda ids, t, one: (paddle.mode(ids), paddle.mode(t.round(), 1, keepdim=True), paddle.mode(one)),
+    lambda special: paddle.mode(paddle.concat([special, special[:1], special[4:]])),
+    lambda m, i, one: (paddle.histogram(m, 4), paddle.histogram(i, 7), paddle.histogram(one, 3)),
+    lambda special, i: (paddle.histogram(special, 6, -1, 2), paddle.histogram(i, 3, -4, 5)),
+    lambda m, n: (paddle.searchsorted(m.sort(), n), paddle.searchsorted(m.sort(axis=0)[:, 0], n, right=True)),
+]
+STATISTICS_PIR = [
+    lambda m, n: (paddle.histogram(m, 4, -1.5, 2.25, weight=n), paddle.histogram(m, 5, density=True)),
+    lambda i, j: (paddle.histogram(i, 4, -2.5, 6.5, weight=j, density=True), paddle.lgamma(i), paddle.digamma(j.abs())),
+    lambda m: paddle.gammaln(m),
+]
+
 FAMILIES = {
     "elementwise": (ELEMENTWISE, ELEMENTWISE_PIR),
     "activations": (ACTIVATIONS, ACTIVATIONS_PIR),
@@ -321,6 +385,10 @@ FAMILIES = {
     "norms": (NORMS, NORMS_PIR),
     "resizing": (RESIZING, []),
     "losses": (LOSSES, LOSSES_PIR),
+    "signals": (SIGNALS, SIGNALS_PIR),
+    "complex": (COMPLEX, COMPLEX_PIR),
+    "tagging": (TAGGING, TAGGING_PIR),
+    "statistics": (STATISTICS, STATISTICS_PIR),
 }
 
 
@@ -342,6 +410,9 @@ LEGACY_ONLY = [
     lambda t: raw("cumsum", {"X": t}, axis=1, exclusive=True, reverse=True),
     lambda t: raw("mul", {"X": t, "Y": weight(4, 2, 3)}, x_num_col_dims=2),
     lambda special: paddle.round(special),
+    lambda t, labels: raw(
+        "crf_decoding", {"Emission": t, "Transition": weight(6, 4), "Length": labels[1:] + 1}, ("ViterbiPath",)
+    ),
 ]
 
 FREE_DIMENSIONS = [

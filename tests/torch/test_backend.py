@@ -187,8 +187,8 @@ def test_random_ops_are_fresh_and_follow_the_manual_seed():
 
 
 def test_a_missing_op_is_named_even_when_errors_are_suppressed():
-    with torch._dynamo.config.patch(suppress_errors=True), pytest.raises(cinn.UnsupportedError, match="digamma"):
-        torch.compile(lambda x: x.digamma(), backend=backend)(torch.ones(3))
+    with torch._dynamo.config.patch(suppress_errors=True), pytest.raises(cinn.UnsupportedError, match="i0"):
+        torch.compile(lambda x: x.i0(), backend=backend)(torch.ones(3))
 
 
 def test_a_compiled_optimiser_step_follows_eager(programs):

@@ -127,8 +127,8 @@ def test_complex_arrays_cross_the_boundary_also_from_a_file(tmp_path, monkeypatc
 def test_what_cannot_be_converted_is_named():
     with pytest.raises(cinn.ArgumentError, match="not a Linear"):
         cinn.from_torch(nn.Linear(2, 2))
-    with pytest.raises(cinn.UnsupportedError, match=r"aten\.digamma\.default, aten\.erfinv\.default"):
-        imported(lambda x: x.digamma().erfinv(), torch.ones(2))
+    with pytest.raises(cinn.UnsupportedError, match=r"aten\.i0\.default, aten\.polygamma\.default"):
+        imported(lambda x: x.i0().polygamma(2), torch.ones(2))
     with pytest.raises(cinn.UnsupportedError, match=r"aten\.exp\.default.*complex"):
         imported(torch.exp, torch.ones(2, dtype=torch.complex64))
     with pytest.raises(cinn.UnsupportedError, match="changes running_mean"):
@@ -285,3 +285,22 @@ def test_layers_statistics_and_complex_ops_beyond_the_core_match():
         ]
 
     check(function, torch.randn(4, 3), torch.randn(2, 3, 3), torch.tensor([0, 2, 3]))
+
+
+def test_special_functions_transforms_and_antialiasing_take_free_sizes():
+    def function(x):
+        small = [functional.interpolate(x, (3, 4), mode=mode, antialias=True) for mode in ("bilinear", "bicubic")]
+        return [x.lgamma(), x.digamma(), x.erfinv(), torch.fft.fft(x, dim=2), *small]
+
+    free = ({2: Dim.DYNAMIC, 3: Dim.DYNAMIC},)
+    executable = cinn.compile(imported(function, torch.rand(1, 2, 9, 14), free=free))
+    for shape in [(1, 2, 9, 14), (1, 2, 31, 3)]:
+        check(function, torch.rand(shape), executable=executable)
+
+
+def test_multinomial_draws_by_the_seed():
+    weights = torch.tensor([0.0, 1, 3])
+    executable = cinn.compile(imported(lambda x: torch.multinomial(x, 4000, replacement=True), weights))
+    (first,), (second,) = (executable(weights.numpy(), seed=seed) for seed in (1, 2))
+    np.testing.assert_allclose(np.bincount(first) / 4000, [0, 0.25, 0.75], atol=0.03)
+    assert not np.array_equal(first, second)

@@ -11,13 +11,13 @@ from cinn_py.frontend.paddle.converters.common import (
     as_float,
     axes_of,
     cast,
-    fixed,
     reshape,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.nodes import Value
+from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of, without
+from cinn_py.ops import searching
 
 _VALUES_AND_INDICES = ("Out", "Indices")
 
@@ -69,16 +69,12 @@ def _ranked(b: Builder, x: Value, axis: int, rank: ir.Extent) -> tuple[Value, Va
     return b.take_along_axis(x, index, axis), index
 
 
-@converter("searchsorted", into="take_along_axis")
+@converter("searchsorted")
 def search_sorted(b: Builder, op: Call) -> Value:
-    """A binary search, which settles one bit of every position in each round."""
     ordered, values = op.tensor(0, "SortedSequence"), op.tensor(1, "Values")
     if ordered.dtype != values.dtype:
         ordered, values = b.cast(ordered, "float64"), b.cast(values, "float64")
-    stops_at = b.greater if op.attribute("right") else b.greater_equal
-    length, found = fixed(ordered.shape[-1]), b.full(values.shape, 0, "int64")
-    for bit in reversed(range(length.bit_length())):
-        further = b.minimum(found + 2**bit, length)
-        probe = (b.take if ordered.rank == 1 else b.take_along_axis)(ordered, further - 1, -1)
-        found = b.where(stops_at(probe, values), found, further)
+    rows, count = size_of(ordered.shape[:-1]), values.size if ordered.rank == 1 else values.shape[-1]
+    matrices = reshape(b, ordered, [rows, ordered.shape[-1]]), reshape(b, values, [rows, count])
+    found = reshape(b, apply(searching.search_sorted, *matrices, op.attribute("right")), values.shape)
     return cast(b, found, "int32" if op.attribute("out_int32") else "int64")

@@ -24,8 +24,8 @@ def viterbi_decode(b: Builder, op: Call) -> tuple[Value, Value]:
     scores, paths = make_node(viterbi, emissions, transitions, start, stop, lengths).results
     steps = emissions.shape[1]
     longest = b.size_from(largest_or(b, lengths, 0), steps)
-    paths = apply(required, paths, ir.select(longest <= steps, 1, 0), "a length exceeds the steps of the emissions")
-    return scores, b.strided_slice(paths, 1, 0, longest, 1)
+    checked = apply(required, paths, ir.select(longest <= steps, 1, 0), "a length exceeds the steps of the emissions")
+    return scores, b.strided_slice(checked, 1, 0, longest, 1)
 
 
 @converter("crf_decoding", results=("ViterbiPath",))

@@ -11,43 +11,35 @@ from cinn_py.frontend.torch.converters import reductions
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, filled, is_number
 from cinn_py.frontend.torch.registry import Call, complex_converter, converter
 from cinn_py.frontend.torch.tensors import example_of, is_complex
-from cinn_py.graph.fourier import Complex
+from cinn_py.graph.complex_numbers import Complex
 from cinn_py.graph.nodes import Value
-
-
-def parts_of(x: Value) -> Complex:
-    return Complex(*b.unstack(x, -1))
-
-
-def joined(z: Complex) -> Value:
-    return b.stack([z.real, z.imaginary], -1)
 
 
 @converter("complex", takes_complex=True)
 def from_parts(op: Call, real: Value, imaginary: Value) -> Value:
-    return joined(Complex(real, imaginary).map(lambda part: b.broadcast_to(part, op.shape[:-1])))
+    return Complex(real, imaginary).map(lambda part: b.broadcast_to(part, op.shape[:-1])).pairs()
 
 
 @converter("_conj", "_conj_physical", takes_complex=True)
 def conjugate(_: Call, x: Value) -> Value:
-    return joined(parts_of(x).conjugate())
+    return Complex.from_pairs(x).conjugate().pairs()
 
 
 @converter("polar", takes_complex=True)
-def polar(op: Call, size: Value, angle: Value) -> Value:
-    return from_parts(op, size * b.cos(angle), size * b.sin(angle))
+def polar(_: Call, size: Value, angle: Value) -> Value:
+    return Complex.polar(size, angle).pairs()
 
 
 @converter("angle", takes_complex=True)
 def angle(op: Call, x: Value) -> Value:
     if is_complex(example_of(op.node.args[0])):
-        return b.atan2(*b.unstack(x, -1)[::-1])
+        return Complex.from_pairs(x).angle()
     return b.where(b.is_nan(x), as_value(x, op.dtype), as_value(b.less(as_value(x, op.dtype), 0), op.dtype) * math.pi)
 
 
 @complex_converter("cat")
 def cat(op: Call, xs: Sequence[Value], axis: int) -> Value:
-    zs = [joined(_as_complex(op, x, arg)) for x, arg in zip(xs, op.node.args[0], strict=True)]
+    zs = [_as_complex(op, x, arg).pairs() for x, arg in zip(xs, op.node.args[0], strict=True)]
     return b.concat([z for z in zs if z.rank == len(op.shape)], axis % op.examples[0].dim())
 
 
@@ -55,21 +47,18 @@ def cat(op: Call, xs: Sequence[Value], axis: int) -> Value:
 def total(op: Call, x: Value, *settings: Any) -> Value:
     if not is_complex(op.examples[0]):
         raise UnsupportedError("its `dtype` must be complex too")
-    return joined(_operands(op, x)[0].map(lambda part: reductions.total(op, part, *settings)))
+    return _operands(op, x)[0].map(lambda part: reductions.total(op, part, *settings)).pairs()
 
 
 @complex_converter("abs")
 def magnitude(_: Call, x: Value) -> Value:
-    """The larger part is factored out, so that no square overflows."""
-    z = parts_of(b.abs(x))
-    larger, smaller = b.maximum(z.real, z.imaginary), b.minimum(z.real, z.imaginary)
-    return larger * b.sqrt(1 + b.square(b.where(b.equal(larger, smaller), 1, smaller / larger)))
+    return Complex.from_pairs(x).magnitude()
 
 
 def _as_complex(op: Call, x: Operand, arg: object) -> Complex:
     """The value of `arg`, real or not, in the dtype of the result."""
     if isinstance(x, Value) and is_complex(example_of(arg)):
-        return parts_of(as_value(x, op.dtype))
+        return Complex.from_pairs(as_value(x, op.dtype))
     real, imaginary = (x.real, x.imag) if isinstance(x, complex) else (x, 0)
     return Complex(as_value(real, op.dtype), filled(getattr(x, "shape", ()), imaginary, op.dtype))
 
@@ -82,7 +71,7 @@ def _operands(op: Call, *operands: Operand, first: int = 0) -> list[Complex]:
 @complex_converter("mul")
 def multiply(op: Call, x: Operand, y: Operand) -> Value:
     z, w = _operands(op, x, y)
-    return joined(z * w)
+    return (z * w).pairs()
 
 
 @complex_converter("add", "sub")
@@ -102,8 +91,7 @@ def negative(_: Call, x: Value) -> Value:
 @complex_converter("div.Tensor", "div.Scalar")
 def divide(op: Call, x: Operand, y: Operand) -> Value:
     z, w = _operands(op, x, y)
-    size = magnitude(op, from_parts(op, w.real, w.imaginary))
-    return joined((z * w.conjugate().map(lambda part: part / size)).map(lambda part: part / size))
+    return (z / w).pairs()
 
 
 @complex_converter("sgn")
@@ -120,9 +108,9 @@ def where(op: Call, condition: Value, x: Value, y: Value) -> Value:
 
 @complex_converter("scalar_tensor")
 def scalar_tensor(op: Call, value: Operand, *_: Any) -> Value:
-    return joined(*_operands(op, value))
+    return _operands(op, value)[0].pairs()
 
 
 @complex_converter("full", "full_like")
 def full(op: Call, _shape: Any, value: Operand, *_: Any) -> Value:
-    return b.broadcast_to(joined(*_operands(op, value, first=1)), op.shape)
+    return b.broadcast_to(_operands(op, value, first=1)[0].pairs(), op.shape)

@@ -18,6 +18,7 @@ _ARITHMETIC = {
     **{name: name for name in ("cosh", "erf", "erfc", "exp", "exp2", "expm1", "floor", "floor_divide", "fmod", "log")},
     **{name: name for name in ("log10", "log1p", "log2", "mish", "reciprocal", "relu", "remainder", "rsqrt")},
     **{name: name for name in ("sigmoid", "silu", "sin", "sinh", "sqrt", "tan", "tanh", "trunc")},
+    **{name: name for name in ("digamma", "erfinv", "lgamma")},
     **{"mul": "multiply", "neg": "negative", "round": "rint"},
     **{"hardswish": "hard_swish", "hardsigmoid": "hard_sigmoid"},
 }

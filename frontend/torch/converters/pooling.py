@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from cinn_py import ir
+from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.torch.converters.common import along, b, cropped, filled, widened
 from cinn_py.frontend.torch.registry import Call, converter
-from cinn_py.graph.nodes import Value
+from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of
+from cinn_py.ops.antialiasing import resize_antialiased
 from cinn_py.ops.broadcasting import is_one
 from cinn_py.ops.windows import sweeps_of
 
@@ -139,6 +141,18 @@ def upsample_bilinear(op: Call, x: Value, _size: Any, aligns_corners: bool, fact
             x = b.resize(
                 x, axis, op.shape[axis], "linear", align, 1 / factor if factor and not aligns_corners else None
             )
+    return x
+
+
+@converter("_upsample_bilinear2d_aa.default", "_upsample_bicubic2d_aa.default")
+def resize_with_antialiasing(op: Call, x: Value, _size: Any, aligns_corners: bool, *factors: float | None) -> Value:
+    if x.dtype not in dtypes.FLOATS:
+        raise UnsupportedError("it is implemented for floats only")
+    mode = "linear" if "linear" in op.name else "cubic"
+    for axis, factor in zip((2, 3), factors, strict=True):
+        if op.shape[axis] != x.shape[axis]:
+            step = 1 / factor if factor and not aligns_corners else None
+            x = apply(resize_antialiased, widened(x), axis, op.shape[axis], mode, aligns_corners, step)
     return x
 
 

@@ -12,6 +12,7 @@ from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, filled, promoted
 from cinn_py.frontend.torch.registry import Call, converter
+from cinn_py.graph.drawing import multinomial
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 
@@ -78,6 +79,11 @@ def randperm(op: Call, *_: Any) -> Value:
 @converter("bernoulli.p", "bernoulli.Tensor")
 def bernoulli(op: Call, _like: Value, p: Operand, *_: Any) -> Value:
     return b.less(_fractions(op, op.shape), as_value(p, "float64"))
+
+
+@converter("multinomial.default")
+def draw_categories(op: Call, weights: Value, count: ir.Extent, replaces: bool, _generator: None) -> Value:
+    return multinomial(op.sizes.builder, weights, count, replaces, lambda shape: _fractions(op, shape))
 
 
 @converter("native_dropout")

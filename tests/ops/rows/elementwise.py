@@ -142,6 +142,7 @@ _TRANSCENDENTALS = {
     **{name: getattr(np, name) for name in _NAMED_AS_IN_NUMPY},
     "erf": special.erf,
     "erfc": np.vectorize(math.erfc, otypes=["float64"]),
+    "erfinv": special.erfinv,
     "rsqrt": lambda x: np.reciprocal(np.sqrt(x)),
     "sigmoid": special.expit,
     "log_sigmoid": special.log_expit,
@@ -167,6 +168,8 @@ ROWS = [
     approximate("power", NUMBERS, two, by_kind(np.float_power, integer_power)),
     approximate("atan2", FLOATS, two, np.atan2),
     *(approximate(name, FLOATS, one, reference) for name, reference in _TRANSCENDENTALS.items()),
+    approximate("lgamma", FLOATS, one, lambda x: special.gammaln(np.where(np.isinf(x), np.inf, x)), scale=1),
+    approximate("digamma", FLOATS, one, special.digamma, scale=1),
     # Activations. Those with a scale multiply `x` by a factor whose error is absolute.
     Row("relu", NUMBERS, one, lambda x: np.maximum(x, 0), signs_zeros=False),
     Row("leaky_relu", FLOATS, one_and([0.25, 2.0]), lambda x, slope: np.where(x < 0, slope * x, x)),

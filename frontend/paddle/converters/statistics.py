@@ -1,0 +1,104 @@
+"""Counting values, drawing from distributions, and the special functions of statistics."""
+
+from __future__ import annotations
+
+import math
+import zlib
+
+from cinn_py import ir
+from cinn_py.errors import ArgumentError
+from cinn_py.frontend.builder import Builder
+from cinn_py.frontend.paddle.call import Call
+from cinn_py.frontend.paddle.converters.common import as_float, cast, reshape
+from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.drawing import multinomial
+from cinn_py.graph.nodes import Value, apply
+from cinn_py.ir import dtypes
+from cinn_py.ir.shapes import inserted, size_of
+from cinn_py.ops.parameters import normal_axis
+from cinn_py.ops.searching import search_sorted
+
+
+@converter("erfinv", into="erfinv")
+def erfinv(b: Builder, op: Call) -> Value:
+    """Paddle gives an infinity beyond -1 and 1 too."""
+    return b.erfinv(b.clip(as_float(b, op.x), -1, 1))
+
+
+@converter("lgamma", "gammaln", into="lgamma")
+def lgamma(b: Builder, op: Call) -> Value:
+    return b.lgamma(as_float(b, op.x))
+
+
+@converter("digamma", into="digamma")
+def digamma(b: Builder, op: Call) -> Value:
+    """Paddle 2 gives NaN at 0 too."""
+    x = as_float(b, op.x)
+    return b.where(b.equal(x, 0), math.nan, b.digamma(x)) if op.is_legacy else b.digamma(x)
+
+
+@converter("mode", into="argsort", results=("Out", "Indices"))
+def most_frequent(b: Builder, op: Call) -> tuple[Value, ...]:
+    """The least of the most frequent values, and its last position."""
+    x = reshape(b, op.x, op.x.shape or [1])
+    axis = normal_axis(op.integer("axis", default=-1), x.rank)
+    *kept, length = (moved := b.moveaxis(x, axis, -1)).shape
+    rows = reshape(b, moved, [size_of(kept), length])
+    order = b.argsort(rows, 1)
+    ordered = b.take_along_axis(rows, order, 1)
+    runs = b.cumsum(b.cast(b.not_equal(ordered, b.roll(ordered, 1, 1)), "int64"), 1)
+    last = b.argmax(b.arange(0, length) - apply(search_sorted, runs, runs, False), 1, keepdims=True)
+    shape = inserted(kept, axis, 1) if op.attribute("keepdim", default=False) and op.x.rank else kept
+    return tuple(reshape(b, b.take_along_axis(each, last, 1), shape) for each in (ordered, order))
+
+
+@converter("histogram", into="scatter")
+def histogram(b: Builder, op: Call) -> Value:
+    """Equal bounds stand for those of the data. Values outside the bounds go to a spare bin."""
+    x, weights, bins = reshape(b, op.x, [op.x.size]), op.optional(1, "Weight"), op.integer("bins")
+    low, high = _bounds(b, op, x)
+    scaled, span = (x - low, high - low) if x.dtype in dtypes.FLOATS else (b.cast(y - low, "int64") for y in (x, high))
+    place = b.minimum(b.cast(scaled * bins / span, "int64"), bins - 1)
+    place = b.where(b.logical_and(b.greater_equal(x, low), b.less_equal(x, high)), place, bins)
+    added = 1 if weights is None else cast(b, reshape(b, weights, x.shape), "float32")
+    counts = b.scatter(b.full([bins + 1], 0, "int64" if weights is None else "float32"), place, added, 0, "add")
+    counts = b.strided_slice(counts, 0, 0, bins, 1)
+    if not op.attribute("density", default=False):
+        return counts
+    counts = cast(b, counts, "float32")
+    return counts * (bins / cast(b, span, "float32") / b.reduce_sum(counts))
+
+
+def _bounds(b: Builder, op: Call, x: Value) -> tuple[Value, Value]:
+    given = [(float if x.dtype in dtypes.FLOATS else int)(op.attribute(name, default=0)) for name in ("min", "max")]
+    if given[0] > given[1]:
+        raise ArgumentError(f"histogram in {op.layer} has a `min` of {given[0]}, above its `max` of {given[1]}")
+    if given[0] < given[1]:
+        return b.full((), given[0], x.dtype), b.full((), given[1], x.dtype)
+    least, greatest = dtypes.limits(x.dtype)
+    low = b.reduce_min(b.pad(x, 0, [(0, 1)], "constant", greatest))
+    high = b.reduce_max(b.pad(x, 0, [(0, 1)], "constant", least))
+    is_empty = b.greater(low, high)
+    low, high = b.where(is_empty, 0, low), b.where(is_empty, 0, high)
+    if x.dtype in dtypes.FLOATS:
+        low = b.provided(b.is_finite(high - low), low, "the range of the values must be finite")
+    margin = b.cast(b.equal(low, high), x.dtype)
+    return low - margin, high + margin
+
+
+@converter("multinomial", into="random_fractions")
+def draw_categories(b: Builder, op: Call) -> Value:
+    count, replaces = op.size(1, "num_samples"), op.attribute("replacement", default=False)
+    return multinomial(b, op.x, count, replaces, lambda shape: _fractions(b, op, shape))
+
+
+@converter("bernoulli", into="random_fractions")
+def bernoulli(b: Builder, op: Call) -> Value:
+    return b.cast(b.less(_fractions(b, op, op.x.shape), cast(b, op.x, "float64")), op.x.dtype)
+
+
+def _fractions(b: Builder, op: Call, shape: ir.Shape) -> Value:
+    """The probabilities are part of the seed, so that the steps of a sampling loop draw different numbers."""
+    bits = b.bitcast(cast(b, op.x, "float64"), "int64")
+    mixed = b.reshape(bits, [bits.size]) * (2 * b.arange(0, bits.size) + 1)
+    return b.random_fractions(b.reduce_sum(mixed), shape, zlib.crc32(op.layer.encode()))
