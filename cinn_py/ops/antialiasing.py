@@ -20,11 +20,17 @@ _CUBIC_SLOPE = -0.5
 
 @op(axiswise=True, hidden=True)
 def resize_antialiased(
-    x: Floats, axis: Axis, size: Size, mode: Literal["linear", "cubic"], corners: bool, step: float | None
+    x: Floats,
+    axis: Axis,
+    size: Size,
+    mode: Literal["linear", "cubic"],
+    corners: bool,
+    step: float | None,
+    copies: Size = 0,
 ) -> Tensor:
     """Output `i` is a weighted mean around position `(i + 0.5) * step - 0.5`, of the elements that exist.
 
-    `step` is by default `n / size`, or `(n - 1) / (size - 1)` with `corners`.
+    `step` is by default `n / size`, or `(n - 1) / (size - 1)` with `corners`. When `copies` is not 0, it is 1.
     """
     extent, real, radius = x.shape[axis], dtypes.widened(x.dtype), _RADIUS[mode]
     ir.require((extent > 0) | (size == 0), f"axis {axis} of {list(x.shape)} is empty, so there is nothing to resample")
@@ -36,6 +42,7 @@ def resize_antialiased(
         stride, reach = ir.const(step, real), math.ceil(step * radius)
     else:
         raise ArgumentError(f"`step` must be finite and 0 or more, not {step}")
+    stride = ir.select(copies != 0, 1, stride)
     taps, width = as_extent(ir.minimum(2 * ir.maximum(reach, radius) + 1, extent)), ir.maximum(stride, 1)
 
     def centre(i: Expr) -> Expr:

@@ -18,8 +18,10 @@ from cinn_py.frontend.paddle.converters.common import (
     spatial_axes,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.nodes import Value
+from cinn_py.graph.nodes import Value, apply
+from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import as_extent, size_of
+from cinn_py.ops.antialiasing import resize_antialiased
 from cinn_py.ops.broadcasting import may_be_one
 
 _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
@@ -39,9 +41,7 @@ def interpolate(b: Builder, op: Call) -> Value:
     sizes, scales = _sizes_and_scales(op, extents)
     if sizes == extents:
         return x
-    # Paddle copies a tensor that keeps all its sizes, as a small one does under a scale a little above 1.
-    may_keep = any(scales) and all(scale is None or 1 <= scale < 2 for scale in scales)
-    is_kept = ir.all_of([may_keep, *map(operator.eq, sizes, extents)])
+    is_kept = _is_kept(extents, sizes, scales)
     one_reads_start = op.is_legacy or x.rank == 4  # When it resizes an axis to one element.
     for axis, size, scale in zip(axes, sizes, scales, strict=True):
         step = 1 / scale if scale and align != "corners" else None
@@ -52,6 +52,30 @@ def interpolate(b: Builder, op: Call) -> Value:
             resized = b.resize(as_float(b, x), axis, size, mode, align, step, copies=copies, single_has_step=has_step)
             x = cast(b, resized, x.dtype)
     return x
+
+
+@converter("interp_antialias")
+def interpolate_with_antialiasing(b: Builder, op: Call) -> Value:
+    """Bytes are rounded after each axis, the width first. Floats go the height first, which reads whole rows."""
+    op.ignore("align_mode")
+    x, axes, aligns_corners = op.x, spatial_axes(op, op.x), op.attribute("align_corners")
+    mode = op.choice("interp_method", among={"bilinear": "linear", "bicubic": "cubic"})
+    extents = [x.shape[axis] for axis in axes]
+    sizes, scales = _sizes_and_scales(op, extents)
+    if sizes == extents:
+        return x
+    copies, is_whole = ir.select(_is_kept(extents, sizes, scales), 1, 0), x.dtype not in dtypes.FLOATS
+    for axis, size, scale in sorted(zip(axes, sizes, scales, strict=True), reverse=is_whole):
+        step = 1 / scale if scale and not aligns_corners else None
+        resized = apply(resize_antialiased, as_float(b, x), axis, size, mode, aligns_corners, step, copies)
+        x = b.cast(resized + 0.5, x.dtype) if is_whole else resized
+    return x
+
+
+def _is_kept(extents: list[ir.Extent], sizes: list[ir.Extent], scales: list[float | None]) -> ir.Expr:
+    """Paddle copies a tensor that keeps all its sizes, as a small one does under a scale a little above 1."""
+    may_keep = any(scales) and all(scale is None or 1 <= scale < 2 for scale in scales)
+    return ir.all_of([may_keep, *map(operator.eq, sizes, extents)])
 
 
 def _sizes_and_scales(op: Call, extents: list[ir.Extent]) -> tuple[list[ir.Extent], list[float | None]]:
