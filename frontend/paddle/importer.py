@@ -147,7 +147,10 @@ class Importer:
         while extents := settled_extents(values[: len(outputs)]):
             feeds, values = specialise(feeds, values, extents)
         named = list(zip([*(name for name, _ in outputs), *others], values, strict=True))
-        return Program(self.builder.name, feeds, named[: len(outputs)], dict(named[len(outputs) :]))
+        complex_names = self.builder.complex_names(others | dict(outputs))
+        return Program(
+            self.builder.name, feeds, named[: len(outputs)], dict(named[len(outputs) :]), None, complex_names
+        )
 
     def convert(self, op: Op) -> None:
         """Add one op, whose operands are in `values`, and put its results there."""

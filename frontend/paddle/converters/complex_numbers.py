@@ -10,8 +10,9 @@ from typing import Any
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import VALUE_LISTS, cast, common_shape, reshape
+from cinn_py.frontend.paddle.converters.common import VALUE_LISTS, cast, reshape
 from cinn_py.frontend.paddle.registry import Convert, complex_converter, converter
+from cinn_py.graph.broadcasts import broadcast_together, expand, joint_shape
 from cinn_py.graph.complex_numbers import PART_OF, Complex, product
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
@@ -22,7 +23,7 @@ _LINEAR = (
     *("concat", "stack", "split", "split_with_num", "unbind", "unstack", "slice", "strided_slice", "crop"),
     *("expand", "expand_v2", "expand_as", "expand_as_v2", "broadcast_tensors", "tile", "repeat_interleave"),
     *("pad", "pad3d", "set_value", "set_value_with_tensor", "where", "masked_fill", "frame", "overlap_add"),
-    *("gather", "gather_nd", "index_select", "index_sample", "take_along_axis", "index_elementwise_get", "index_put"),
+    *("gather", "gather_nd", "index_select", "index_sample", "take_along_axis", "index_put"),
     *("tril", "triu", "tril_triu", "diag", "diag_v2", "diagonal", "trace"),
     *("sum", "reduce_sum", "mean", "reduce_mean", "cumsum", "add_n", "assign", "assign_out", "share_data"),
     *("add", "elementwise_add", "subtract", "elementwise_sub"),
@@ -34,9 +35,8 @@ _LARGEST_MULTIPLIED_POWER = 4
 
 
 @converter("complex")
-def from_parts(b: Builder, op: Call) -> Value:
-    z = Complex(op.x, op.y)
-    return z.map(lambda part: b.broadcast_to(part, common_shape(op.x.shape, op.y.shape)))
+def from_parts(_: Builder, op: Call) -> Value:
+    return Complex(op.x, op.y).map(lambda part: expand(part, joint_shape(op.x.shape, op.y.shape)))
 
 
 @converter("as_complex")
@@ -147,7 +147,7 @@ def power(b: Builder, op: Call, _: Convert) -> Value:
     exponent = op.known(w.real) if w.size == 1 and op.known(w.imaginary) == [0] else None
     if exponent and exponent[0] in range(1, _LARGEST_MULTIPLIED_POWER + 1):
         result: Complex = functools.reduce(operator.mul, [z] * int(exponent[0]))
-        return result.map(lambda part: reshape(b, part, common_shape(z.shape, w.shape)))
+        return result.map(lambda part: reshape(b, part, [*[1] * (w.rank - z.rank), *z.shape]))
     return (w * z.log()).exp().map(lambda part: b.where(b.equal(z.magnitude(), 0), 0, part))
 
 
@@ -155,7 +155,8 @@ def _operands(b: Builder, op: Call) -> tuple[Complex, Complex]:
     op.expect("axis", -1)
     dtype = "float64" if {op.x.dtype, op.y.dtype} & {"float64", "complex128"} else "float32"
     x, y = (x if isinstance(x, Complex) else Complex.of(cast(b, x, dtype)) for x in (op.x, op.y))
-    return x.map(lambda part: cast(b, part, dtype)), y.map(lambda part: cast(b, part, dtype))
+    parts = broadcast_together(*(cast(b, part, dtype) for z in (x, y) for part in (z.real, z.imaginary)))
+    return Complex(*parts[:2]), Complex(*parts[2:])
 
 
 _UNARY: dict[str, Callable[[Builder, Complex], Value]] = {
