@@ -22,7 +22,7 @@ def multinomial(
     *batch, categories = weights.shape
     rows = apply(ops.cast, apply(ops.reshape, weights, [size_of(batch), categories]), "float64")
     rows = _checked(flow, rows, 1 if replaces else count)
-    if replaces:
+    if replaces or count == 1:
         totals = apply(ops.cumsum, rows, 1)
         targets = fractions((rows.shape[0], count)) * apply(ops.strided_slice, totals, 1, categories - 1, 1, 1)
         drawn = apply(search_sorted, totals, targets, True)

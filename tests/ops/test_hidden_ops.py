@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cinn_py import ir
 from cinn_py.graph.nodes import make_node
+from cinn_py.ops.decoding import viterbi
 from cinn_py.ops.searching import search_sorted
 from cinn_py.ops.signals import fourier_rows, overlap_add
-from cinn_py.ops.viterbi import viterbi
 from tests.ops.test_definitions import unscheduled
 
 random = np.random.default_rng(0)

@@ -5,7 +5,7 @@ import math
 import paddle
 import paddle.nn.functional as F
 from paddle import _C_ops as ops
-from paddle import fft, nn
+from paddle import fft, geometric, nn
 
 from tests.paddle.exporting import constant, weight
 
@@ -346,12 +346,13 @@ COMPLEX_PIR = [
     lambda z: (paddle.signal.stft(z, 4, 1, center=False), assigned(z, 1, 2 - 1j)),
 ]
 
-TAGGING = [
+DECODING = [
     lambda image, labels: paddle.text.viterbi_decode(image[0, :3], weight(6, 6), labels),
     lambda image, labels: paddle.text.viterbi_decode(image[0, :3], weight(6, 6), 5 - labels, False),
     lambda labels: paddle.text.viterbi_decode(weight(3, 9, 70), weight(70, 70), labels * 2 + 1),
+    lambda i, ids: F.gather_tree(i.reshape([5, 1, 3]), ids.reshape([5, 1, 3])),
 ]
-TAGGING_PIR = [
+DECODING_PIR = [
     lambda labels, t: ops.crf_decoding(t.tile([1, 2, 1]), weight(6, 4), None, labels[:2] + 1),
 ]
 
@@ -366,9 +367,19 @@ STATISTICS = [
     lambda m, n: (paddle.searchsorted(m.sort(), n), paddle.searchsorted(m.sort(axis=0)[:, 0], n, right=True)),
 ]
 STATISTICS_PIR = [
+    lambda special, m: (paddle.nanmedian(special), paddle.nanmedian(m.sqrt(), 1, keepdim=True)),
+    lambda m: (paddle.nanmedian(m.sqrt(), 0), paddle.nanmedian(m.log(), 1, keepdim=True, mode="min")[0]),
     lambda m, n: (paddle.histogram(m, 4, -1.5, 2.25, weight=n), paddle.histogram(m, 5, density=True)),
     lambda i, j: (paddle.histogram(i, 4, -2.5, 6.5, weight=j, density=True), paddle.lgamma(i), paddle.digamma(j.abs())),
     lambda m: paddle.gammaln(m),
+]
+
+GRAPHS = [
+    lambda square, rows: [getattr(geometric, f"segment_{how}")(square, rows.sort() * 2) for how in ("mean", "max")],
+    lambda square, rows: [geometric.send_u_recv(square, rows, rows.flip(0), how) for how in ("sum", "min")],
+    lambda square, rows, v: geometric.send_ue_recv(square, v[:4], rows, rows.flip(0), "mul", "mean", out_size=5),
+    lambda square, rows: geometric.send_u_recv(square, rows, rows // 2, "max", out_size=rows.max() + 1),
+    lambda square, rows: geometric.send_uv(square, square[:, :1], rows, rows.flip(0), "sub"),
 ]
 
 FAMILIES = {
@@ -387,8 +398,9 @@ FAMILIES = {
     "losses": (LOSSES, LOSSES_PIR),
     "signals": (SIGNALS, SIGNALS_PIR),
     "complex": (COMPLEX, COMPLEX_PIR),
-    "tagging": (TAGGING, TAGGING_PIR),
+    "decoding": (DECODING, DECODING_PIR),
     "statistics": (STATISTICS, STATISTICS_PIR),
+    "graphs": (GRAPHS, []),
 }
 
 

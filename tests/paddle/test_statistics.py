@@ -5,13 +5,10 @@ import paddle
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from paddle.static import InputSpec
+from scipy import stats
 
 import cinn_py as cinn
-
-
-def compiled(function, folder, *specs):
-    paddle.jit.save(paddle.jit.to_static(function, list(specs), full_graph=True), str(folder / "model"))
-    return cinn.compile(cinn.load_paddle_model(folder), threads=1)
+from tests.paddle.tracing import compiled
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +43,20 @@ def test_the_steps_of_a_sampling_loop_draw_different_numbers(draw):
 def test_weights_that_cannot_be_drawn_by_are_refused(draw, weights):
     with pytest.raises(cinn.ShapeError, match="weights must be finite and not negative"):
         draw(np.float32([weights]))
+
+
+def test_other_draws_have_their_distributions(tmp_path):
+    def draws(x):
+        clipped = paddle._C_ops.truncated_gaussian_random([9000], 1.0, 2.0, 0, 0.0, 4.0, x.dtype, paddle.CPUPlace())
+        hard = paddle.nn.functional.gumbel_softmax(x.log(), 0.5, hard=True)
+        return hard, paddle.zeros_like(x).exponential_(4), paddle.randperm(50), clipped
+
+    weights = np.tile(np.float32([0.1, 0.2, 0.7]), (5000, 1))
+    hard, waits, order, clipped = compiled(draws, tmp_path, InputSpec([None, 3]))(weights)
+    assert_allclose(hard.mean(0), weights[0], atol=0.025)
+    assert stats.kstest(waits.ravel(), stats.expon(scale=1 / 4).cdf).pvalue > 1e-3
+    assert stats.kstest(clipped, stats.truncnorm(-0.5, 1.5, 1, 2).cdf).pvalue > 1e-3
+    assert order.tolist() != sorted(order) == list(range(50))
 
 
 def test_viterbi_decoding_takes_free_sizes_and_ties(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
@@ -45,11 +46,8 @@ def kth_value(b: Builder, op: Call) -> tuple[Value, ...]:
 
 @converter("median", into="argsort")
 def median(b: Builder, op: Call) -> tuple[Value, Value | None]:
-    x, axes = op.x, axes_of(op.x, op.integers("axis") or range(op.x.rank))
-    kept = without(x.shape, *axes)
-    shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)] if op.attribute("keepdim") else kept
-    count = size_of(x.shape[axis] for axis in axes)
-    rows = reshape(b, b.moveaxis(x, axes, range(-len(axes), 0)), [*kept, count])
+    x, (rows, shape) = op.x, _rows_to_reduce(b, op)
+    count = rows.shape[-1]
     value, index = _ranked(b, rows, -1, (count - 1) // 2)
     if averages := op.choice("mode", among={"avg": True, "min": False}):
         value = (as_float(b, value) + as_float(b, _ranked(b, rows, -1, count // 2)[0])) / 2
@@ -57,6 +55,25 @@ def median(b: Builder, op: Call) -> tuple[Value, Value | None]:
         has_nan = b.reduce_any(b.is_nan(rows), -1, keepdims=True)
         value, index = b.where(has_nan, math.nan, value), b.where(has_nan, b.argmax(rows, -1, keepdims=True), index)
     return reshape(b, value, shape), None if averages else reshape(b, index, shape)
+
+
+@converter("nanmedian", into="sort")
+def median_of_numbers(b: Builder, op: Call) -> Value:
+    rows, shape = _rows_to_reduce(b, op)
+    ordered, count = b.sort(rows, -1), b.reduce_sum(b.cast(b.logical_not(b.is_nan(rows)), "int64"), -1, keepdims=True)
+    value = b.take_along_axis(ordered, b.floor_divide(count - 1, 2), -1)  # NaN is sorted last.
+    if op.choice("mode", among={"avg": True, "min": False}, default="avg"):
+        value = (value + b.take_along_axis(ordered, b.floor_divide(count, 2), -1)) / 2
+    return reshape(b, value, shape)
+
+
+def _rows_to_reduce(b: Builder, op: Call) -> tuple[Value, Sequence[ir.Extent]]:
+    """The operand with the axes to reduce as its last one, and the shape of the result."""
+    x, axes = op.x, axes_of(op.x, op.integers("axis") or range(op.x.rank))
+    kept = without(x.shape, *axes)
+    shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)] if op.attribute("keepdim") else kept
+    count = size_of(x.shape[axis] for axis in axes)
+    return reshape(b, b.moveaxis(x, axes, range(-len(axes), 0)), [*kept, count]), shape
 
 
 def _with_an_axis(b: Builder, x: Value) -> Value:

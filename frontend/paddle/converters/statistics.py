@@ -1,17 +1,14 @@
-"""Counting values, drawing from distributions, and the special functions of statistics."""
+"""Counting values, and the special functions of statistics."""
 
 from __future__ import annotations
 
 import math
-import zlib
 
-from cinn_py import ir
 from cinn_py.errors import ArgumentError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import as_float, cast, reshape
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.drawing import multinomial
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import inserted, size_of
@@ -84,21 +81,3 @@ def _bounds(b: Builder, op: Call, x: Value) -> tuple[Value, Value]:
         low = b.provided(b.is_finite(high - low), low, "the range of the values must be finite")
     margin = b.cast(b.equal(low, high), x.dtype)
     return low - margin, high + margin
-
-
-@converter("multinomial", into="random_fractions")
-def draw_categories(b: Builder, op: Call) -> Value:
-    count, replaces = op.size(1, "num_samples"), op.attribute("replacement", default=False)
-    return multinomial(b, op.x, count, replaces, lambda shape: _fractions(b, op, shape))
-
-
-@converter("bernoulli", into="random_fractions")
-def bernoulli(b: Builder, op: Call) -> Value:
-    return b.cast(b.less(_fractions(b, op, op.x.shape), cast(b, op.x, "float64")), op.x.dtype)
-
-
-def _fractions(b: Builder, op: Call, shape: ir.Shape) -> Value:
-    """The probabilities are part of the seed, so that the steps of a sampling loop draw different numbers."""
-    bits = b.bitcast(cast(b, op.x, "float64"), "int64")
-    mixed = b.reshape(bits, [bits.size]) * (2 * b.arange(0, bits.size) + 1)
-    return b.random_fractions(b.reduce_sum(mixed), shape, zlib.crc32(op.layer.encode()))

@@ -1,4 +1,4 @@
-"""Decoding of conditional random fields, which tag the tokens of a sequence."""
+"""Decoding of conditional random fields, which tag the tokens of a sequence, and of beam searches."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import cast, largest_or, reshape
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.nodes import Value, apply, make_node
+from cinn_py.ops.decoding import backtrack_beams, viterbi
 from cinn_py.ops.requirements import required
-from cinn_py.ops.viterbi import viterbi
 
 
 @converter("viterbi_decode", results=("Scores", "Path"))
@@ -42,6 +42,11 @@ def crf_decoding(b: Builder, op: Call) -> Value:
         return paths
     is_inside = b.less(b.arange(0, steps), b.expand_dims(lengths, 1))
     return b.cast(b.logical_and(b.equal(paths, reshape(b, labels, paths.shape)), is_inside), "int64")
+
+
+@converter("gather_tree")
+def gather_tree(_: Builder, op: Call) -> Value:
+    return apply(backtrack_beams, op.tensor(0, "Ids"), op.tensor(1, "Parents"))
 
 
 def _lengths(b: Builder, lengths: Value) -> Value:

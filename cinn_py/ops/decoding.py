@@ -1,4 +1,4 @@
-"""The best sequence of tags under a linear-chain conditional random field."""
+"""Choosing a sequence: the best under a conditional random field, and those that a beam search has kept."""
 
 from __future__ import annotations
 
@@ -61,6 +61,22 @@ def viterbi(emissions: Floats, transitions: Floats, start: Floats, stop: Floats,
         with ir.loop(length, steps) as t:
             paths[row, t] = 0
     return [scores, paths]
+
+
+@op(hidden=True)
+def backtrack_beams(ids: Indices, parents: Indices) -> Tensor:
+    """The [time, batch, beam] sequences that end in each beam. `parents` are the beams that each step continued."""
+    message = f"the ids {list(ids.shape)} and their parents {list(parents.shape)} must both be [time, batch, beam]"
+    ir.require(ids.rank == parents.rank == 3, message)
+    steps, batch, beams = (agree(a, b, message) for a, b in zip(ids.shape, parents.shape, strict=True))
+    sequences = ir.buffer((steps, batch, beams), ids.dtype, "sequences")
+    with ir.stage((batch, beams), name="backtrack") as (row, last):
+        beam = ir.local((), parents.dtype, "beam")
+        beam[()] = last.astype(parents.dtype)
+        with ir.loop(0, steps) as count:
+            sequences[steps - 1 - count, row, last] = ids[steps - 1 - count, row, beam[()]]
+            beam[()] = parents[steps - 1 - count, row, beam[()]]
+    return sequences
 
 
 def _advance(score_of: Callable[[Expr], Expr], transitions: Tensor, width: int, reached: Tensor) -> None:
