@@ -78,24 +78,23 @@ class Program:
 class ImportedProgram(Program):
     """One that its front end converts again when `compile` is given sizes or hints, since those can settle more.
 
-    `convert` takes both, by the dimensions of `feeds`. `default` is its result for neither, or why there is none.
+    `convert` takes both, by the dimensions of `feeds`. `default` is its result for neither. Where there is none,
+    `refusal` says why, and `default` has only the inputs.
     """
 
     def __init__(
         self,
-        name: str,
-        feeds: Sequence[Input],
+        default: Program,
         outputs: Specs,
-        default: Program | str,
         convert: Callable[[Mapping[Dim, int], Mapping[Dim, int]], Program],
+        refusal: str = "",
     ) -> None:
-        self.name, self.feeds, self.convert = name, feeds, convert
-        self._outputs, self._default = outputs, default
-        self._complex_names = frozenset() if isinstance(default, str) else default._complex_names
+        self.name, self.feeds, self._complex_names = default.name, default._feeds, default._complex_names
+        self._default, self._outputs, self.convert, self._refusal = default, outputs, convert, refusal
 
     @property
     def inputs(self) -> Specs:
-        return tuple([spec_of(*port) for port in input_ports(self.feeds, self._complex_names)])
+        return self._default.inputs
 
     @property
     def outputs(self) -> Specs:
@@ -103,8 +102,8 @@ class ImportedProgram(Program):
 
     @property
     def _with_graph(self) -> Program:
-        if isinstance(self._default, str):
-            raise UnsupportedError(self._default)
+        if self._refusal:
+            raise UnsupportedError(self._refusal)
         return self._default
 
 

@@ -22,8 +22,8 @@ from cinn_py.frontend.paddle.known import Evaluator
 from cinn_py.frontend.paddle.model import Block, Fetch, Format, Op, PaddleModel, Variable
 from cinn_py.frontend.paddle.registry import Converter, find_converter
 from cinn_py.graph.broadcasts import settled_extents
-from cinn_py.graph.nodes import Input, Result, Value, dims_in
-from cinn_py.graph.program import ImportedProgram, Program, graph_of
+from cinn_py.graph.nodes import Result, Value, dims_in
+from cinn_py.graph.program import ImportedProgram, Program
 from cinn_py.graph.specialising import specialise
 from cinn_py.runtime import mappings
 from cinn_py.specs import TensorSpec
@@ -38,14 +38,17 @@ def program_of(model: PaddleModel, *, only_built_in: bool = False) -> Program:
     table = dict(converters.BUILT_IN if only_built_in else registry.CONVERTERS)
     name, declared = model_name(model.path), feed_shapes(model.feeds)
     convert = functools.partial(_converted, model, table)
-    feeds = [Input(feed.name, declared[feed.name], feed.dtype) for feed in model.feeds]
     try:
         default = convert({}, {})
     except CinnError as error:
         _raise_if_lasting(error, model, table)
         remedy = "Give `shapes=` to fix the free dimensions, which is what this needs."
-        return ImportedProgram(name, feeds, tuple(map(_declared_spec, model.fetches)), f"{error}\n{remedy}", convert)
-    return ImportedProgram(name, graph_of(default, None)[0], default.outputs, default, convert)
+        inputs = Builder(name)
+        for feed in model.feeds:
+            inputs.input(feed.name, declared[feed.name], feed.dtype)
+        outputs = tuple(map(_declared_spec, model.fetches))
+        return ImportedProgram(inputs.build([]), outputs, convert, f"{error}\n{remedy}")
+    return ImportedProgram(default, default.outputs, convert)
 
 
 def _converted(
