@@ -73,7 +73,7 @@ def stretch(x: Tensor, shape: Shape) -> Tensor:
         if not axes or isinstance(x.shape[-1], int) or x.shape[-1] == shape[-1] or x.dtype == "int64":
             return x[source]
         # A clamped position on the last axis makes every load a gather, which only suits what are mostly indices.
-        return ir.select(at[-1] < x.shape[-1], x[(*source[:-1], at[-1])], x[(*source[:-1], 0)])
+        return ir.select(x.shape[-1] == shape[-1], x[(*source[:-1], at[-1])], x[(*source[:-1], 0)])
 
     return ir.compute(shape, element, "stretch")
 
