@@ -1,8 +1,9 @@
-"""PIR's in-place ops. Their result and one of their operands are two names for one tensor, as are those of `detach`."""
+"""Several names for one tensor: an in-place op's result and operand, those of `detach`, and what a block hands on."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from cinn_py.frontend.paddle.model import Block, Op, PaddleModel, Slots
@@ -17,29 +18,93 @@ def with_one_name_per_tensor(model: PaddleModel) -> tuple[PaddleModel, dict[str,
 
     An in-place op then assigns to a variable again, as a legacy op may, and every later reader sees the write.
     """
-    first_names: dict[str, str] = {}
+    aliases = _Aliases()
+    if model.format == "pir":
+        aliases.find(model.ops)
+    else:
+        aliases.find_in_legacy(list(model.all_ops()))
+    if not aliases.earlier:
+        return model, {}
+    first_names = {name: aliases.first(name) for name in aliases.earlier}
+    fetches = tuple([replace(fetch, value=aliases.first(fetch.value)) for fetch in model.fetches])
+    return replace(model, ops=aliases.renamed_ops(model.ops), fetches=fetches), first_names
 
-    def renamed(names: Iterable[str]) -> tuple[str, ...]:
-        return tuple([first_names.get(name, name) for name in names])
 
-    def slots(old: Slots) -> Slots:
-        return {slot: renamed(names) for slot, names in old.items()}
+class _Aliases:
+    def __init__(self) -> None:
+        self.earlier: dict[str, str] = {}
+        self._written: set[str] = set()
 
-    def block(old: Block) -> Block:
-        ops = []
-        for op in old.ops:
-            written, result = renamed(_written_by(op)[:1]), op.results_in(0)[:1]
-            first_names.update(zip(result, written, strict=False))
-            if op.type != "share_data_" or not written:
-                operands = {} if op.type == "full_" else slots(op.operands)  # Its one operand is only the target.
-                ops.append(
-                    replace(op, operands=operands, results=slots(op.results), blocks=tuple(map(block, op.blocks)))
-                )
-        return Block(tuple(ops), old.arguments, renamed(old.results))
+    def first(self, name: str) -> str:
+        while name in self.earlier:
+            name = self.earlier[name]
+        return name
 
-    ops = block(Block(model.ops)).ops
-    fetches = tuple([replace(fetch, value=first_names.get(fetch.value, fetch.value)) for fetch in model.fetches])
-    return replace(model, ops=ops, fetches=fetches), first_names
+    def find(self, ops: Iterable[Op]) -> None:
+        for op in ops:
+            for block in op.blocks:
+                self.find(block.ops)
+            for result, target in zip(op.results_in(0)[:1], self._renamed(_written_by(op)), strict=False):
+                self.earlier[result] = target
+                if op.type != "share_data_" and not op.type.startswith("array_"):  # A loop copies a tensor array.
+                    self._written.add(target)
+            if op.type == "if":
+                sides = (self._renamed(block.results) for block in op.blocks)
+                for result, *yielded in zip(_flat(op.results), *sides, strict=False):
+                    if len(set(yielded)) == 1:
+                        self.earlier[result] = yielded[0]
+            elif op.type == "while" and len(op.blocks) == 1:
+                self._find_in_loop(op, op.blocks[0])
+
+    def _find_in_loop(self, op: Op, body: Block) -> None:
+        """A loop shares its operands with its body, so what the body updates in place is the tensor outside."""
+        columns = _flat(op.operands)[1:], body.arguments, body.results[1:], _flat(op.results)
+        for operand, argument, yielded, result in zip(*columns, strict=False):
+            if argument in self._written and self.first(yielded) == argument:
+                self.earlier[argument] = self.earlier[result] = self.first(operand)
+                self._written.add(self.first(operand))
+
+    def find_in_legacy(self, ops: Sequence[Op]) -> None:
+        """A legacy variable may be assigned anew, which ends an alias. So only those assigned once are followed."""
+        updates = [op for op in ops if op.type == "set_value" and op.operands_in("Input") == op.results_in("Out")]
+        updated = Counter(name for op in updates for name in op.results_in("Out"))
+        assignments = Counter(name for op in ops if not op.blocks for name in _flat(op.results)) - updated
+        for op in ops:
+            for source, alias in zip(op.operands_in("X"), op.results_in("Out"), strict=False):
+                is_shared = op.type == "share_data" and (source in updated or alias in updated)
+                if is_shared and assignments[source] <= 1 and assignments[alias] == 1 and self.first(source) != alias:
+                    self.earlier[alias] = source
+
+    def renamed_ops(self, ops: Iterable[Op]) -> tuple[Op, ...]:
+        return tuple([self._renamed_op(op) for op in ops if op.type != "share_data_" or not _written_by(op)])
+
+    def _renamed_op(self, op: Op) -> Op:
+        if op.type in ("if", "while") and any(block.results for block in op.blocks):
+            op = self._without_aliased_results(op)
+        operands = {} if op.type == "full_" else op.operands  # Its one operand is only the target.
+        blocks = [Block(self.renamed_ops(b.ops), b.arguments, self._renamed(b.results)) for b in op.blocks]
+        return replace(op, operands=self._slots(operands), results=self._slots(op.results), blocks=tuple(blocks))
+
+    def _without_aliased_results(self, op: Op) -> Op:
+        """The blocks assign to those tensors under their first names, so they need not be handed on as well."""
+        dropped = {position for position, name in enumerate(_flat(op.results)) if name in self.earlier}
+        if not dropped:
+            return op
+
+        def kept(names: Sequence[str], first_position: int = 0) -> tuple[str, ...]:
+            return tuple([name for position, name in enumerate(names, first_position) if position not in dropped])
+
+        start = -1 if op.type == "while" else 0  # A loop's condition comes before its values.
+        blocks = tuple([Block(b.ops, kept(b.arguments), kept(b.results, start)) for b in op.blocks])
+        return replace(
+            op, operands={0: kept(_flat(op.operands), -1)}, results={0: kept(_flat(op.results))}, blocks=blocks
+        )
+
+    def _renamed(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(map(self.first, names))
+
+    def _slots(self, slots: Slots) -> Slots:
+        return {slot: self._renamed(names) for slot, names in slots.items()}
 
 
 def _written_by(op: Op) -> tuple[str, ...]:
@@ -47,3 +112,7 @@ def _written_by(op: Op) -> tuple[str, ...]:
     if not is_in_place or op.type.endswith(_ONLY_UPDATE_TRAINING_STATE):
         return ()
     return op.operands_in(_WRITTEN_OPERANDS.get(op.type, 0))
+
+
+def _flat(slots: Slots) -> list[str]:
+    return [name for names in slots.values() for name in names]

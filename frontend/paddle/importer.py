@@ -42,7 +42,7 @@ def program_of(model: PaddleModel, *, only_built_in: bool = False) -> Program:
         default = convert({}, {})
     except CinnError as error:
         _raise_if_lasting(error, model, table)
-        remedy = "Give `shapes=` to fix the free dimensions, which is what this needs."
+        remedy = "The free dimensions are the cause: fix them with `shapes=`."
         inputs = Builder(name)
         for feed in model.feeds:
             inputs.input(feed.name, declared[feed.name], feed.dtype)
@@ -127,8 +127,7 @@ class Importer:
         if strangers := shapes.keys() - {feed.name for feed in model.feeds}:
             names = ", ".join(feed.name for feed in model.feeds)
             raise ArgumentError(f"{model.path} has no input called {min(strangers)}; its inputs are {names}")
-        if model.format == "pir":
-            model, self._aliases = with_one_name_per_tensor(model)
+        model, self._aliases = with_one_name_per_tensor(model)
         shapes = {**feed_shapes(model.feeds), **shapes}
         for feed in model.feeds:
             self.values[feed.name] = self.builder.input(feed.name, shapes[feed.name], feed.dtype)

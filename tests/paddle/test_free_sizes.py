@@ -135,3 +135,10 @@ def test_shapes_lifts_a_refusal_that_free_dimensions_cause(function, tmp_path):
         cinn.compile(saved.program)
     saved.check([(1, 1)], shapes={"x0": (1, 1)})
     saved.check([(3, 3)], shapes={"x0": (3, 3)})
+
+
+def test_shapes_lets_a_slice_of_one_element_be_empty(tmp_path):
+    saved = Saved(tmp_path, lambda x: x[:, 3:4] * 2, FREE)
+    with pytest.raises(ShapeError, match="`shapes=`"):
+        saved.check([(2, 4)])(*ones((2, 3)))
+    saved.check([(2, 3)], shapes={"x0": (2, 3)})

@@ -124,6 +124,16 @@ def test_legacy_tests_for_special_values_reduce(op_type, expected):
     assert answers == [[bool(answer)] for answer in expected]
 
 
+def test_a_legacy_write_shows_through_shared_data():
+    ops = [
+        op("scale", "y", {"X": "x"}, scale=2.0),
+        op("share_data", "alias", {"X": "y"}),
+        op("set_value", "y", {"Input": "y"}, axes=(0,), starts=(1,), ends=(2,), steps=(1,), shape=(1,), values=(0.0,)),
+        op("elementwise_add", "z", {"X": "y", "Y": "alias"}),
+    ]
+    assert cinn.compile(imported(ops, x=(3,))[0])(np.ones(3, "float32"))[0].tolist() == [4, 0, 4]
+
+
 def test_shape_arithmetic_leaves_no_nodes():
     ops = [
         op("shape", "shape", {"Input": "x"}),

@@ -1,9 +1,11 @@
 """In-place ops, aliases and the less usual ways in which Paddle 3 declares its weights."""
 
+import numpy as np
 import paddle
 import pytest
 from paddle import _C_ops
 
+import cinn_py as cinn
 from tests.paddle.saving import Saved
 
 
@@ -38,6 +40,33 @@ def detached(x):
 @pytest.mark.parametrize("function", [filled, selected, chained, detached])
 def test_a_write_shows_through_every_name_of_its_tensor(function, tmp_path):
     Saved(tmp_path, function, [4], skip_prune_program=function is not filled).check([(4,)])
+
+
+def in_a_branch(x):
+    y = x * 2
+    alias = y.detach()
+    if y.sum() > 0:
+        alias[1] = 0
+    alias[2] = 5
+    return y + 0
+
+
+def in_a_loop(x):
+    y = x * 2
+    alias, i = y.detach(), paddle.zeros([], "int64")
+    while i < 3:
+        alias[i] = y.sum()
+        i += 1
+    return y + alias
+
+
+@pytest.mark.parametrize("function", [in_a_branch, in_a_loop])
+def test_a_write_inside_a_block_shows_outside(function, tmp_path):
+    static = paddle.jit.to_static(function, [paddle.static.InputSpec([4])], full_graph=True)
+    paddle.jit.save(static, str(tmp_path / "model"))
+    executable = cinn.compile(cinn.load_paddle_model(tmp_path), threads=1)
+    for x in np.array([[1, 2, 3, 4], [1, 2, 3, -9]], "float32"):
+        np.testing.assert_array_equal(executable(x)[0], function(paddle.to_tensor(x)).numpy())
 
 
 def test_a_frozen_export(tmp_path):

@@ -22,9 +22,10 @@ from cinn_py.frontend.paddle.converters.common import (
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.broadcasts import expand
 from cinn_py.graph.compositions import slice_window
-from cinn_py.graph.nodes import Value
+from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir.shapes import as_extent, without
 from cinn_py.ops.parameters import normal_axes
+from cinn_py.ops.requirements import required
 
 _OPEN_END = 2**31 - 1
 
@@ -46,7 +47,12 @@ def slice_(b: Builder, op: Call) -> Value:
     if set(axes) == set(dropped) and any(op.known(start) is None for start in starts):
         op.ignore(2, "EndsTensor", "EndsTensorList", "starts", "ends")
         return _at_positions(b, op.x, axes, starts)
-    part = _part(b, op.x, _runs(op, 1, dropped))
+    x, runs = op.x, _runs(op, 1, dropped)
+    for axis, start, length, _ in runs:
+        if length == 1 and axis not in dropped and not isinstance(x.shape[axis], int):
+            message = f"axis {axis} lacks the one element that its slice takes; `shapes=` lets the slice be empty"
+            x = apply(required, x, ir.select((start >= 0) & (start < x.shape[axis]), 1, 0), message)
+    part = _part(b, x, runs)
     return reshape(b, part, without(part.shape, *dropped))
 
 
