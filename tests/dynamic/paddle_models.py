@@ -277,6 +277,21 @@ add(
 )
 
 
+def crowded_suppression(boxes, scores):
+    """Tied scores in many groups of boxes, with limits that end the search early or that close a class."""
+    ties, matrix = paddle.floor(scores * 20) / 20, {"score_threshold": 0.5, "post_threshold": 0.1, "nms_top_k": 90}
+    return (
+        *multiclass_nms(boxes, ties, nms_top_k=70, keep_top_k=150, nms_threshold=0.5, background_label=2),
+        *vision.matrix_nms(boxes, scores, keep_top_k=40, **matrix),
+    )
+
+
+_crowds = [[boxes(n, count, side=9), scores(n, classes, count)] for n, classes, count in [(2, 7, 333), (1, 4, 97)]]
+_crowds[1][1][0, :, ::5] = np.nan
+if paddle.__version__ >= "3":
+    add(crowded_suppression, *_crowds, [boxes(1, 1), scores(1, 1, 1)])
+
+
 def suppression_by_class(boxes, scores, counts):
     return multiclass_nms(boxes, scores, counts, keep_top_k=8, background_label=0)
 
