@@ -282,7 +282,8 @@ def crowded_suppression(boxes, scores):
     ties, matrix = paddle.floor(scores * 20) / 20, {"score_threshold": 0.5, "post_threshold": 0.1, "nms_top_k": 90}
     return (
         *multiclass_nms(boxes, ties, nms_top_k=70, keep_top_k=150, nms_threshold=0.5, background_label=2),
-        *vision.matrix_nms(boxes, scores, keep_top_k=40, **matrix),
+        # Paddle's matrix NMS sorts a NaN among the scores, which leaves their order undefined.
+        *vision.matrix_nms(boxes, paddle.where(scores.isnan(), 0.0, scores), keep_top_k=40, **matrix),
     )
 
 
