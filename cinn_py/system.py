@@ -4,9 +4,13 @@ import ctypes
 import functools
 import os
 import sys
+import time
 from collections.abc import Callable
 
 from cinn_py.errors import UnsupportedError
+
+IMPORT_TIME = time.time()
+"""When this process began to read the compiler's modules."""
 
 _IS_LINUX = sys.platform == "linux" and hasattr(os, "sched_getaffinity")
 

@@ -19,6 +19,7 @@ from cinn_py.graph.flow import Flow
 from cinn_py.graph.nodes import Constant, Input, Value, in_layer, make_node
 from cinn_py.graph.program import Program
 from cinn_py.ops import OPS
+from cinn_py.snapshots import StoredArray
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -78,9 +79,10 @@ class Builder(Flow):
         return self.feeds[-1]
 
     def constant(self, data: Any) -> Value:
-        """An array is not copied, and must not change afterwards."""
-        array = np.asarray(data)
+        """An array is copied, so the program stays as it is when the array changes."""
+        array = data if isinstance(data, StoredArray) else np.asarray(data)
         if array.dtype.kind == "c":
+            array = np.asarray(array)
             return Complex.from_pairs(Constant(np.ascontiguousarray(array[..., None]).view(array.real.dtype)))
         return Constant(array)
 

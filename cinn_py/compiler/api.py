@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, BinaryIO
 
 from cinn_py.collector import collector_paused
 from cinn_py.compiler.keys import cache_key
@@ -15,9 +13,9 @@ from cinn_py.compiler.origins import Built, Compiled, Loaded, request_in, usable
 from cinn_py.compiler.request import Request, recorded_in
 from cinn_py.errors import ArgumentError, CinnError, ModelFormatError, ModelNotFoundError
 from cinn_py.float_mode import default_float_mode
-from cinn_py.runtime import cache, mappings, memory
+from cinn_py.runtime import cache
 from cinn_py.runtime.executable import Executable
-from cinn_py.runtime.image_file import image_in
+from cinn_py.runtime.image_file import read_image
 from cinn_py.runtime.saved_file import as_path, read_saved
 from cinn_py.runtime.threads import thread_count
 from cinn_py.target import host
@@ -46,8 +44,7 @@ def executable_for(
             cache.store(key, image)
     if key is not None and on_cached:
         on_cached(key)
-    mappings.release_pages(request.weights)  # they are kept only in case of a `save`
-    return Executable(image, request.threads, Compiled(request.cpu, unpickled, request, key))
+    return Executable(image, request.threads, Compiled(request.cpu, unpickled, request))
 
 
 @default_float_mode()
@@ -88,24 +85,20 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executa
         if path.exists() and not path.is_file():
             raise ModelFormatError(f"{path} is not a file; for a Paddle model, use load_paddle_model and compile")
         with path.open("rb") as file:
-            contents = mappings.contents_of(file)
+            return _opened(file, str(path), threads)
     except OSError as error:
         raise ModelNotFoundError(f"cannot read {path}: {error.strerror or error}") from error
-    return _opened(contents, str(path), threads)
 
 
 def unpickled(contents: bytes, threads: int) -> Executable:
-    return _opened(np.frombuffer(contents, np.uint8), "the pickled executable", threads)
+    return _opened(io.BytesIO(contents), "the pickled executable", threads)
 
 
 @default_float_mode()
-def _opened(contents: NDArray[np.uint8], name: str, threads: int) -> Executable:
-    saved = read_saved(contents, name)
+def _opened(file: BinaryIO, name: str, threads: int) -> Executable:
+    saved = read_saved(file, name)
     if cpu := usable_target(saved):
-        private = memory.aligned_bytes(saved.image.size)  # so that no write to the file disturbs a running service
-        private[:] = saved.image
-        mappings.release_pages([contents])
-        return Executable(image_in(private, name), threads, Loaded(cpu, unpickled, name, contents, saved.checksum))
+        return Executable(read_image(file, name, saved.contents.digest), threads, Loaded(cpu, unpickled, saved))
     try:
         return executable_for(request_in(saved, threads, host()))
     except CinnError as error:

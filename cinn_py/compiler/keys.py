@@ -14,7 +14,7 @@ from cinn_py.graph.inference import exact_key
 from cinn_py.graph.nodes import Constant, Value, nodes_of
 from cinn_py.ir import Dim
 from cinn_py.runtime.cache import source_digest
-from cinn_py.runtime.mappings import release_pages
+from cinn_py.snapshots import StoredArray
 
 
 def cache_key(request: Request) -> str | None:
@@ -31,7 +31,10 @@ def cache_key(request: Request) -> str | None:
     def number(value: Value) -> str:
         if value not in numbers and isinstance(value, Constant):
             note(value)
-            digest.update(np.ascontiguousarray(value.array).reshape(-1).view(np.uint8).data)
+            if isinstance(contents := value.contents, StoredArray):  # its file has been hashed already
+                note(contents.snapshot.digest, contents.offset)
+            else:
+                digest.update(contents.reshape(-1).view(np.uint8).data)
         return f"%{numbers.setdefault(value, len(numbers))}"
 
     hints = [request.hints.get(n, n.hint) for feed in inputs for n in feed.shape if isinstance(n, Dim)]
@@ -43,5 +46,4 @@ def cache_key(request: Request) -> str | None:
             return None
         note(node.op, exact_key(node.arguments(number)), node.layer, [number(result) for result in node.results])
     note([(name, number(value)) for name, value in fetches], request.overwrites)
-    release_pages(value.array for value in numbers if isinstance(value, Constant))
     return digest.hexdigest()

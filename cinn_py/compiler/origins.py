@@ -2,48 +2,36 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-import numpy as np
-from numpy.typing import NDArray
-
-from cinn_py.compiler.keys import cache_key
 from cinn_py.compiler.programs import Rebuildable
 from cinn_py.compiler.request import Request
-from cinn_py.errors import ModelFormatError, UnsupportedError
+from cinn_py.errors import UnsupportedError
 from cinn_py.float_mode import default_float_mode
 from cinn_py.ir import Dim
-from cinn_py.runtime import mappings
 from cinn_py.runtime.cache import source_digest
 from cinn_py.runtime.image import Image
-from cinn_py.runtime.image_file import write_image
 from cinn_py.runtime.origin import Origin
-from cinn_py.runtime.saved_file import SavedFile, read_saved, write_saved
+from cinn_py.runtime.saved_file import SavedFile, write_saved
+from cinn_py.snapshots import Frozen
 from cinn_py.target import Target
 
 
 @dataclass(frozen=True, eq=False)
 class Compiled(Rebuildable):
     request: Request
-    key: str | None
-    """The request's cache key when it was compiled."""
 
     def rebuild_request(self, threads: int) -> Request:
-        if mappings.are_truncated(self.request.weights):
-            raise ModelFormatError("the program's weights have been written over since it was compiled; load it again")
         return replace(self.request, threads=threads)
 
     @default_float_mode()
     def write(self, file: BinaryIO, image: Image) -> None:
         from cinn_py.graph.serialising import serialise
 
-        request = replace(self.request, is_customised=False)  # strategies registered since do not count
+        request = self.request
         graph, weights = serialise(request.inputs, request.fetches)
-        if mappings.are_truncated(weights) or (self.key and cache_key(request) != self.key):
-            raise ModelFormatError("the program's weights have changed since it was compiled; compile it again")
         program = {
             "graph": graph,
             "shapes": {dim.name: size for dim, size in request.sizes.items()},
@@ -54,7 +42,6 @@ class Compiled(Rebuildable):
             "complex": sorted(request.complex_names),
         }
         _write(file, self.cpu, program, weights, image)
-        mappings.release_pages(weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,26 +56,16 @@ class Built(Origin):
 
 @dataclass(frozen=True, eq=False)
 class Loaded(Rebuildable):
-    name: str
-    contents: NDArray[np.uint8]
-    checksum: bytes
+    saved: SavedFile
 
     def rebuild_request(self, threads: int) -> Request:
-        return request_in(self._saved(), threads, self.cpu)
+        return request_in(self.saved, threads, self.cpu)
 
     def write(self, file: BinaryIO, image: Image) -> None:
-        file.write(self.contents[: -self._saved().image.size].data)
-        write_image(file, image)
-        mappings.release_pages([self.contents])
-
-    def _saved(self) -> SavedFile:
-        saved = None if mappings.are_truncated([self.contents]) else read_saved(self.contents, self.name)
-        if saved is None or saved.checksum != self.checksum:
-            raise ModelFormatError(f"{self.name} has been written over since it was loaded; load it again")
-        return saved
+        self.saved.write_again(file, image)
 
 
-def _write(file: BinaryIO, cpu: Target, program: object, weights: Sequence[NDArray[Any]], image: Image) -> None:
+def _write(file: BinaryIO, cpu: Target, program: object, weights: Sequence[Frozen], image: Image) -> None:
     target = asdict(cpu) | {"features": sorted(cpu.features)}
     write_saved(file, {"compiler": source_digest(), "target": target}, program, weights, image)
 
@@ -107,10 +84,10 @@ def request_in(saved: SavedFile, threads: int, cpu: Target) -> Request:
     """What `Compiled` wrote, now for `cpu`."""
     from cinn_py.graph.serialising import deserialise
 
-    program = json.loads(saved.program.tobytes())
+    program = saved.program()
     if program is None:
         raise UnsupportedError("it holds a kernel from `build`, and no program; build the kernel again")
-    inputs, fetches = deserialise(program["graph"], saved.weights)
+    inputs, fetches = deserialise(program["graph"], saved.contents, saved.weights_start)
     dims = {extent.name: extent for feed in inputs for extent in feed.shape if isinstance(extent, Dim)}
     sizes, hints = ({dims[name]: size for name, size in program[part].items()} for part in ("shapes", "hints"))
     recorded = program["records"] if saved.label["target"]["cpu"] == cpu.cpu else {}

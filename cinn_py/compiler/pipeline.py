@@ -200,5 +200,5 @@ class _Assembly:
         data = memory.aligned_bytes(self._constant_bytes)
         for constant, offset in self._constants.items():
             array = constant.array
-            data[offset : offset + array.nbytes].view(array.dtype.newbyteorder("=")).reshape(array.shape)[...] = array
+            data[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
         return data

@@ -43,12 +43,12 @@ def compile(
     `records` is a file that `tune` has written. `progress` is told how many kernels are done, and how many
     there are so far.
     """
-    source = program.source if isinstance(program, Program) and records is None else None
-    options = _as_text(outputs=outputs, shapes=shapes, hints=hints, target=target, exact=exact) if source else None
-    if source and options and shortcuts.are_open() and source.is_unchanged():
-        key = shortcuts.key_of(source.digest, options)
+    digest = program.digest if isinstance(program, Program) and records is None else None
+    options = _as_text(outputs=outputs, shapes=shapes, hints=hints, target=target, exact=exact) if digest else None
+    if digest and options and shortcuts.are_open():
+        key = shortcuts.key_of(digest, options)
         if key and (image := cache.load(key)):
-            return Executable(image, threads, _Recalled(target_from(target), _unpickled, program, options, key))
+            return Executable(image, threads, _Recalled(target_from(target), _unpickled, program, options))
 
     from cinn_py.compiler.api import executable_for
     from cinn_py.compiler.request import request_for
@@ -56,8 +56,8 @@ def compile(
     request = request_for(program, outputs, shapes, threads, exact, records, hints=hints, target=target)
 
     def note(key: str) -> None:
-        if source and options and source.is_unchanged():
-            shortcuts.remember(source.digest, program.inputs, program.outputs, options, key)
+        if digest and options:
+            shortcuts.remember(digest, program.inputs, program.outputs, options, key)
 
     return executable_for(request, progress, note)
 
@@ -83,7 +83,6 @@ class _Recalled(Rebuildable):
 
     program: Program
     options: str
-    key: str
 
     def rebuild_request(self, threads: int) -> Request:
         from cinn_py.compiler.request import request_for
@@ -93,7 +92,7 @@ class _Recalled(Rebuildable):
     def write(self, file: BinaryIO, image: Image) -> None:
         from cinn_py.compiler.origins import Compiled
 
-        Compiled(self.cpu, self.reopen, self.rebuild_request(1), self.key).write(file, image)
+        Compiled(self.cpu, self.reopen, self.rebuild_request(1)).write(file, image)
 
 
 def _unpickled(contents: bytes, threads: int) -> Executable:

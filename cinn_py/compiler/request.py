@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from numpy.typing import NDArray
-
-from cinn_py.errors import ArgumentError, ModelFormatError
+from cinn_py.errors import ArgumentError
 from cinn_py.float_mode import default_float_mode
-from cinn_py.graph.nodes import Constant, Input, Value, nodes_of
+from cinn_py.graph.nodes import Input, Value
 from cinn_py.graph.program import Program, complex_names_of, graph_of, input_ports, updates_of
 from cinn_py.graph.specialising import converted_for, sizes_from, specialise
 from cinn_py.ir import Dim
-from cinn_py.runtime import mappings
 from cinn_py.runtime.threads import thread_count
 from cinn_py.target import Target, TargetChoice, host, target_from
 
@@ -47,11 +44,6 @@ class Request:
     @property
     def outputs(self) -> list[Value]:
         return [value for _, value in self.fetches]
-
-    @property
-    def weights(self) -> list[NDArray[Any]]:
-        operands = [operand for node in nodes_of(self.outputs) for operand in node.operands]
-        return [value.array for value in (*operands, *self.outputs) if isinstance(value, Constant)]
 
     def with_outputs(self, outputs: Sequence[Value]) -> Request:
         return replace(self, fetches=[(name, value) for (name, _), value in zip(self.fetches, outputs, strict=True)])
@@ -93,7 +85,7 @@ def request_for(
     overwrites = {position: positions[feed] for position, feed in enumerate(updates, len(fetches))}
     fetches += [(feed.name, value) for feed, value in updates.items()]
     recorded = recorded_in(records, threads, cpu)
-    request = Request(
+    return Request(
         inputs,
         fetches,
         sizes,
@@ -105,9 +97,6 @@ def request_for(
         overwrites=overwrites,
         complex_names=complex_names,
     )
-    if mappings.are_truncated(request.weights):
-        raise ModelFormatError(f"the weights of {program.name} were written over after it was loaded; load it again")
-    return request
 
 
 def recorded_in(records: Path | None, threads: int, cpu: Target | None = None) -> Mapping[str, Settings]:

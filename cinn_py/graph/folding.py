@@ -24,7 +24,7 @@ class _Folded(Constant):
         self._arrays, self._position = arrays, position
 
     @cached_property
-    def array(self) -> NDArray[Any]:  # type: ignore[override]
+    def contents(self) -> NDArray[Any]:  # type: ignore[override]
         return self._arrays()[self._position]
 
     def __reduce__(self) -> tuple[Any, ...]:

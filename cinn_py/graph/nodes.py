@@ -19,6 +19,7 @@ from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import as_shape, size_of
 from cinn_py.ops import Op
 from cinn_py.ops.definition import flattened
+from cinn_py.snapshots import Frozen, StoredArray, frozen
 
 _LONGEST_SHOWN = 12
 
@@ -70,14 +71,19 @@ class Input(Value):
 
 
 class Constant(Value):
-    """A tensor known at compile time. Its array is not copied, and must not change."""
+    """A tensor known at compile time. It keeps the elements that its array had when it was made."""
 
     __match_args__ = ("array",)
     is_constant = True
 
-    def __init__(self, array: NDArray[Any]) -> None:
+    def __init__(self, array: Frozen) -> None:
         super().__init__(array.shape, dtypes.named(array.dtype))
-        self.array = array
+        self.contents = array if isinstance(array, StoredArray) else frozen(array)
+
+    @property
+    def array(self) -> NDArray[Any]:
+        """Read-only. A large weight is read from its file each time."""
+        return np.asarray(self.contents)
 
 
 class Result(Value):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import xxhash
 
@@ -14,15 +14,6 @@ from cinn_py.specs import COMPLEX_OF, Specs, TensorSpec
 if TYPE_CHECKING:
     from cinn_py.graph.nodes import Input, Value
     from cinn_py.ir import Dim, Extent, Shape
-
-
-class Source(Protocol):
-    """Files that say all there is to a program."""
-
-    digest: str
-
-    def is_unchanged(self) -> bool:
-        """Whether the program's weights are still those that went into `digest`."""
 
 
 class Port(NamedTuple):
@@ -39,7 +30,8 @@ class Program:
     The inputs and outputs in `complex_names` are pairs of reals in the graph, and complex to the caller.
     """
 
-    source: Source | None = None
+    digest: str | None = None
+    """Of the files that it was loaded from, if they say all there is to it."""
 
     def __init__(
         self,

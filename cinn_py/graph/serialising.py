@@ -12,19 +12,18 @@ for each result. Constants lie end to end in the weights, little-endian. Saved f
 
 from __future__ import annotations
 
-import math
 from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cinn_py.errors import UnsupportedError
 from cinn_py.graph.nodes import Constant, Input, Node, Value, in_layer, make_node, nodes_of
 from cinn_py.ir import indices, values
 from cinn_py.ir.expr import Affine, Const, Dim, Expr, Prim
 from cinn_py.ops.definition import HIDDEN_OPS, OPS
+from cinn_py.snapshots import Frozen, Snapshot
 from cinn_py.specs import numpy_dtype
 
 Json = dict[str, Any]
@@ -32,7 +31,7 @@ Fetches = Sequence[tuple[str, Value]]
 _SAVED_OPS = ChainMap(OPS, HIDDEN_OPS)
 
 
-def serialise(inputs: Sequence[Input], fetches: Fetches) -> tuple[Json, list[NDArray[Any]]]:
+def serialise(inputs: Sequence[Input], fetches: Fetches) -> tuple[Json, list[Frozen]]:
     """The description of a graph, and its constants in the order of their offsets."""
     writer = _Writer()
     feeds = writer.argument(tuple(inputs))
@@ -41,9 +40,9 @@ def serialise(inputs: Sequence[Input], fetches: Fetches) -> tuple[Json, list[NDA
     return {"sizes": writer.sizes, "values": writer.values, "inputs": feeds, "outputs": outputs}, writer.arrays
 
 
-def deserialise(graph: Json, weights: NDArray[np.uint8]) -> tuple[Sequence[Input], Fetches]:
+def deserialise(graph: Json, file: Snapshot, weights_start: int) -> tuple[Sequence[Input], Fetches]:
     """The graph again. Every op checks its arguments, as it did when the user called it."""
-    reader = _Reader(weights)
+    reader = _Reader(file, weights_start)
     for entry in graph["sizes"]:
         reader.add_size(entry)
     for entry in graph["values"]:
@@ -58,7 +57,7 @@ def serialise_sizes(sizes: tuple[Any, ...]) -> Json:
 
 
 def deserialise_sizes(description: Json) -> Any:
-    reader = _Reader(np.empty(0, np.uint8))
+    reader = _Reader(Snapshot(b""), 0)
     for entry in description["sizes"]:
         reader.add_size(entry)
     return reader.argument(description["root"])
@@ -68,7 +67,7 @@ class _Writer:
     def __init__(self) -> None:
         self.sizes: list[Json] = []
         self.values: list[Json] = []
-        self.arrays: list[NDArray[Any]] = []
+        self.arrays: list[Frozen] = []
         self._size_numbers: dict[Expr, int] = {}
         self._value_numbers: dict[Value, int] = {}
         self._weight_bytes = 0
@@ -112,9 +111,9 @@ class _Writer:
         if isinstance(value, Input):
             return {"input": value.name, **kind}
         assert isinstance(value, Constant)
-        self.arrays.append(value.array)
-        self._weight_bytes += value.array.nbytes
-        return {"offset": self._weight_bytes - value.array.nbytes, **kind}
+        self.arrays.append(value.contents)
+        self._weight_bytes += value.contents.nbytes
+        return {"offset": self._weight_bytes - value.contents.nbytes, **kind}
 
     def _size(self, e: Expr) -> Json:
         match e:
@@ -129,8 +128,8 @@ class _Writer:
 
 
 class _Reader:
-    def __init__(self, weights: NDArray[np.uint8]) -> None:
-        self._weights = weights
+    def __init__(self, file: Snapshot, weights_start: int) -> None:
+        self._file, self._weights_start = file, weights_start
         self._sizes: list[Expr] = []
         self._values: list[Value] = []
 
@@ -168,8 +167,8 @@ class _Reader:
             case {"input": name}:
                 self._values.append(Input(name, self.argument(entry["shape"]), entry["dtype"]))
             case {"offset": offset, "shape": shape}:
-                data = np.frombuffer(self._weights.data, numpy_dtype(entry["dtype"]), math.prod(shape), offset)
-                self._values.append(Constant(data.reshape(shape)))
+                data = self._file.array(self._weights_start + offset, tuple(shape), numpy_dtype(entry["dtype"]))
+                self._values.append(Constant(data))
             case {"op": name} if name not in _SAVED_OPS:
                 raise UnsupportedError(f"there is no op called {name}; define it first if it is yours, or upgrade")
             case _:

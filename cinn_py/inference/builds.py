@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cinn_py.compiler import compile
-from cinn_py.errors import CinnError, ModelFormatError, ShapeError, UnsupportedError
+from cinn_py.errors import CinnError, ShapeError, UnsupportedError
 from cinn_py.graph.program import Program
 from cinn_py.runtime.executable import Executable
 
@@ -53,8 +53,6 @@ class Builds:
 
     def _build_and_run(self, option: str, arrays: Arrays) -> Arrays:
         program = self.program
-        if program.source and not program.source.is_unchanged():
-            raise ModelFormatError(f"the weights of {program.name} have been written over; create the predictor again")
         sizes: dict[str, Any] = {option: {spec.name: x.shape for spec, x in zip(program.inputs, arrays, strict=True)}}
         executable = compile(program, threads=self.threads, **sizes)
         results = executable(*arrays)

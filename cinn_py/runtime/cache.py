@@ -6,14 +6,16 @@ import os
 import stat
 import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import xxhash
 
-from cinn_py.errors import ModelFormatError
+from cinn_py.errors import AllocationError, ModelFormatError
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.image_file import read_image, write_image
+from cinn_py.system import IMPORT_TIME
 
 MAX_BYTES = 4 << 30
 MAX_ENTRIES = 2048
@@ -45,8 +47,8 @@ def load(key: str) -> Image | None:
             status = os.fstat(file.fileno())
             if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
                 return None  # it holds code that we would run, and someone else could have written it
-            image = read_image(file)
-    except (OSError, ModelFormatError):
+            image = read_image(file, path.name, path.name.encode())
+    except (OSError, AllocationError, ModelFormatError):
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # eviction reads this as the time of last use
@@ -58,9 +60,11 @@ def store(key: str, image: Image, *, evicts: bool = True) -> None:
     path = _entry_path(key)
     unfinished = path.with_name(os.urandom(8).hex() + _UNFINISHED)
     try:
+        if _source_has_changed():
+            return
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with open(unfinished, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
-            write_image(file, image)
+            write_image(file, image, path.name.encode())
         unfinished.replace(path)
         if evicts:
             _evict(newest=path)
@@ -98,16 +102,26 @@ def source_digest() -> str:
 
 @functools.cache
 def package_digest() -> str:
-    package = os.path.dirname(os.path.dirname(__file__))
     digest = xxhash.xxh3_128()
+    for name, path in _source_files():
+        with open(path, "rb") as file:
+            digest.update(os.fsencode(name) + b"\0" + file.read() + b"\0")
+    return digest.hexdigest()
+
+
+def _source_files() -> Iterator[tuple[str, str]]:
+    """The name of each within the package, and its path."""
+    package = os.path.dirname(os.path.dirname(__file__))
     for parent, children, names in os.walk(package, followlinks=True):
         children[:] = sorted(set(children) - {"__pycache__"})
         for name in sorted(names):
             if name.endswith((".py", ".ll")) and not name.startswith("."):
-                path = os.path.join(parent, name)
-                with open(path, "rb") as file:
-                    digest.update(os.fsencode(path.removeprefix(package)) + b"\0" + file.read() + b"\0")
-    return digest.hexdigest()
+                yield f"{parent.removeprefix(package)}/{name}", f"{parent}/{name}"
+
+
+def _source_has_changed() -> bool:
+    """After an upgrade or an edit, a running process may mix two compilers, and no digest describes that."""
+    return any(IMPORT_TIME < os.stat(path).st_ctime <= time.time() for _, path in _source_files())
 
 
 def _entry_path(key: str) -> Path:

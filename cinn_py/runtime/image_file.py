@@ -1,29 +1,31 @@
 """An image as a file.
 
 The file holds the constants, the code, a JSON description of the rest, a trailer and a checksum. The constants come
-first so that mapping the file aligns them, to a huge page where the file system can.
+first so that one read aligns them. The checksum also covers a key, which says what the image is for and is not stored:
+an image that is copied into another's place is therefore damaged.
 """
 
 import itertools
 import json
+import os
 import struct
 from typing import Any, BinaryIO
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from cinn_py.errors import ModelFormatError
-from cinn_py.runtime import mappings
+from cinn_py.runtime import memory
 from cinn_py.runtime.image import Fault, Image, Step
+from cinn_py.snapshots import CHUNK_BYTES
 from cinn_py.specs import TensorSpec
 
-_FORMAT = b"cinnpy03"  # change it with the layout: the cached support code outlives releases
+_FORMAT = b"cinnpy04"  # change it with the layout: the cached support code outlives releases
 _TRAILER = struct.Struct("<QQ8s")  # the sizes of the constants and of the code, and the format
 CHECKSUM_BYTES = 16
 
 
-def write_image(file: BinaryIO, image: Image) -> None:
+def write_image(file: BinaryIO, image: Image, key: bytes) -> None:
     description = {
         "inputs": [vars(spec) for spec in image.inputs],
         "outputs": [vars(spec) for spec in image.outputs],
@@ -36,7 +38,7 @@ def write_image(file: BinaryIO, image: Image) -> None:
         "parts": [len(part) for part in image.parts],
     }
     code = b"".join([*image.parts, image.code])
-    checksum = xxhash.xxh3_128()
+    checksum = xxhash.xxh3_128(key)
     for part in (
         np.ascontiguousarray(image.constants).data,
         code,
@@ -48,14 +50,17 @@ def write_image(file: BinaryIO, image: Image) -> None:
     file.write(checksum.digest())
 
 
-def read_image(file: BinaryIO) -> Image:
-    """The image in `file`. It may stay mapped, so replace the file by renaming, never by writing over it."""
-    return image_in(mappings.contents_of(file), file.name)
-
-
-def image_in(contents: NDArray[np.uint8], name: str) -> Image:
-    body, checksum = contents[:-CHECKSUM_BYTES], contents[-CHECKSUM_BYTES:]
-    if body.size < _TRAILER.size or xxhash.xxh3_128_digest(body.data) != checksum.tobytes():
+def read_image(file: BinaryIO, name: str, key: bytes) -> Image:
+    """The image in the rest of `file`. It gets memory of its own, so no later write to the file disturbs it."""
+    start = file.tell()
+    contents = memory.aligned_bytes(max(file.seek(0, os.SEEK_END) - start, 0), name)
+    file.seek(start)
+    body, checksum = contents[:-CHECKSUM_BYTES], xxhash.xxh3_128(key)
+    for offset in range(0, body.size, CHUNK_BYTES):
+        chunk = body[offset : offset + CHUNK_BYTES].data
+        file.readinto(chunk)  # type: ignore[attr-defined]
+        checksum.update(chunk)
+    if body.size < _TRAILER.size or checksum.digest() != file.read(CHECKSUM_BYTES):
         raise ModelFormatError(f"{name} is damaged: its checksum does not match")
     constant_bytes, code_bytes, file_format = _TRAILER.unpack(body[-_TRAILER.size :].data)
     if file_format != _FORMAT:

@@ -11,6 +11,7 @@ Every later release must read all but the image, whose form is private to the co
 """
 
 import contextlib
+import itertools
 import json
 import os
 import struct
@@ -21,11 +22,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from cinn_py.errors import ArgumentError, ModelFormatError, UnsupportedError
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.image_file import CHECKSUM_BYTES, write_image
+from cinn_py.snapshots import Frozen, Snapshot, snapshot_of
 
 MAGIC = b"\x89CINN\r\n\x1a"  # like PNG's, it does not survive a transfer as text
 VERSION = 1
@@ -35,16 +36,22 @@ _HEADER = struct.Struct("<8sQQQQ")
 
 @dataclass(frozen=True, eq=False)
 class SavedFile:
-    """Views of the parts of a file whose checksum matches."""
+    """All of a file that comes before its checksum, which matches."""
 
+    contents: Snapshot
     label: dict[str, Any]
-    program: NDArray[np.uint8]
-    weights: NDArray[np.uint8]
-    checksum: bytes
-    image: NDArray[np.uint8]
+    program_start: int
+    weights_start: int
+
+    def program(self) -> Any:
+        return json.loads(self.contents.read(self.program_start, self.weights_start))
+
+    def write_again(self, file: BinaryIO, image: Image) -> None:
+        file.writelines(self.contents.pieces(0, self.contents.size))
+        _finish(file, self.contents.digest, image)
 
 
-def write_saved(file: BinaryIO, label: object, program: object, weights: Sequence[NDArray[Any]], image: Image) -> None:
+def write_saved(file: BinaryIO, label: object, program: object, weights: Sequence[Frozen], image: Image) -> None:
     texts = [json.dumps(part, separators=(",", ":")).encode() for part in (label, program)]
     checksum = xxhash.xxh3_128()
 
@@ -55,13 +62,18 @@ def write_saved(file: BinaryIO, label: object, program: object, weights: Sequenc
     write(_HEADER.pack(MAGIC, VERSION, *map(len, texts), sum(array.nbytes for array in weights)))
     write(b"".join(texts))
     for array in weights:
-        write(np.ascontiguousarray(array, array.dtype.newbyteorder("=")).reshape(-1).view(np.uint8).data)
-    file.write(checksum.digest())
-    write_image(file, image)
+        write(np.asarray(array).reshape(-1).view(np.uint8).data)
+    _finish(file, checksum.digest(), image)
 
 
-def read_saved(contents: NDArray[np.uint8], name: str) -> SavedFile:
-    start = contents[: _HEADER.size].tobytes()
+def _finish(file: BinaryIO, checksum: bytes, image: Image) -> None:
+    file.write(checksum)
+    write_image(file, image, checksum)
+
+
+def read_saved(file: BinaryIO, name: str) -> SavedFile:
+    """Leaves `file` at its image."""
+    start = file.read(_HEADER.size)
     if start.startswith(b"version https://git-lfs"):
         raise ModelFormatError(f"{name} is a Git LFS pointer, not the file itself; run `git lfs pull`")
     if not start.startswith(MAGIC) or len(start) < _HEADER.size:
@@ -71,12 +83,14 @@ def read_saved(contents: NDArray[np.uint8], name: str) -> SavedFile:
     _, version, *sizes = _HEADER.unpack(start)
     if version != VERSION:
         raise UnsupportedError(f"{name} has version {version} of the format: it is damaged, or needs a later cinn_py")
-    end = _HEADER.size + sum(sizes)
-    checksum = contents[end:][:CHECKSUM_BYTES].tobytes()
-    if end > contents.size or xxhash.xxh3_128_digest(contents[:end].data) != checksum:
-        raise ModelFormatError(f"{name} is damaged: its checksum does not match; copy or save it again")
-    label, program, weights = np.split(contents[_HEADER.size : end], np.cumsum(sizes[:2]))
-    return SavedFile(json.loads(label.tobytes()), program, weights, checksum, contents[end + CHECKSUM_BYTES :])
+    program_start, weights_start, end = itertools.accumulate([_HEADER.size + sizes[0], *sizes[1:]])
+    if end <= file.seek(0, os.SEEK_END):
+        contents = snapshot_of(file, name, end)
+        file.seek(end)
+        if file.read(CHECKSUM_BYTES) == contents.digest and contents.read(0, _HEADER.size) == start:
+            label = json.loads(contents.read(_HEADER.size, program_start))
+            return SavedFile(contents, label, program_start, weights_start)
+    raise ModelFormatError(f"{name} is damaged: its checksum does not match; copy or save it again")
 
 
 def as_path(path: object) -> Path:

@@ -128,7 +128,7 @@ def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
         for workload in (w for w in workloads if w.group.nodes[0].op is not foreach):  # a list has no knobs
             calls[workload.key].append(workload)
             known[workload] = arguments
-    model_bytes = sum(constant.array.nbytes for constant in constants)
+    model_bytes = sum(constant.contents.nbytes for constant in constants)
 
     def task(key: str, workload: GraphKernel) -> Task:
         homes = dict(enumerate(workload.views[value].home for value in workload.group.inputs))
@@ -145,7 +145,7 @@ def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
 def _sample_at(home: object, arguments: Mapping[int, Array]) -> Array | None:
     """What the user gave, or a constant whose values may steer the kernel. Weights are not worth sending."""
     if isinstance(home, Constant):
-        return home.array if "float" not in home.dtype or home.array.size == 1 else None
+        return home.array if "float" not in home.dtype or home.size == 1 else None
     return arguments.get(home.position) if isinstance(home, Argument) else None
 
 

@@ -15,6 +15,7 @@ from cinn_py.frontend.netbuilder.variables import Variable
 from cinn_py.graph.nodes import Value, brief, in_layer
 from cinn_py.ops.definition import flattened
 from cinn_py.ops.parameters import as_list
+from cinn_py.snapshots import frozen
 
 if TYPE_CHECKING:
     from cinn_py.frontend.netbuilder.program import Program
@@ -157,5 +158,5 @@ def _is_operand(arg: Any) -> bool:
 def _copied(arg: Any) -> Any:
     """The program must not change when the caller reuses an array or a list."""
     if isinstance(arg, np.ndarray):
-        return np.array(arg, arg.dtype.newbyteorder("="), order="C")
+        return arg.copy() if arg.dtype.hasobject else frozen(arg)
     return [*map(_copied, arg)] if isinstance(arg, list | tuple | set | range | Iterator) else arg

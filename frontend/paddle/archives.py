@@ -11,13 +11,14 @@ from pathlib import Path, PurePosixPath
 from cinn_py import limits
 from cinn_py.errors import CinnError, ModelNotFoundError
 from cinn_py.frontend.paddle import files
-from cinn_py.frontend.paddle.contents import Damage, blaming, read_contents
+from cinn_py.frontend.paddle.contents import TELLING_BYTES, Damage, blaming, check_kind
 
 
 @contextmanager
 def unpacked(archive: Path) -> Iterator[Path]:
-    """A temporary copy of the archive's files. What has been mapped from it stays valid afterwards."""
-    read_contents(archive, is_archive=True)  # to explain a file of another kind
+    """A temporary copy of the archive's files. A snapshot of one stays valid afterwards."""
+    with archive.open("rb") as file:
+        check_kind(archive, file.read(TELLING_BYTES), is_archive=True)
     with tempfile.TemporaryDirectory(prefix="cinn_py-") as scratch:
         with blaming(archive):
             try:

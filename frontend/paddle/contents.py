@@ -1,18 +1,19 @@
 """Reading a file's bytes, and saying what is wrong when they are not a model's."""
 
-import mmap
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from cinn_py import limits
 from cinn_py.errors import ModelFormatError
+from cinn_py.snapshots import Snapshot, snapshot_of
 
 COPY_AGAIN = "Download or copy it again, or export the model again."
 EXPORT_CHECKPOINT = "Load it into its network in Paddle, and export that with paddle.jit.save."
 
-# A mapping holds a file descriptor, and a model may have thousands of small files, one per weight.
-_SMALLEST_MAPPED = 1 << 18
+TELLING_BYTES = 64
+"""How much of a file `check_kind` looks at."""
 
 _PICKLE = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _GZIP = (b"\x1f\x8b",)
@@ -51,22 +52,29 @@ def check_limits(ops: int, depth: int) -> None:
         raise Excess(f"{limits.NESTING} levels of branches and loops")
 
 
-def read_contents(path: Path, *, is_archive: bool = False) -> memoryview:
-    """A read-only view of the file. All but small files are mapped, so their bytes cost nothing until used."""
-    with path.open("rb") as file:
-        if path.stat().st_size < _SMALLEST_MAPPED:
-            contents = memoryview(file.read())
-        else:
-            contents = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    check_kind(path, contents, is_archive=is_archive)
+def read_program_file(path: Path) -> bytes:
+    check_program_size(path, path.stat().st_size)
+    check_kind(path, contents := path.read_bytes())
     return contents
 
 
-def check_kind(path: Path, contents: bytes | memoryview, *, is_archive: bool = False) -> None:
+def open_weight_file(path: Path) -> Snapshot:
+    with path.open("rb") as file:
+        check_kind(path, file.read(TELLING_BYTES))
+        return snapshot_of(file, str(path), os.fstat(file.fileno()).st_size)
+
+
+def check_program_size(path: Path, size: int) -> None:
+    with blaming(path):
+        if size > limits.PROGRAM_BYTES:
+            raise Excess(f"{limits.PROGRAM_BYTES >> 20} MiB")
+
+
+def check_kind(path: Path, contents: bytes, *, is_archive: bool = False) -> None:
     """Refuse an empty file, and the kinds of file that are often mistaken for a model's."""
     if not contents:
         raise ModelFormatError(f"{path} is empty. {COPY_AGAIN}")
-    start = bytes(contents[:64])
+    start = contents[:TELLING_BYTES]
     for signatures, explanation in _LOOKALIKES.items():
         if start.startswith(signatures) and not (is_archive and signatures is _GZIP):
             raise ModelFormatError(f"{path} {explanation}")

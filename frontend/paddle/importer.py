@@ -25,7 +25,6 @@ from cinn_py.graph.broadcasts import settled_extents
 from cinn_py.graph.nodes import Result, Value, dims_in
 from cinn_py.graph.program import ImportedProgram, Program
 from cinn_py.graph.specialising import specialise
-from cinn_py.runtime import mappings
 from cinn_py.specs import TensorSpec
 
 _MAIN_RESULT = ("Out", "Output", "Y", "Result", "Loss", "out")
@@ -54,9 +53,6 @@ def program_of(model: PaddleModel, *, only_built_in: bool = False) -> Program:
 def _converted(
     model: PaddleModel, table: Mapping[str, Converter], sizes: Mapping[ir.Dim, int], hints: Mapping[ir.Dim, int]
 ) -> Program:
-    if mappings.are_truncated(model.weights.values()):
-        name = model_name(model.path)
-        raise ModelFormatError(f"the weights of {name} were written over after it was loaded; load it again")
     hinted = {dim: ir.Dim(dim.name, max(hint, 1)) for dim, hint in hints.items()}
     given: dict[ir.Extent, ir.Extent] = dict([*hinted.items(), *sizes.items()])
     shapes = {name: [given.get(n, n) for n in shape] for name, shape in feed_shapes(model.feeds).items()}
@@ -131,7 +127,7 @@ class Importer:
         shapes = {**feed_shapes(model.feeds), **shapes}
         for feed in model.feeds:
             self.values[feed.name] = self.builder.input(feed.name, shapes[feed.name], feed.dtype)
-        self.values |= {name: self.builder.constant(array) for name, array in model.weights.items()}
+        self.values |= {name: self.builder.constant(array) for name, array in model.stored_weights.items()}
         if not self._convert_all(model.ops):
             listed = "".join(f"\n  {what} (in {_some_of(layers)})" for what, layers in self._refusals.items())
             raise UnsupportedError(f"{model.path} has ops that cinn_py does not support:{listed}")

@@ -6,17 +6,16 @@ import functools
 import os
 from pathlib import Path
 
-import numpy as np
 import xxhash
 
 from cinn_py import limits
 from cinn_py.collector import collector_paused
-from cinn_py.errors import ModelFormatError
 from cinn_py.float_mode import default_float_mode
 from cinn_py.frontend.paddle import files
-from cinn_py.frontend.paddle.contents import Excess, blaming, check_kind, read_contents
+from cinn_py.frontend.paddle.contents import check_kind, check_program_size, open_weight_file, read_program_file
 from cinn_py.graph.program import DeferredProgram, Program
-from cinn_py.runtime import cache, mappings, shortcuts
+from cinn_py.runtime import cache, shortcuts
+from cinn_py.snapshots import Snapshot
 
 
 @collector_paused()
@@ -42,10 +41,8 @@ def load_paddle_buffers(program: bytes, weights: bytes) -> Program:
     check_kind(program_name, program)
     if weights:
         check_kind(weights_name, weights)
-    with blaming(program_name):
-        if len(program) > limits.PROGRAM_BYTES:
-            raise Excess(f"{limits.PROGRAM_BYTES >> 20} MiB")
-    source = _Source(program_name, program, weights_name, memoryview(weights))
+    check_program_size(program_name, len(program))
+    source = _Source(program_name, bytes(program), weights_name, Snapshot(bytes(weights)))
     return _program_from(source) if _has_only_built_in_converters() else _converted(source, only_built_in=False)
 
 
@@ -62,31 +59,19 @@ def _program_from(source: _Source) -> Program:
     specs = shortcuts.specs_of(source.digest) if shortcuts.are_open() else None
     convert = functools.partial(_converted, source)
     program = DeferredProgram(source.name, *specs, convert) if specs else convert()
-    program.source = source
+    program.digest = source.digest
     return program
 
 
 class _Source:
     """A program file and its file of weights, as they were when the model was loaded."""
 
-    def __init__(self, program_path: Path, program: bytes, weights_path: Path, weights: memoryview) -> None:
+    def __init__(self, program_path: Path, program: bytes, weights_path: Path, weights: Snapshot) -> None:
         self.name, self.program_path, self.weights_path = files.model_name(program_path), program_path, weights_path
-        self.program, self.weights = program, np.frombuffer(weights, np.uint8)
-        self.digest = self._current_digest()
-
-    @property
-    def is_truncated(self) -> bool:
-        return mappings.are_truncated([self.weights])
-
-    def is_unchanged(self) -> bool:
-        """The weights are mapped, so a write to their file shows through."""
-        return not self.is_truncated and self._current_digest() == self.digest
-
-    def _current_digest(self) -> str:
-        parts = [xxhash.xxh3_128_hexdigest(contents) for contents in (self.program, self.weights.data)]
-        mappings.release_pages([self.weights])
+        self.program, self.weights = program, weights
         bounds = [value for name, value in vars(limits).items() if name.isupper()]
-        return repr((cache.package_digest(), bounds, self.program_path.suffix, parts))
+        parts = xxhash.xxh3_128_digest(program), weights.digest
+        self.digest = repr((cache.package_digest(), bounds, program_path.suffix, parts))
 
 
 def _source_at(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> _Source | None:
@@ -97,9 +82,9 @@ def _source_at(path: str | os.PathLike[str], weights: str | os.PathLike[str] | N
             return None
         program = files.find_program(given, weights_path)
         weights_path = weights_path or files.find_combined_weights(program)
-        if weights_path is None or program.stat().st_size > limits.PROGRAM_BYTES:
+        if weights_path is None:
             return None
-        return _Source(program, bytes(read_contents(program)), weights_path, read_contents(weights_path))
+        return _Source(program, read_program_file(program), weights_path, open_weight_file(weights_path))
     except (OSError, TypeError, ValueError):
         return None
 
@@ -111,7 +96,5 @@ def _converted(source: _Source, only_built_in: bool = True) -> Program:
     from cinn_py.frontend.paddle.importer import program_of
     from cinn_py.frontend.paddle.reading import model_in
 
-    if source.is_truncated:
-        raise ModelFormatError(f"the weights of {source.name} were written over after it was loaded; load it again")
-    model = model_in(source.program_path, source.program, source.weights_path, source.weights.data)
+    model = model_in(source.program_path, source.program, source.weights_path, source.weights)
     return program_of(model, only_built_in=only_built_in)

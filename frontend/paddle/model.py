@@ -11,10 +11,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
+
+from cinn_py.snapshots import Frozen
 
 Format: TypeAlias = Literal["pir", "legacy"]
 
@@ -102,11 +106,13 @@ class PaddleModel:
     feeds: tuple[Variable, ...]
     fetches: tuple[Fetch, ...]
     ops: tuple[Op, ...]
-    weights: Mapping[str, NDArray[Any]]
-    """Read-only views of the mapped file, which Paddle does not align.
+    stored_weights: Mapping[str, Frozen]
+    """Large ones are left in their files."""
 
-    Copy what must outlive the file being overwritten: reading a truncated mapping kills the process.
-    """
+    @cached_property
+    def weights(self) -> Mapping[str, NDArray[Any]]:
+        """Read-only arrays, all in memory."""
+        return {name: np.asarray(weight) for name, weight in self.stored_weights.items()}
 
     def all_ops(self) -> Iterator[Op]:
         """Every op in file order, including those inside branches and loops."""

@@ -4,18 +4,15 @@ import codecs
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from numpy.typing import NDArray
-
-from cinn_py import limits
 from cinn_py.errors import ModelFormatError, ModelNotFoundError
 from cinn_py.float_mode import default_float_mode
 from cinn_py.frontend.paddle import files
-from cinn_py.frontend.paddle.contents import Damage, Excess, blaming, read_contents
+from cinn_py.frontend.paddle.contents import Damage, blaming, read_program_file
 from cinn_py.frontend.paddle.model import PaddleModel, ProgramFile, Variable
 from cinn_py.frontend.paddle.pir import decode_pir
 from cinn_py.frontend.paddle.weights import read_weights, weights_in
+from cinn_py.snapshots import Frozen, Snapshot
 
 
 @default_float_mode()
@@ -37,7 +34,7 @@ def read_model(path: str | os.PathLike[str], weights: str | os.PathLike[str] | N
         ) from error
 
 
-def model_in(program_path: Path, contents: bytes, weights_path: Path, weight_contents: memoryview) -> PaddleModel:
+def model_in(program_path: Path, contents: bytes, weights_path: Path, weight_contents: Snapshot) -> PaddleModel:
     """The model in a program file and a file of weights that have been read already."""
     program = _decode_program(program_path, contents)
     weights = weights_in(weights_path, weight_contents, program.weights) if program.weights else {}
@@ -53,16 +50,9 @@ def _read_archive(path: Path) -> PaddleModel:
 
 
 def _read_files(program_path: Path, weights_path: Path | None = None) -> PaddleModel:
-    program = _read_program(program_path)
+    program = _decode_program(program_path, read_program_file(program_path))
     weights = _read_all_weights(program_path, weights_path, program.weights)
     return PaddleModel(program_path, program.format, program.feeds, program.fetches, program.ops, weights)
-
-
-def _read_program(path: Path) -> ProgramFile:
-    with blaming(path):
-        if path.stat().st_size > limits.PROGRAM_BYTES:
-            raise Excess(f"{limits.PROGRAM_BYTES >> 20} MiB")
-    return _decode_program(path, bytes(read_contents(path)))
 
 
 def _decode_program(path: Path, contents: bytes) -> ProgramFile:
@@ -84,12 +74,12 @@ def _decode_program(path: Path, contents: bytes) -> ProgramFile:
     return program
 
 
-def _read_all_weights(program: Path, given: Path | None, declared: tuple[Variable, ...]) -> dict[str, NDArray[Any]]:
+def _read_all_weights(program: Path, given: Path | None, declared: tuple[Variable, ...]) -> dict[str, Frozen]:
     if not declared:
         return {}
     if combined := given or files.find_combined_weights(program):
         return read_weights(combined, declared)
-    weights: dict[str, NDArray[Any]] = {}
+    weights: dict[str, Frozen] = {}
     for variable in declared:
         weights |= read_weights(files.find_separate_weight(program, variable.name), [variable])
     return weights

@@ -11,30 +11,27 @@ belongs to another model.
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from cinn_py.errors import ModelFormatError
-from cinn_py.frontend.paddle.contents import Damage, blaming, read_contents
+from cinn_py.frontend.paddle.contents import Damage, blaming, open_weight_file
 from cinn_py.frontend.paddle.dtypes import DTYPE_BY_CODE, numpy_dtype
 from cinn_py.frontend.paddle.model import Variable
+from cinn_py.snapshots import Frozen, Snapshot
 
 # The protobuf keys of TensorDesc's two fields.
 _DTYPE_KEY = 0x08
 _DIM_KEY = 0x10
 
 
-def read_weights(path: Path, declared: Iterable[Variable]) -> dict[str, NDArray[Any]]:
-    return weights_in(path, read_contents(path), declared)
+def read_weights(path: Path, declared: Iterable[Variable]) -> dict[str, Frozen]:
+    return weights_in(path, open_weight_file(path), declared)
 
 
-def weights_in(path: Path, contents: memoryview, declared: Iterable[Variable]) -> dict[str, NDArray[Any]]:
-    """Read-only views of the file's records, each checked against its declaration."""
+def weights_in(path: Path, contents: Snapshot, declared: Iterable[Variable]) -> dict[str, Frozen]:
+    """The arrays in the file's records, each checked against its declaration."""
     cursor = _Cursor(contents)
     variables = sorted(declared, key=lambda variable: variable.name)
-    weights: dict[str, NDArray[Any]] = {}
+    weights: dict[str, Frozen] = {}
     with blaming(path):
         for variable in variables:
             if not cursor.remaining:
@@ -54,18 +51,22 @@ def weights_in(path: Path, contents: memoryview, declared: Iterable[Variable]) -
 class _Cursor:
     """Reads bytes in order, and never past their end."""
 
-    def __init__(self, contents: memoryview) -> None:
-        self._rest = contents
+    def __init__(self, contents: Snapshot) -> None:
+        self.contents, self._position = contents, 0
 
     @property
     def remaining(self) -> int:
-        return len(self._rest)
+        return self.contents.size - self._position
 
-    def take(self, size: int) -> memoryview:
+    def skip(self, size: int) -> int:
+        """Gives the position before."""
         if size > self.remaining:
             raise Damage(f"the record is truncated ({size:,} more bytes are needed, and {self.remaining:,} are left)")
-        taken, self._rest = self._rest[:size], self._rest[size:]
-        return taken
+        self._position += size
+        return self._position - size
+
+    def take(self, size: int) -> bytes:
+        return self.contents.read(self.skip(size), self._position)
 
     def unsigned(self, size: int) -> int:
         return int.from_bytes(self.take(size), "little")
@@ -83,11 +84,11 @@ class _Cursor:
 def _read_header(cursor: _Cursor, name: str) -> Variable:
     _expect_version_zero(cursor)
     for _ in range(cursor.unsigned(8)):  # Sequence offsets, which mean nothing for a weight.
-        cursor.take(cursor.unsigned(8))
+        cursor.skip(cursor.unsigned(8))
     _expect_version_zero(cursor)
 
     # Two fields are decoded here so that PIR models need not import protobuf.
-    description = _Cursor(cursor.take(cursor.unsigned(4)))
+    description = _Cursor(Snapshot(cursor.take(cursor.unsigned(4))))
     fields: dict[int, list[int]] = {}
     while description.remaining:
         key = description.varint()
@@ -103,12 +104,14 @@ def _expect_version_zero(cursor: _Cursor) -> None:
         raise Damage("the bytes are not a tensor record")
 
 
-def _read_data(cursor: _Cursor, stored: Variable) -> NDArray[Any]:
+def _read_data(cursor: _Cursor, stored: Variable) -> Frozen:
     dtype = numpy_dtype(stored.dtype)
     shape = [dim for dim in stored.dims if dim is not None]
-    data = cursor.take(math.prod(shape) * dtype.itemsize)
+    offset = cursor.skip(math.prod(shape) * dtype.itemsize)
     try:
-        return np.frombuffer(data, dtype).reshape(shape)
+        return cursor.contents.array(offset, tuple(shape), dtype)
+    except ModelFormatError:  # a ValueError too, but already explained
+        raise
     except ValueError as error:
         raise Damage(f"no array can have the shape {shape}") from error
 

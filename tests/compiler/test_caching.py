@@ -12,7 +12,6 @@ import pytest
 
 import cinn_py as cinn
 from cinn_py import demo, ir
-from cinn_py.runtime.mappings import release_pages
 from tests.graph.running import compiled, program_of, random
 
 START = """
@@ -108,23 +107,3 @@ def test_shapes_fix_free_dimensions():
         cinn.compile(program, shapes={"x0": (2, 4)})
     with pytest.raises(cinn.ArgumentError, match="the inputs are x0, x1"):
         cinn.compile(program, shapes={"z": (2, 3)})
-
-
-@pytest.mark.parametrize("mode", ["r", "c"])
-def test_releasing_mapped_weights_keeps_their_values(tmp_path, mode):
-    np.arange(4096.0).tofile(tmp_path / "weights")
-    weights = np.memmap(tmp_path / "weights", "float64", mode)[8:]
-    if mode == "c":  # a private copy, whose changes exist only in memory
-        weights += 1
-    before = weights.copy()
-    release_pages([weights])
-    np.testing.assert_array_equal(weights, before)
-
-
-def test_weights_cut_short_after_loading_are_refused(tmp_path):
-    np.ones(4096, "float32").tofile(tmp_path / "weights")
-    weights = np.memmap(tmp_path / "weights", "float32", "r")
-    program = program_of(lambda b, x: x + weights, (4096,))
-    (tmp_path / "weights").write_bytes(b"")
-    with pytest.raises(cinn.ModelFormatError, match="written over"):
-        cinn.compile(program)

@@ -11,6 +11,7 @@ import cinn_py as cinn
 from cinn_py.frontend.builder import Builder
 from cinn_py.graph.nodes import nodes_of
 from cinn_py.graph.serialising import deserialise, serialise
+from cinn_py.snapshots import Snapshot
 from tests.deployment.record import FILTERS, SAMPLE, SAVED_OPS, SIGNATURES, signature_of
 from tests.ops.cases import Cases
 from tests.ops.rows import ROWS
@@ -59,8 +60,8 @@ def test_every_op_comes_back_with_the_same_arguments():
             cases.call(row, row.sample(Draw((name, case), dtype, SMALL)), dtype)
         fetches = [("y", value) for value, _, _ in cases.outputs]
         graph, arrays = serialise(cases.builder.feeds, fetches)
-        weights = np.frombuffer(b"".join(array.tobytes() for array in arrays), np.uint8)
-        _, fetched = deserialise(json.loads(json.dumps(graph)), weights)
+        weights = Snapshot(b"".join(array.tobytes() for array in arrays))
+        _, fetched = deserialise(json.loads(json.dumps(graph)), weights, 0)
         assert calls(fetched) == calls(fetches)
 
 
@@ -69,4 +70,4 @@ def test_an_op_from_a_later_release_is_named():
     graph, _ = serialise(b.feeds, [("y", b.full([2], 1.0, "float32"))])
     graph["values"][0]["op"] = "teleport"
     with pytest.raises(cinn.UnsupportedError, match="no op called teleport"):
-        deserialise(graph, np.empty(0, np.uint8))
+        deserialise(graph, Snapshot(b""), 0)

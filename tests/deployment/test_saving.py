@@ -3,10 +3,8 @@
 import errno
 import multiprocessing
 import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,33 +139,6 @@ def test_bad_paths(executable, tmp_path):
     for model in MODEL_PATH, MODEL_PATH.parent:
         with pytest.raises(cinn.ModelFormatError, match="use load_paddle_model"):
             cinn.load(model)
-
-
-def test_weights_that_changed_after_compiling_are_not_saved(path):
-    table = np.zeros((4, 4), "float32")
-    executable = cinn.compile(lookup(table))
-    table += 1
-    with pytest.raises(cinn.ModelFormatError, match="changed since"):
-        executable.save(path)
-    assert not path.exists()
-
-
-def test_large_files_are_not_kept_resident_and_may_be_written_over(path, tmp_path):
-    def resident_kib(file):
-        sizes = re.findall(rf"{re.escape(str(file))}\n(?:.*\n)*?Rss: +(\d+)", Path("/proc/self/smaps").read_text())
-        return sum(map(int, sizes)) if sizes else None
-
-    np.save(weights := tmp_path / "table.npy", np.arange(1 << 20, dtype="float32").reshape(-1, 2))
-    compiled = cinn.compile(lookup(np.load(weights, mmap_mode="r")))
-    assert resident_kib(weights) == 0
-    compiled.save(path)
-    loaded = cinn.load(path)
-    assert resident_kib(path) == 0
-    for executable, file in (compiled, weights), (loaded, path):
-        file.write_bytes(b"short")
-        assert executable([1, -1])[0].tolist() == [[2, 3], [(1 << 20) - 2, (1 << 20) - 1]]
-        with pytest.raises(cinn.ModelFormatError, match="since it was"):
-            executable.save(tmp_path / "copy.cinn")
 
 
 @pytest.mark.parametrize("method", ["spawn", "fork"])

@@ -1,7 +1,6 @@
 """Finding, decoding and checking Paddle's files, and refusing the damaged ones."""
 
 import json
-import mmap
 import random
 import shutil
 import struct
@@ -158,16 +157,13 @@ class TestWeights:
         assert b"".join(record(weights[name]) for name in sorted(weights)) == (folder / WEIGHTS_FILE).read_bytes()
         assert not any(weight.flags.writeable for weight in weights.values())
 
-    def test_a_large_file_is_mapped(self, tmp_path: Path) -> None:
+    def test_a_large_file_is_read_on_demand(self, tmp_path: Path) -> None:
         array = np.arange(100**3, dtype=np.float32).reshape(100, 100, 100)
         (tmp_path / "w").write_bytes(record(array))
         weight = read_weights(tmp_path / "w", [Variable("w", "float32", array.shape)])["w"]
         np.testing.assert_array_equal(weight, array)
-        assert not weight.flags.writeable
-        owner: Any = weight
-        while isinstance(owner, np.ndarray):
-            owner = owner.base
-        assert isinstance(owner.obj, mmap.mmap)
+        assert not isinstance(weight, np.ndarray)
+        assert not np.asarray(weight).flags.writeable
 
     @pytest.mark.parametrize("name", ["params", "__params__"])
     def test_older_combined_layout(self, name: str, tmp_path: Path) -> None:

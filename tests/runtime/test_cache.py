@@ -55,6 +55,23 @@ def test_a_damaged_entry_is_a_miss(cache_folder, size):
     assert cache.load("key") is not None
 
 
+def test_an_entry_in_the_place_of_another_is_a_miss(cache_folder):
+    cache.store("a", image_of_size(24))
+    cache.store("b", image_of_size(48))
+    small, large = sorted(cache_folder.iterdir(), key=os.path.getsize)
+    shutil.copy(small, large)
+    assert cache.load("b") is None
+
+
+def test_nothing_is_stored_once_the_compiler_has_been_edited(tmp_path, monkeypatch):
+    (tmp_path / "package/runtime").mkdir(parents=True)
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "package/runtime/cache.py"))
+    cache.store("before", images.lookup())
+    (tmp_path / "package/edited.py").write_text("")
+    cache.store("after", images.lookup())
+    assert [key for key in ("before", "after") if cache.load(key)] == ["before"]
+
+
 def test_the_cache_is_private(cache_folder):
     cache.store("key", images.lookup())
     (entry,) = cache_folder.iterdir()
