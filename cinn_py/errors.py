@@ -18,7 +18,7 @@ class DTypeError(CinnError, TypeError):
 
 
 class OutOfRangeError(CinnError, IndexError):
-    """An index lies outside its tensor."""
+    """An index lies outside its tensor, or another element outside the range that its op takes."""
 
 
 class AllocationError(CinnError, MemoryError):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+import cinn_py.frontend.torch.converters  # noqa: F401  (it fills the table)
 from cinn_py.frontend.torch.registry import CONVERTERS, find_converter
 
 PAGE = Path(__file__).with_name("aten_coverage.md")
@@ -47,7 +48,7 @@ def page():
     text = INTRODUCTION.format(covered=sum(find_converter(op) is not None for op in ops), total=len(ops))
     for (name, link), group in itertools.groupby(ops, lambda op: (name_of(op), link_to_converter(op))):
         text += f"| `{name}` | {', '.join(op._overloadname for op in group)} | {link} |\n"
-    others = {name.partition(".")[0] for name in CONVERTERS} - {"python", "prims", *map(name_of, ops)}
+    others = {name.partition(".")[0] for name in CONVERTERS} - {"python", "prims", "cinn_py", *map(name_of, ops)}
     return text + "\n## Other converters\n\n" + "".join(f"- `{name}`\n" for name in sorted(others))
 
 

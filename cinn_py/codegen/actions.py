@@ -36,6 +36,8 @@ from cinn_py.ir.values import as_expr
 FaultKind = Literal["index", "shape", "memory"]
 FaultText = tuple[FaultKind, str]
 
+_OUT_OF_RANGE = "index {value} is out of range for an axis of {extent}"
+
 
 class ActionEmitter:
     """Fills `function`, which takes the context, the buffers, and the table of heap buffers if there are any."""
@@ -147,9 +149,9 @@ class ActionEmitter:
         if kernel.culprits:
             context.leave_on_fault(b, self._context, renumber=len(self._faults))
             where = f" in {', '.join(call.layers)}" if call.layers else ""
-            problem = "index {value} is out of range for an axis of {extent}"
-            for culprit in kernel.culprits:  # one that has a place for the value is a whole message
-                self._faults.append(("index", culprit if "{value}" in culprit else f"{culprit}{where}: {problem}"))
+            for culprit in kernel.culprits:  # it may state its own problem, after a colon
+                name, _, problem = culprit.partition(": ")
+                self._faults.append(("index", f"{name}{where}: {problem or _OUT_OF_RANGE}"))
         self.stamp(next(self._calls))
 
     def _sweep(self, call: Call) -> None:

@@ -8,6 +8,7 @@ from cinn_py import ir
 from cinn_py.graph.nodes import Node, Value, depends_on_data, nodes_of
 from cinn_py.ir import dtypes, indices
 from cinn_py.ir.tracing import Requirement
+from cinn_py.ops.requirements import required
 from cinn_py.runtime import memory
 
 _LARGEST_TENSOR = 2**56
@@ -19,7 +20,9 @@ def requirements_of(outputs: Sequence[Value]) -> list[Requirement]:
     for node in nodes_of(outputs):
         for asked in (*node.signature.requirements, *_on_results(node)):
             if asked.condition not in first and asked.condition is not indices.TRUE:
-                first[asked.condition] = Requirement(asked.condition, f"{node}: {asked.message}", asked.kind)
+                is_whole = node.op is required and not node.layer  # a front end has said all there is to say
+                message = asked.message if is_whole else f"{node}: {asked.message}"
+                first[asked.condition] = Requirement(asked.condition, message, asked.kind)
     return list(first.values())
 
 

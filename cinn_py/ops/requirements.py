@@ -1,11 +1,13 @@
-"""Conditions that a front end puts on free dimensions."""
+"""Conditions that a front end puts on free dimensions and on data."""
 
 from __future__ import annotations
 
 from cinn_py import ir
-from cinn_py.ir import Tensor
+from cinn_py.ir import Expr, Tensor, dtypes
+from cinn_py.ir.expr import Checked, Const
+from cinn_py.ops.broadcasting import pointwise
 from cinn_py.ops.definition import op
-from cinn_py.ops.parameters import Size
+from cinn_py.ops.parameters import Bools, Size
 
 
 @op(axiswise=True, hidden=True)
@@ -13,3 +15,18 @@ def required(x: Tensor, holds: Size, message: str) -> Tensor:
     """`x`, in a program that refuses the calls in which `holds` is 0."""
     ir.require(holds != 0, message)
     return ir.compute(x.shape, lambda *at: x[at], "required")
+
+
+@op(hidden=True)
+def refusing(x: Tensor, is_wrong: Bools, message: str) -> Tensor:
+    """`x`, in a program that raises OutOfRangeError if any of `is_wrong` is true. The two broadcast.
+
+    `message` is the name of an op, a colon and the problem, in which `{value}` stands for the whole number in `x`.
+    """
+
+    def element(value: Expr, fails: Expr) -> Expr:
+        shown = value if x.dtype in dtypes.INTEGERS else fails
+        failure = Checked(shown.astype("int64"), Const(0), message)  # nothing is a position on an empty axis
+        return ir.select(fails, failure.astype(x.dtype), value)
+
+    return pointwise("refusing", element, x, is_wrong)

@@ -1,5 +1,6 @@
 """Turns what the caller passed into the arrays that generated code can read."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -64,8 +65,18 @@ def require_uncopied(array: NDArray[Any], value: object, spec: TensorSpec) -> No
         )
 
 
+def array_of_tensor(tensor: Any) -> NDArray[Any]:
+    """The memory of one of PyTorch's tensors. `Tensor.numpy` has no bfloat16, and forbids any later resize."""
+    torch, tensor = sys.modules["torch"], tensor.resolve_conj().resolve_neg()
+    if tensor.dtype == torch.bfloat16 and not tensor.requires_grad:  # DLPack refuses a gradient in clear words
+        return np.from_dlpack(tensor.view(torch.int16)).view(numpy_dtype("bfloat16"))
+    return np.from_dlpack(tensor)
+
+
 def _as_array(value: Any, spec: TensorSpec) -> NDArray[Any]:
     try:
+        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+            return array_of_tensor(value)
         if hasattr(value, "__array__"):
             return np.asarray(value)
         if hasattr(value, "__dlpack__"):

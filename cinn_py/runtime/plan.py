@@ -46,6 +46,8 @@ class Planner:
         self._prepare = prepare
         self._allocators = [OutputAllocator(spec) for spec in image.outputs]
         self._lists = ListAllocator()
+        self.foreign_outputs: dict[int, Callable[[Shape], Callable[[], Any]]] = {}
+        """By position, the outputs that a framework allocates: for a shape, a function that makes a buffer."""
 
     def plan(self, *shapes: Shape) -> Plan:
         """The plan for inputs of these shapes, or the reason why the program cannot take them."""
@@ -64,12 +66,13 @@ class Planner:
                 bindings = ", ".join(f"{name} = {extent}" for name, extent in dims.items())
                 raise _wrong_shape(spec, shape, f", which is {list(expected)} for {bindings}")
         output_makers, kinds = [], []
-        for spec, allocator in zip(image.outputs, self._allocators, strict=True):
+        for position, (spec, allocator) in enumerate(zip(image.outputs, self._allocators, strict=True)):
             shape = tuple(itertools.islice(reported, len(spec.shape)))
             if any(extent < 0 for extent in shape):
                 raise ShapeError(f"output {spec.name!r} would have shape {list(shape)}{given_shapes(image, shapes)}")
-            output_makers.append(allocator.for_shape(shape))
-            kinds.append((shape, spec.dtype))
+            foreign = self.foreign_outputs.get(position)
+            output_makers.append(foreign(shape) if foreign else allocator.for_shape(shape))
+            kinds.append(((0,) if foreign else shape, spec.dtype))
         for position in image.handed_over:
             output_makers[position] = functools.partial(blank_receipt, image.outputs[position])
         if arena_bytes < 0:

@@ -2,62 +2,104 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import TensorProperty, TensorPropertySource
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from cinn_py.errors import ArgumentError
 from cinn_py.frontend.torch.decompositions import decompositions
 from cinn_py.frontend.torch.native_graph import NativeGraph
-from cinn_py.frontend.torch.sizes import formula_of
+from cinn_py.frontend.torch.rng_states import with_seeds_for_states
+from cinn_py.frontend.torch.sizes import NotFixedError, formula_of
+from cinn_py.frontend.torch.views import tied_to_offset
 from cinn_py.frontend.torch.watching import fingerprint
 
+_MOST_VARIANTS = 64
 
-def backend(module: torch.fx.GraphModule, examples: Sequence[Any], **settings: Any) -> Callable[..., Any]:
-    """Have PyTorch split a graph into functional forward and backward graphs of ATen ops, and compile each."""
-    if settings:
-        raise ArgumentError(f"the backend cinn_py takes no {' or '.join(settings)}")
 
-    def for_inference(graph: torch.fx.GraphModule, _: Sequence[Any]) -> _Runner:
-        return _Runner(graph, torch._guards.TracingContext.get().fw_metadata.static_input_indices)
+def backend(
+    module: torch.fx.GraphModule,
+    examples: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """Have PyTorch split a graph into functional forward and backward graphs of ATen ops, and compile each.
+
+    `mode` and `options` are inductor's settings. Libraries pass them to every backend, and they change nothing here.
+    """
+    sources = {i: node._dynamo_source for i, node in enumerate(module.graph.find_nodes(op="placeholder"))}
+    tensor_sources = {i: source for i, source in sources.items() if isinstance(examples[i], torch.Tensor)}
+
+    def forward(graph: torch.fx.GraphModule, _: Sequence[Any], *, freezes: bool = False) -> _Runner:
+        _guard_offsets(graph.graph, tensor_sources)
+        facts = torch._guards.TracingContext.get().fw_metadata
+        visible = slice(facts.num_mutated_inp_runtime_indices, facts.num_forward)
+        return _Runner(graph, visible, facts.static_input_indices if freezes else ())
 
     return aot_autograd(
-        fw_compiler=lambda graph, _: _Runner(graph),
-        inference_compiler=for_inference,
+        fw_compiler=forward,
+        bw_compiler=lambda graph, _: _Runner(graph, slice(None)),
+        inference_compiler=lambda graph, examples: forward(graph, examples, freezes=True),
         decompositions=decompositions(core_aten_decompositions()),
         partition_fn=min_cut_rematerialization_partition,
     )(module, examples)
+
+
+def _guard_offsets(graph: torch.fx.Graph, sources: Mapping[int, Any]) -> None:
+    """Have PyTorch trace again for another storage offset, which it bakes into a graph but does not check."""
+    for node in tied_to_offset(graph):
+        origin = node.meta["desc"]
+        for source in [sources[origin.idx]] if isinstance(origin, PlainAOTInput) else sources.values():
+            if formula_of(node.meta["val"].storage_offset()).is_Integer:
+                offset = TensorPropertySource(source, TensorProperty.STORAGE_OFFSET)
+                install_guard(offset.make_guard(GuardBuilder.EQUALS_MATCH))
 
 
 class _Runner:
     """Compiles on the first call: only that shows the weights, and PyTorch cannot turn its errors into a fall back.
 
     The inputs at `weight_positions` are compiled in as constants. If one ever changes, the graph is compiled
-    once more, and takes them as inputs from then on.
+    once more, and takes them as inputs from then on. If an op needs a dynamic size at compile time, there is a
+    variant for each set of sizes.
     """
 
-    def __init__(self, module: torch.fx.GraphModule, weight_positions: Sequence[int] = ()) -> None:
+    def __init__(self, module: torch.fx.GraphModule, visible: slice, weight_positions: Sequence[int] = ()) -> None:
         examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
         self._boxed_call = True  # tells PyTorch to pass the arguments as one list
-        self._module = module
+        self._module, self._visible = with_seeds_for_states(module), visible
         self._weight_positions = [i for i in weight_positions if _has_fixed_shape(examples[i])]
-        self._compiled: tuple[NativeGraph, dict[int, Hashable]] | None = None
+        self._fixes_sizes = False
+        self._variants: dict[Hashable, tuple[NativeGraph, list[int], list[Hashable]]] = {}
 
     def __call__(self, args: list[Any]) -> list[Any]:
-        graph, fingerprints = self._compiled or self._compile(args)
-        if any(fingerprint(args[i]) != known for i, known in fingerprints.items()):
-            self._weight_positions = []
-            graph, _ = self._compile(args)
+        graph, watched, fingerprints = self._variants.get(self._fixes_sizes and _sizes_in(args)) or self._compile(args)
+        if watched and [fingerprint(args[i]) for i in watched] != fingerprints:
+            self._weight_positions, self._variants = [], {}
+            graph, *_ = self._compile(args)
         return graph(args)
 
-    def _compile(self, args: list[Any]) -> tuple[NativeGraph, dict[int, Hashable]]:
+    def _compile(self, args: list[Any]) -> tuple[NativeGraph, list[int], list[Hashable]]:
         watched = [i for i in self._weight_positions if fingerprint(args[i]) is not None]
-        self._compiled = NativeGraph(self._module, args, watched), {i: fingerprint(args[i]) for i in watched}
-        return self._compiled
+        try:
+            graph = NativeGraph(self._module, args, watched, self._visible, self._fixes_sizes)
+        except NotFixedError:
+            graph, self._fixes_sizes = NativeGraph(self._module, args, watched, self._visible, True), True
+        if len(self._variants) >= _MOST_VARIANTS:
+            self._variants.clear()
+        variant = graph, watched, [fingerprint(args[i]) for i in watched]
+        self._variants[self._fixes_sizes and _sizes_in(args)] = variant
+        return variant
+
+
+def _sizes_in(args: Sequence[Any]) -> Hashable:
+    return tuple([arg if isinstance(arg, int) else getattr(arg, "shape", None) for arg in args])
 
 
 def _has_fixed_shape(example: Any) -> bool:

@@ -8,16 +8,20 @@ from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
+from torch._decomp.decompositions import index_add
 
 from cinn_py.frontend.torch import fused_layers
+from cinn_py.frontend.torch.preconditions import checking
 from cinn_py.frontend.torch.registry import find_converter
+from cinn_py.frontend.torch.tensors import dtype_of
+from cinn_py.ir.dtypes import HALVES
 
 aten = torch.ops.aten
 
 _BEYOND_CORE = (
     *("native_batch_norm_backward", "_batch_norm_with_update_functional", "batch_norm_backward"),
     *("upsample_bicubic2d", "_upsample_nearest_exact2d", "addmv", "dist", "linalg_vector_norm"),
-    *("as_strided_copy", "narrow_copy", "permute_copy", "unbind_copy", "view_copy", "bucketize", "ldexp"),
+    *("as_strided_copy", "narrow_copy", "permute_copy", "unbind_copy", "view_copy", "bucketize"),
     *("cauchy", "exponential", "geometric", "log_normal", "rrelu_with_noise_backward"),
 )
 
@@ -38,7 +42,14 @@ def decompositions(usual: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callabl
     table[aten._native_multi_head_attention.default] = fused_layers.multi_head_attention
     table[aten._transformer_encoder_layer_fwd.default] = fused_layers.encoder_layer
     table[aten.mkldnn_rnn_layer.default] = fused_layers.lstm_layer
-    return {op: rewrite for op, rewrite in (table | _list_ops()).items() if not find_converter(op)}
+    table[aten.index_add.default] = _index_add
+    return {op: checking(op, rewrite) for op, rewrite in (table | _list_ops()).items() if not find_converter(op)}
+
+
+def _index_add(x: torch.Tensor, axis: int, index: torch.Tensor, slices: torch.Tensor, **named: Any) -> torch.Tensor:
+    """Eager mode totals slices of a half type in float32, though not single elements."""
+    wide = torch.float32 if x.dim() > 1 and x.dtype == slices.dtype and dtype_of(x) in HALVES else None
+    return index_add(x.to(dtype=wide), axis, index, slices.to(dtype=wide), **named).to(x.dtype)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +32,7 @@ class Importer:
         self.sizes = Sizes(self.builder)
         self.values: dict[torch.fx.Node, Any] = {}
         """A tensor, a list of them, a size or a number for each node."""
+        self.storages: dict[torch.fx.Node, tuple[Value, Value]] = {}
         self.seed: Value | None = None
         """The last input, if the graph has random ops."""
         self._streams = itertools.count()
@@ -63,7 +64,7 @@ class Importer:
                     try:
                         self.values[node] = self._converted(node)
                     except UnsupportedError as error:
-                        raise UnsupportedError(f"{node.target} in {node.name}: {error}") from None
+                        raise type(error)(f"{node.target} in {node.name}: {error}") from None
 
     def tensor(self, output: Any) -> Value:
         """An output of the graph. A number becomes a 0-d tensor."""
@@ -98,7 +99,7 @@ class Importer:
         has_complex = any(is_complex(each.meta.get("val")) for each in (node, *node.all_input_nodes))
         if (convert := find_converter(node.target, COMPLEX_CONVERTERS if has_complex else CONVERTERS)) is None:
             raise UnsupportedError("it has no converter" + " for complex tensors" * has_complex)
-        call = Call(node, self.sizes, self.values.__getitem__, self._next_stream)
+        call = Call(node, self.sizes, self.values.__getitem__, self.storages, self._streams_for(node))
         made = convert(call, *self._arguments(node))
         if isinstance(example, list | tuple):
             return [self._conformed(value, like) for value, like in zip(made, example, strict=True)]
@@ -125,6 +126,11 @@ class Importer:
         if not isinstance(example, torch.Tensor):
             return as_value(value, dtype_of(example)) if isinstance(value, Value) else value
         return reshaped(as_value(value, dtype_of(example)), self.sizes.shape_of(example))
+
+    def _streams_for(self, node: torch.fx.Node) -> Callable[[], tuple[Value, int]]:
+        """An op that two graphs must draw alike has a seed of its own."""
+        streams, seed = itertools.count(), node.kwargs.get("seed")
+        return self._next_stream if seed is None else lambda: (self.values[seed], next(streams))
 
     def _next_stream(self) -> tuple[Value, int]:
         self.seed = self.seed or self.builder.input("seed", (), "int64")

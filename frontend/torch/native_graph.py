@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,49 +12,82 @@ import torch
 from cinn_py import compiler, ir
 from cinn_py.frontend.torch.converters.common import b
 from cinn_py.frontend.torch.importer import Importer
+from cinn_py.frontend.torch.layouts import Order, TensorAllocator, adopted, inverse, order_of
 from cinn_py.frontend.torch.sizes import formula_of, hint_of
-from cinn_py.frontend.torch.tensors import as_array, as_tensor, dtype_of, inverse, is_complex, storage_order
-from cinn_py.frontend.torch.views import base_of
+from cinn_py.frontend.torch.tensors import borrowed, dtype_of, is_complex
+from cinn_py.frontend.torch.views import bases_of, read_by_address, view_maker
 from cinn_py.graph.nodes import Value
-
-Order = list[int] | None
-"""The axes of a tensor from the outermost in memory, or None for their own order."""
 
 
 class NativeGraph:
-    """Made from the arguments of a first call. Those at `constant_positions` are compiled in, and never read again."""
+    """Made from the arguments of a first call. Those at `constant_positions` are compiled in, and never read again.
 
-    def __init__(self, module: torch.fx.GraphModule, args: Sequence[Any], constant_positions: Collection[int]) -> None:
-        self._placeholders = module.graph.find_nodes(op="placeholder")
-        self._outputs = module.graph.output_node().args[0]
-        self._tensor_inputs: dict[int, Order] = {}
-        self._number_inputs: list[int] = []
+    The outputs in `visible` reach the user, and get memory from PyTorch. The others use our pools, which are faster.
+    With `fixes_sizes`, it serves only the shapes and whole numbers of that call.
+    """
+
+    def __init__(
+        self,
+        module: torch.fx.GraphModule,
+        args: Sequence[Any],
+        constant_positions: Collection[int],
+        visible: slice,
+        fixes_sizes: bool,
+    ) -> None:
+        placeholders, outputs = module.graph.find_nodes(op="placeholder"), module.graph.output_node().args[0]
+        self._readers: list[tuple[int, Callable[[Any], Any]]] = []
+        """For each input of the program, the position of an argument and what makes an array of it."""
         importer = Importer(module, "graph")
+        if fixes_sizes:
+            for node, arg in zip(placeholders, args, strict=True):
+                importer.sizes.fix(node.meta.get("val"), arg)
         self._add_inputs(importer, args, constant_positions)
         importer.convert()
         self._takes_seed = importer.seed is not None
-        self._computed = {node: _order_of(node.meta["val"]) for node in _to_compute(self._outputs)}
-        stored = [
-            (node.name, node, _transposed(importer.tensor(node), order)) for node, order in self._computed.items()
-        ]
+        computed = {node: order_of(node.meta["val"]) for node in bases_of(outputs)}
+        stored = [(node.name, node, _transposed(importer.tensor(node), order)) for node, order in computed.items()]
+        if importer.sizes.conditions and not stored:  # its assertions need an output to depend on
+            stored = [("nothing", None, b.full((), False, "bool"))]
         self._run = compiler.compile(importer.build(stored), threads=torch.get_num_threads()) if stored else None
+        self._finishers: list[Callable[[Any], Any]] = []
+        """For each output of the program, what makes a tensor or a number of it."""
+        shown = set(bases_of(outputs[visible]))
+        for position, (node, order) in enumerate(computed.items()):
+            if not isinstance(example := node.meta["val"], torch.Tensor):
+                self._finishers.append(np.ndarray.item)
+            elif self._run and node in shown:
+                self._run._planner.foreign_outputs[position] = allocator = TensorAllocator(example, order)
+                self._finishers.append(allocator.finished)
+            else:
+                self._finishers.append(functools.partial(adopted, example.dtype, order and inverse(order)))
+        self._make_views = view_maker([*placeholders, *computed], outputs)
 
     def _add_inputs(self, importer: Importer, args: Sequence[Any], constant_positions: Collection[int]) -> None:
-        used = {i: node for i, node in enumerate(self._placeholders) if node.users}
-        tensors = {i: node for i, node in used.items() if isinstance(args[i], torch.Tensor)}
+        placeholders = importer.module.graph.find_nodes(op="placeholder")
+        tensors = {i: node for i, node in enumerate(placeholders) if node.users and isinstance(args[i], torch.Tensor)}
         extents = importer.declare(node.meta["val"] for node in tensors.values())
+        addressed = read_by_address(importer.module.graph)
         for i, node in tensors.items():
+            if node in addressed:
+                self._add_storage(importer, i, node)
             if i in constant_positions:
                 importer.values[node] = importer.constant(args[i])
                 continue
-            example, order = node.meta["val"], _order_of(args[i])
+            example, order = node.meta["val"], order_of(args[i])
             shape = [extents[formula_of(example.shape[axis])] for axis in order or range(example.dim())]
             stored = importer.builder.input(node.name, shape + [2] * is_complex(example), dtype_of(example))
             importer.values[node] = _transposed(stored, order and inverse(order))
-            self._tensor_inputs[i] = order
-        for i, node in enumerate(self._placeholders):
+            self._readers.append((i, functools.partial(_in_order, order) if order else borrowed))
+        for i, node in enumerate(placeholders):
             if isinstance(args[i], int | float):
                 importer.values[node] = self._add_number(importer, i, node)
+
+    def _add_storage(self, importer: Importer, position: int, node: torch.fx.Node) -> None:
+        example = node.meta["val"]
+        size = ir.Dim(f"{node.name}_elements", max(hint_of(example.numel()), 1))
+        storage = importer.builder.input(f"{node.name}_storage", [size] + [2] * is_complex(example), dtype_of(example))
+        importer.storages[node] = storage, importer.builder.input(f"{node.name}_offset", (), "int64")
+        self._readers += [(position, _whole_storage), (position, lambda tensor: np.array(tensor.storage_offset()))]
 
     def _add_number(self, importer: Importer, position: int, node: torch.fx.Node) -> Any:
         """A whole number that no shape tells comes as the difference of two extents of an empty array."""
@@ -62,61 +95,29 @@ class NativeGraph:
         if not isinstance(example, torch.SymInt):
             if not isinstance(example, torch.SymFloat | torch.SymBool):
                 return example
-            self._number_inputs.append(position)
+            self._readers.append((position, np.array))
             return importer.builder.input(node.name, (), dtype_of(example))
         if not importer.sizes.knows(example):
             above, below = ir.Dim(f"{node.name}_above", max(hint_of(example), 1) + 1), ir.Dim(f"{node.name}_below", 1)
             importer.builder.input(node.name, (0, above, below), "bool")
             importer.sizes.symbols[formula_of(example)] = above - below
-            self._number_inputs.append(position)
+            self._readers.append((position, lambda n: np.empty((0, max(n, 0), max(-n, 0)), bool)))
         return importer.sizes.extent(example)
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
-        arrays: list[Any] = [
-            as_array(args[i].permute(order) if order else args[i]) for i, order in self._tensor_inputs.items()
-        ]
-        for i in self._number_inputs:
-            n = args[i]
-            arrays.append(np.empty((0, max(n, 0), max(-n, 0)), bool) if type(n) is int else n)
+        arrays = [read(args[i]) for i, read in self._readers]
         if self._takes_seed:
-            arrays.append(int(torch.randint(2**63 - 1, ())))
-        known = dict(zip(self._placeholders, args, strict=True))
-        for (node, order), array in zip(self._computed.items(), self._run(*arrays) if self._run else (), strict=True):
-            example = node.meta["val"]
-            result = as_tensor(array, example.dtype) if isinstance(example, torch.Tensor) else array.item()
-            known[node] = result.permute(inverse(order)) if order else result
-
-        def viewed(node: torch.fx.Node) -> Any:
-            if node not in known:
-                view_args, view_settings = torch.fx.node.map_arg((node.args, node.kwargs), viewed)
-                known[node] = node.target(*view_args, **view_settings)
-            return known[node]
-
-        return list(torch.fx.node.map_arg(self._outputs, viewed))
+            arrays.append(np.array(torch.randint(2**63 - 1, (), device="cpu").item()))
+        results = self._run(*arrays) if self._run else ()
+        return self._make_views(*args, *[finish(x) for finish, x in zip(self._finishers, results, strict=False)])
 
 
-def _to_compute(outputs: Sequence[Any]) -> list[torch.fx.Node]:
-    """An output that shares memory with an input or another output is a view, for which its base is computed."""
-    nodes = [output for output in dict.fromkeys(outputs) if isinstance(output, torch.fx.Node)]
-    sharers = Counter(map(base_of, nodes))
-
-    def needs(node: torch.fx.Node) -> list[torch.fx.Node]:
-        if node.op == "placeholder":
-            return []
-        base = base_of(node)
-        if base is node or (base.op != "placeholder" and sharers[base] < 2):
-            return [node]
-        return [needed for operand in node.all_input_nodes for needed in needs(operand)]
-
-    return list(dict.fromkeys(needed for node in nodes for needed in needs(node)))
+def _in_order(order: Order, tensor: torch.Tensor) -> Any:
+    return borrowed(tensor.permute(order))
 
 
-def _order_of(tensor: Any) -> Order:
-    if not isinstance(tensor, torch.Tensor):
-        return None
-    order = storage_order([*map(hint_of, tensor.stride())])
-    moved = [axis for axis in order if hint_of(tensor.shape[axis]) != 1]
-    return None if moved == sorted(moved) else order
+def _whole_storage(tensor: torch.Tensor) -> Any:
+    return borrowed(tensor.as_strided([tensor.untyped_storage().nbytes() // tensor.itemsize], [1], 0))
 
 
 def _transposed(value: Value, order: Order) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -24,6 +24,8 @@ class Call:
     node: torch.fx.Node
     sizes: Sizes
     value_of: Callable[[torch.fx.Node], Any]
+    storages: Mapping[torch.fx.Node, tuple[Value, Value]]
+    """For the inputs that have them: all the elements of the storage, and the offset of the input there."""
     next_stream: Callable[[], tuple[Value, int]]
     """The program's seed, and a number that no other draw has had."""
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
 import sympy
 import torch
+from torch.utils._sympy.printers import PythonPrinter
 
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
@@ -19,6 +21,10 @@ from cinn_py.ir.shapes import as_extent
 from cinn_py.ir.values import as_expr
 
 SYMBOLIC = (torch.SymInt, torch.SymBool, torch.SymFloat)
+
+
+class NotFixedError(UnsupportedError):
+    """An op needs a size at compile time, but it is dynamic."""
 
 
 def _folding(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -46,7 +52,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "LessThan": operator.le,
     "StrictGreaterThan": operator.gt,
     "GreaterThan": operator.ge,
+    "ModularIndexing": lambda x, divisor, modulus: x // divisor % modulus,
+    "Where": ir.select,
+    "Identity": lambda x: x,
     "ToFloat": _real,
+    "FloatPow": lambda x, y: ir.pow(_real(x), _real(y)),
+    "TruncToFloat": lambda x: ir.trunc(_real(x)),
     **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), lambda a, b: _real(a) / _real(b)),
     "OpaqueUnaryFn_sqrt": lambda x: ir.sqrt(_real(x)),
     "TruncToInt": lambda x: x.astype(ir.INDEX),
@@ -79,21 +90,38 @@ class Sizes:
         self._size_of_element = functools.cache(builder.offset_from)
         self.symbols: dict[sympy.Symbol, ir.Expr] = {}
         self.conditions: dict[ir.Expr, str] = {}
+        self.names: dict[Any, str] = {}
+        """What the user calls some of the formulas."""
+
+    def text(self, formula: Any) -> str:
+        """In the user's names."""
+        for named, name in self.names.items():
+            if not named.is_Symbol:  # a derived size, such as `2*half`, has its root's name inside its own
+                name, named = re.findall(r"[^\W\d]\w*", name)[0], next(iter(named.free_symbols), None)
+            formula = formula.xreplace({named: sympy.Symbol(name, integer=True)})
+        return str(PythonPrinter().doprint(formula))
+
+    def fix(self, example: Any, actual: Any) -> None:
+        """Make constants of the symbols in `example`, which stands for the number or the tensor `actual`."""
+        pairs = zip(example.shape, actual.shape, strict=False) if hasattr(example, "shape") else [(example, actual)]
+        for size, number in pairs:
+            if isinstance(size, torch.SymInt) and not formula_of(size).is_Integer:
+                self.symbols[formula_of(size)] = as_expr(number)
 
     def knows(self, size: Any) -> bool:
-        return bool(formula_of(size).free_symbols <= self.symbols.keys())
+        return formula_of(size) in self.symbols or bool(formula_of(size).free_symbols <= self.symbols.keys())
 
     def declare(self, size: Any) -> ir.Extent:
         """An extent of an input. It gives their values to the symbols that are new."""
         formula, hint = formula_of(size), max(hint_of(size), 1)
         if self.knows(size):
             return self.extent(size)
-        dim = ir.Dim(str(formula), hint)
+        dim = ir.Dim(self.text(formula), hint)
         symbol, *others = formula.free_symbols - self.symbols.keys()
         slope, offset = formula.coeff(symbol), formula.subs(symbol, 0)
         if not others and slope.is_Integer and offset.is_Integer and formula == slope * symbol + offset:
             self.symbols[symbol] = (dim - int(offset)) // int(slope)
-            self.require(self.expression(formula) == dim, f"{formula} must leave {symbol} a whole number")
+            self.require(self.expression(formula) == dim, f"{dim} must leave {self.text(symbol)} a whole number")
         return dim
 
     def learn(self, example: Any, value: Value) -> None:
@@ -118,7 +146,7 @@ class Sizes:
             return self.symbols[formula]
         if formula.is_Integer:
             return as_expr(int(formula))
-        if formula.is_Float:
+        if formula.is_Float or formula.is_Rational:
             return ir.const(float(formula), "float64")
         if formula in (sympy.true, sympy.false):
             return as_expr(bool(formula))
@@ -127,6 +155,9 @@ class Sizes:
         name = type(formula).__name__
         if name in ("Pow", "PowByNatural") and formula.args[1].is_Integer and formula.args[1] > 0:
             return as_expr(_FUNCTIONS["Mul"](*[self.expression(formula.args[0])] * int(formula.args[1])))
+        if name == "Piecewise":
+            *cases, (result, _) = [[*map(self.expression, case.args)] for case in formula.args]
+            return functools.reduce(lambda rest, case: ir.select(case[1], case[0], rest), reversed(cases), result)
         if name not in _FUNCTIONS:
-            raise UnsupportedError(f"cinn_py cannot compute the size {formula}")
+            raise NotFixedError(f"cinn_py cannot compute {self.text(formula)} from dynamic sizes")
         return as_expr(_FUNCTIONS[name](*map(self.expression, formula.args)))

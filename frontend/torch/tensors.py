@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import ctypes
+import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from cinn_py.errors import UnsupportedError
+from cinn_py.runtime.inputs import array_of_tensor
 from cinn_py.specs import DTYPE_NAMES, numpy_dtype
 
 _NAMES = {getattr(torch, name): name for name in DTYPE_NAMES} | {
@@ -44,24 +47,29 @@ def is_complex(example: Any) -> bool:
     return isinstance(example, torch.Tensor) and bool(example.is_complex())
 
 
+class Memory(ctypes.c_char * (sys.maxsize // 2)):  # type: ignore[misc]
+    """Whatever lies at an address, as a buffer."""
+
+    tensor: torch.Tensor
+
+
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
-    """Through DLPack, since `Tensor.numpy` would forbid the tensor to be resized ever after."""
-    tensor = tensor.detach().resolve_conj().resolve_neg()
-    if tensor.dtype == torch.bfloat16:
-        return np.from_dlpack(tensor.view(torch.int16)).view(numpy_dtype("bfloat16"))
-    return np.from_dlpack(tensor)
+    return array_of_tensor(tensor.detach())
+
+
+def borrowed(tensor: torch.Tensor) -> NDArray[Any]:
+    """Several times faster than `as_array`, but the array does not keep the memory alive."""
+    if tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()) and (address := tensor.data_ptr()):
+        return np.ndarray(tensor.shape, _numpy_dtype(tensor.dtype), Memory.from_address(address))
+    return as_array(tensor)
+
+
+@functools.cache
+def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    return numpy_dtype(str(dtype).removeprefix("torch."))
 
 
 def as_tensor(array: NDArray[Any], dtype: torch.dtype) -> torch.Tensor:
     if dtype == torch.bfloat16:
         return torch.from_numpy(array.view(np.int16)).view(dtype)
     return torch.from_numpy(array)
-
-
-def storage_order(strides: Sequence[int]) -> list[int]:
-    """The axes from the outermost in memory to the innermost. Those that are broadcast count as outermost."""
-    return sorted(range(len(strides)), key=lambda axis: -strides[axis] or -np.inf)
-
-
-def inverse(order: Sequence[int]) -> list[int]:
-    return [order.index(axis) for axis in range(len(order))]

@@ -3,11 +3,66 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import torch
+from torch.fx import Node
+
+aten = torch.ops.aten
+
+_KEEPING_OFFSET = ("as_strided_scatter", "slice_scatter", "select_scatter", "diagonal_scatter", "copy")
+"""What writes to a view become. Each result lies in a copy of its operand's storage, at the same offset."""
 
 
-def base_of(node: torch.fx.Node) -> torch.fx.Node:
+def base_of(node: Node) -> Node:
     """The tensor that `node` is a view of, or else `node` itself."""
-    source = node.args[0] if node.target is operator.getitem else node
-    return base_of(source.args[0]) if getattr(source.target, "is_view", False) else node
+    while True:
+        source = node.args[0] if node.target is operator.getitem else node
+        if not (getattr(source.target, "is_view", False) or source.target is aten._unsafe_view.default):
+            return node
+        node = source.args[0]
+
+
+def bases_of(outputs: Sequence[Any]) -> list[Node]:
+    """What has to be computed for `outputs`: the tensors that they are views of, and the numbers that say how."""
+    pending, found = [output for output in reversed(outputs) if isinstance(output, Node)], dict[Node, None]()
+    while pending:
+        if base_of(node := pending.pop()) is not node:
+            pending += node.all_input_nodes
+        elif node.op != "placeholder":
+            found[node] = None
+    return list(found)
+
+
+def view_maker(known: Sequence[Node], outputs: Sequence[Any]) -> Callable[..., list[Any]]:
+    """A function from the values of `known` to `outputs`. It calls only view ops, which read no element."""
+    graph = torch.fx.Graph()
+    copies = {node: graph.placeholder(f"known{i}") for i, node in enumerate(known)}
+
+    def copied(node: Node) -> Node:
+        if node not in copies:
+            copies[node] = graph.call_function(node.target, *torch.fx.map_arg((node.args, node.kwargs), copied))
+        return copies[node]
+
+    graph.output(list(torch.fx.map_arg(outputs, copied)))
+    return torch.fx.GraphModule({}, graph).forward
+
+
+def read_by_address(graph: torch.fx.Graph) -> set[Node]:
+    """The inputs whose storage `as_strided` reads. It may reach any part of that."""
+    bases = map(base_of, graph.find_nodes(op="call_function", target=aten.as_strided.default))
+    return {base for base in bases if base.op == "placeholder"}
+
+
+def tied_to_offset(graph: torch.fx.Graph) -> Collection[Node]:
+    """The inputs for which the graph holds only at the storage offset that it was traced with."""
+    positions = {aten.as_strided.default: 3, aten.as_strided_scatter.default: 4}
+    tied = set()
+    for node in graph.nodes:
+        if node.target in positions and any(offset is not None for offset in node.args[positions[node.target] :]):
+            base = base_of(node.args[0])
+            while getattr(base.target, "_opname", None) in _KEEPING_OFFSET:
+                base = base_of(base.args[0])
+            tied.add(base)
+    return [node for node in tied if node.op == "placeholder"]

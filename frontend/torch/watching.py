@@ -1,11 +1,13 @@
-"""Tells whether a weight still has the elements it was compiled with, without reading them on every call.
+"""Tells whether a weight still has the elements it was compiled with. Its version counter misses writes to `.data`.
 
-A tensor's version counter misses writes through `.data`. So its storage is marked as copy-on-write, with no
-second owner: PyTorch clears that mark, and copies nothing, whenever it hands out the memory for writing.
+A small weight is simply read. The storage of a large parameter is marked as copy-on-write, with no second owner:
+PyTorch clears that mark, and copies nothing, whenever it hands out the memory for writing. It forgets to when it
+resizes a storage, which can then never be written again, so buffers are not marked.
 """
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Hashable
 from weakref import WeakKeyDictionary
 
@@ -13,17 +15,27 @@ import numpy as np
 import torch
 import xxhash
 
+_MOST_BYTES_TO_READ = 16 << 10
+"""Comparing this many takes about as long as looking at a mark."""
+
 _digests: WeakKeyDictionary[torch.UntypedStorage, int] = WeakKeyDictionary()
 """Shared by all graphs, since one that renews a mark would otherwise hide a change from the others."""
 
 
 def fingerprint(tensor: torch.Tensor) -> Hashable | None:
-    """Equal fingerprints mean equal elements. None if the memory is shared with NumPy, a file or another process."""
+    """Equal fingerprints mean equal elements. None for a tensor that cannot be watched cheaply."""
     storage = tensor.untyped_storage()
+    size = storage.nbytes()
+    contents = ctypes.string_at(storage.data_ptr(), size) if size <= _MOST_BYTES_TO_READ else _digest(tensor, storage)
+    return None if contents is None else (contents, tensor.storage_offset(), tensor.stride(), tensor.shape)
+
+
+def _digest(tensor: torch.Tensor, storage: torch.UntypedStorage) -> int | None:
+    """None for a buffer, and for memory that is shared with NumPy, a file or another process."""
     if not storage.resizable():
         return None
     if not (torch._C._is_cow_tensor(tensor) and storage in _digests):
-        if storage.is_shared():
+        if storage.is_shared() or not isinstance(tensor, torch.nn.Parameter):
             return None
         contents = torch.empty(0, dtype=torch.uint8).set_(storage)
         _digests[storage] = xxhash.xxh3_128_intdigest(np.from_dlpack(contents).data)
@@ -31,4 +43,4 @@ def fingerprint(tensor: torch.Tensor) -> Hashable | None:
             torch._lazy_clone(contents)
         except RuntimeError:  # the memory is not from PyTorch's own allocator
             return None
-    return _digests[storage], tensor.storage_offset(), tensor.stride(), tensor.shape
+    return _digests[storage]

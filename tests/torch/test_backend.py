@@ -1,6 +1,7 @@
 """`torch.compile` against eager PyTorch."""
 
 import copy
+import ctypes
 import tomllib
 from importlib.metadata import EntryPoint
 from pathlib import Path
@@ -12,21 +13,12 @@ from torch import nn
 from torch.nn import functional
 
 import cinn_py as cinn
-from cinn_py import compiler
 from cinn_py.frontend.torch.backend import backend
 from cinn_py.runtime.executable import Executable
 
 
 def compiled(function, **settings):
     return torch.compile(function, backend=backend, fullgraph=True, **settings)
-
-
-@pytest.fixture
-def programs(monkeypatch):
-    """The programs compiled so far."""
-    seen, compile = [], compiler.compile
-    monkeypatch.setattr(compiler, "compile", lambda program, **named: seen.append(program) or compile(program, **named))
-    return seen
 
 
 def test_the_entry_point_names_the_backend():
@@ -88,9 +80,11 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize(("change", "is_read"), [*((change, False) for change in CHANGES), ("through data", True)])
 @torch.no_grad()
-def test_weights_are_constants_until_they_change(change, programs):
+def test_weights_are_constants_until_they_change(change, is_read, programs, monkeypatch):
+    if not is_read:  # as if the weights were large
+        monkeypatch.setattr("cinn_py.frontend.torch.watching._MOST_BYTES_TO_READ", 0)
     layer, x = nn.Linear(4, 4), torch.randn(3, 4)
     run, other = compiled(layer), compiled(lambda x: -layer(x))
     for _ in range(2):
@@ -106,7 +100,7 @@ def test_weights_are_constants_until_they_change(change, programs):
 
 @torch.no_grad()
 def test_a_weight_that_numpy_can_reach_stays_an_input():
-    layer, x = nn.Linear(4, 4), torch.randn(3, 4)
+    layer, x = nn.Linear(4, 2000), torch.randn(3, 4)
     run, array = compiled(layer), layer.weight.detach().numpy()
     run(x)
     array += 1
@@ -124,7 +118,8 @@ def test_tensors_pass_without_copies_in_any_dense_layout(monkeypatch):
     x = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
     y = compiled(lambda x: x + 1)(x)
     torch.testing.assert_close(y, x + 1, check_stride=True)
-    assert [side[0].ctypes.data for side in calls[-1]] == [x.data_ptr(), y.data_ptr()]
+    (read,), (written,) = calls[-1]
+    assert (read.ctypes.data, ctypes.addressof(written)) == (x.data_ptr(), y.data_ptr())
 
 
 def test_views_and_mutation_are_as_in_eager():

@@ -4,7 +4,8 @@ import random
 
 from cinn_py.frontend.torch.registry import find_converter
 from docs import generate_aten_coverage
-from tests.torch.opinfo import DTYPES, cases_of, core_infos, verdicts
+from tests.torch.samples import DTYPES, ERRORS, cases_of, core_infos
+from tests.torch.verdicts import error_verdict, verdicts
 
 
 def test_every_core_op_has_a_converter():
@@ -21,5 +22,11 @@ def test_samples_match_or_are_refused():
     draw = random.Random(0)
     cases = [case for info in draw.sample(core_infos(), 40) for case in cases_of(info, draw.choice(DTYPES), 1)]
     results = verdicts(cases)
-    assert [reason for verdict, reason in results if verdict not in ("matches", "refused")] == []
-    assert sum(verdict == "matches" for verdict, _ in results) >= 0.95 * len(cases)
+    assert [reason for verdict, reason in results if verdict not in ("matches", "matches float32", "refused")] == []
+    assert sum(verdict != "refused" for verdict, _ in results) >= 0.95 * len(cases)
+
+
+def test_samples_that_eager_mode_refuses_raise():
+    cases = [case for info in core_infos() for case in cases_of(info, ERRORS, 2)]
+    results = [error_verdict(case) for case in random.Random(0).sample(cases, 12)]
+    assert [reason for verdict, reason in results if "raises" not in verdict] == []

@@ -8,8 +8,11 @@ from typing import Any
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
-from cinn_py.graph.nodes import Value
+from cinn_py.frontend.torch.registry import Call
+from cinn_py.frontend.torch.sizes import NotFixedError
+from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
+from cinn_py.ops.requirements import refusing
 
 Operand = Value | float | ir.Expr
 """A tensor, a Python number or a size. A number that was read from a tensor is a 0-d tensor."""
@@ -19,6 +22,10 @@ b = Builder()
 
 def as_value(x: Operand, dtype: str) -> Value:
     if isinstance(x, Value):
+        if x.dtype in dtypes.FLOATS and dtype in ("int8", "int16", "uint8"):
+            x = b.cast(x, "int32")  # PyTorch then keeps the low bits
+        elif x.dtype == "float64" and dtype in dtypes.HALVES:
+            x = b.cast(x, "float32")  # PyTorch rounds twice
         return x if x.dtype == dtype else b.cast(x, dtype)
     if isinstance(x, complex):
         raise UnsupportedError("it is not implemented for complex numbers")
@@ -37,9 +44,13 @@ def as_number(x: float, dtype: str) -> float:
 
 def promoted(x: Operand, dtype: str) -> Value:
     """An operand of arithmetic whose result is `dtype`. Bools count as integers, and the half types as float32."""
-    wide = "int64" if dtype == dtypes.BOOL else dtypes.widened(dtype)
-    is_scalar = not (isinstance(x, Value) and x.rank)  # those keep their precision
-    return as_value(x if is_scalar and dtype in dtypes.HALVES else as_value(x, dtype), wide)
+    return as_value(as_value(x, dtype), "int64" if dtype == dtypes.BOOL else dtypes.widened(dtype))
+
+
+def factor(x: Operand, dtype: str) -> Value:
+    """Like `promoted`, but a single number is not rounded to a half type first, as where PyTorch scales by it."""
+    is_single = not isinstance(x, Value) or x.size == 1
+    return promoted(x, dtypes.widened(dtype) if is_single else dtype)
 
 
 def widened(x: Value) -> Value:
@@ -70,6 +81,26 @@ def cropped(x: Value, shape: Sequence[ir.Extent]) -> Value:
     return b.strided_slice(x, axes, [0] * len(axes), [shape[axis] for axis in axes], [1] * len(axes)) if axes else x
 
 
+def refused_where(op: Call, x: Value, is_wrong: Value, problem: str) -> Value:
+    """`x`, in a program that raises where eager mode does. `{value}` in `problem` stands for a whole number in `x`."""
+    return apply(refusing, x, is_wrong, f"{op.name}: {problem}")
+
+
+def in_range(op: Call, index: Value, extent: ir.Extent) -> Value:
+    """Our ops count a negative index from the end. Most of PyTorch's refuse it."""
+    wide = as_value(index, "int64")
+    is_wrong = b.logical_or(b.less(wide, 0), b.greater_equal(wide, extent))
+    return refused_where(op, index, is_wrong, f"index {{value}} is out of range for an axis of {extent}")
+
+
+def divisor(op: Call, y: Operand) -> Operand:
+    """A whole number cannot be divided by zero."""
+    if op.dtype in dtypes.FLOATS or (isinstance(y, int) and as_number(y, op.dtype)):
+        return y
+    y = as_value(y, op.dtype)
+    return refused_where(op, y, b.equal(y, 0), "integer division by zero")
+
+
 def is_number(x: Any, number: float) -> bool:
     return isinstance(x, int | float) and x == number
 
@@ -77,5 +108,5 @@ def is_number(x: Any, number: float) -> bool:
 def fixed(x: Any, what: str) -> Any:
     """A setting that our op needs at compile time."""
     if isinstance(x, Value | ir.Expr):
-        raise UnsupportedError(f"{what} must be known at compile time")
+        raise NotFixedError(f"{what} must be known at compile time")
     return x

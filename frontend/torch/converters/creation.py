@@ -6,6 +6,7 @@ from typing import Any
 
 from cinn_py import ir
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, filled, fixed
+from cinn_py.frontend.torch.preconditions import fitting
 from cinn_py.frontend.torch.registry import Call, converter
 from cinn_py.frontend.torch.tensors import example_of, is_complex
 from cinn_py.graph.nodes import Value
@@ -21,10 +22,12 @@ def empty(op: Call, *_: Any) -> Value:
 
 @converter("full", "full_like", "fill.Scalar")
 def full(op: Call, _shape: Any, value: Operand, *_: Any) -> Value:
-    return filled(op.shape, value, op.dtype)
+    """PyTorch lets a single element of a half type overflow."""
+    is_lenient = size_of(op.shape) == 1 and op.dtype in dtypes.HALVES
+    return filled(op.shape, value if is_lenient else fitting(op.name, value, op.dtype), op.dtype)
 
 
-@converter("scalar_tensor")
+@converter("scalar_tensor", "prims.scalar_tensor")
 def scalar_tensor(op: Call, value: Operand, *_: Any) -> Value:
     return as_value(value, op.dtype)
 

@@ -7,7 +7,9 @@ from typing import Any
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 from torch.fx.node import map_arg
 
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b, is_number, promoted
+from cinn_py.errors import ArgumentError
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, divisor, factor, is_number, promoted
+from cinn_py.frontend.torch.preconditions import fitting
 from cinn_py.frontend.torch.registry import Call, converter
 from cinn_py.frontend.torch.tensors import dtype_name
 from cinn_py.graph.nodes import Value
@@ -15,11 +17,11 @@ from cinn_py.ir import dtypes
 
 _ARITHMETIC = {
     **{name: name for name in ("abs", "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "ceil", "cos")},
-    **{name: name for name in ("cosh", "erf", "erfc", "exp", "exp2", "expm1", "floor", "floor_divide", "fmod", "log")},
-    **{name: name for name in ("log10", "log1p", "log2", "mish", "reciprocal", "relu", "remainder", "rsqrt")},
+    **{name: name for name in ("cosh", "erf", "erfc", "exp", "exp2", "expm1", "floor", "log")},
+    **{name: name for name in ("log10", "log1p", "log2", "mish", "reciprocal", "relu", "rsqrt")},
     **{name: name for name in ("sigmoid", "silu", "sin", "sinh", "sqrt", "tan", "tanh", "trunc")},
     **{name: name for name in ("digamma", "erfinv", "lgamma")},
-    **{"mul": "multiply", "neg": "negative", "round": "rint"},
+    **{"neg": "negative", "round": "rint"},
     **{"hardswish": "hard_swish", "hardsigmoid": "hard_sigmoid"},
 }
 _EXACT = {
@@ -69,20 +71,52 @@ def test(op: Call, *operands: Value) -> Value:
 
 @converter("add", "sub")
 def add(op: Call, x: Operand, y: Operand, alpha: Operand) -> Value:
+    alpha = fitting(op.name, alpha, op.dtype)
     term = promoted(y, op.dtype) if is_number(alpha, 1) else promoted(y, op.dtype) * promoted(alpha, op.dtype)
     return (b.add if op.name == "add" else b.subtract)(promoted(x, op.dtype), term)
 
 
+@converter("mul")
+def multiply(op: Call, x: Operand, y: Operand) -> Value:
+    return promoted(x, op.dtype) * factor(y, op.dtype)
+
+
+@converter("remainder", "fmod")
+def remainder(op: Call, x: Operand, y: Operand) -> Value:
+    return getattr(b, op.name)(promoted(x, op.dtype), promoted(divisor(op, y), op.dtype))
+
+
+@converter("floor_divide")
+def floor_divide(op: Call, x: Operand, y: Operand) -> Value:
+    return div(op, x, y, "floor")
+
+
+@converter("ldexp")
+def ldexp(op: Call, x: Value, exponent: Value) -> Value:
+    """A whole exponent is applied in steps, each of which fits. The largest go last, so only one of them rounds."""
+    if exponent.dtype in dtypes.FLOATS or x.dtype not in dtypes.FLOATS:
+        return promoted(x, op.dtype) * promoted(b.exp2(promoted(exponent, op.dtype)), op.dtype)
+    left, steps, result = as_value(exponent, "int64"), [], as_value(x, "float64")
+    for _ in range(3 if x.dtype == "float64" else 1):
+        steps.append(b.clip(left, -1022, 1023))
+        left -= steps[-1]
+    for step in reversed(steps):
+        result *= b.bitcast(b.left_shift(step + 1023, 52), "float64")
+    return result
+
+
 @converter("div", "true_divide")
 def div(op: Call, x: Operand, y: Operand, rounding: str | None = None) -> Value:
-    x, y = promoted(x, op.dtype), promoted(y, op.dtype)
-    return b.floor_divide(x, y) if rounding == "floor" else b.trunc(x / y) if rounding == "trunc" else x / y
+    x, y = promoted(x, op.dtype), factor(divisor(op, y), op.dtype)
+    if rounding == "trunc":  # PyTorch first rounds the quotient of two tensors to their half type
+        return b.trunc(x / y if y.size == 1 else promoted(x / y, op.dtype))
+    return b.floor_divide(x, y) if rounding == "floor" else x / y
 
 
 @converter("prims.fma")
 def multiply_add(op: Call, x: Operand, y: Operand, z: Operand) -> Value:
     """What `addcmul_` and its like become. The product is rounded, as in all our element-wise arithmetic."""
-    return promoted(x, op.dtype) * promoted(y, op.dtype) + promoted(z, op.dtype)
+    return factor(x, op.dtype) * factor(y, op.dtype) + promoted(z, op.dtype)
 
 
 @converter("fmax", "fmin")
@@ -117,6 +151,8 @@ _POWERS: dict[float, Any] = {
 
 @converter("pow", "python.pow")
 def power(op: Call, x: Operand, exponent: Operand) -> Value:
+    if isinstance(exponent, int) and exponent < 0 and op.dtype not in dtypes.FLOATS:
+        raise ArgumentError(f"pow: integers cannot be raised to the negative power {exponent}; cast them to floats")
     if isinstance(exponent, int | float) and exponent in _POWERS:
         return _POWERS[exponent](promoted(x, op.dtype))
     return b.power(promoted(x, op.dtype), promoted(exponent, op.dtype))
@@ -136,7 +172,7 @@ def sign(op: Call, x: Value) -> Value:
 
 @converter("clamp", "hardtanh")
 def clamp(op: Call, *operands: Operand | None) -> Value:
-    return b.clip(*(x if x is None else promoted(x, op.dtype) for x in operands))
+    return b.clip(*(x if x is None else promoted(fitting(op.name, x, op.dtype), op.dtype) for x in operands))
 
 
 @converter("where.self")
@@ -151,10 +187,10 @@ def gelu(_: Call, x: Value, approximate: str) -> Value:
 
 @converter("leaky_relu")
 def leaky_relu(op: Call, x: Value, slope: Operand) -> Value:
-    return b.where(b.greater(x, 0), promoted(x, op.dtype), promoted(x, op.dtype) * promoted(slope, op.dtype))
+    return b.where(b.greater(x, 0), promoted(x, op.dtype), promoted(x, op.dtype) * factor(slope, op.dtype))
 
 
 @converter("elu")
 def elu(op: Call, *operands: Operand) -> Value:
-    x, alpha, scale, input_scale = (promoted(operand, op.dtype) for operand in operands)
+    x, alpha, scale, input_scale = (factor(operand, op.dtype) for operand in operands)
     return b.where(b.greater(x, 0), x * scale, b.expm1(x * input_scale) * (alpha * scale))

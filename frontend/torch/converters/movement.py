@@ -15,12 +15,14 @@ from cinn_py.frontend.torch.converters.common import (
     b,
     filled,
     fixed,
+    refused_where,
     widened,
     with_an_axis,
 )
+from cinn_py.frontend.torch.layouts import inverse, storage_order
+from cinn_py.frontend.torch.preconditions import fitting
 from cinn_py.frontend.torch.registry import Call, converter
-from cinn_py.frontend.torch.sizes import hint_of
-from cinn_py.frontend.torch.tensors import inverse, is_complex, storage_order
+from cinn_py.frontend.torch.tensors import is_complex
 from cinn_py.frontend.torch.views import base_of
 from cinn_py.graph.compositions import slice_window
 from cinn_py.graph.nodes import Value
@@ -128,7 +130,7 @@ def select_scatter(op: Call, x: Value, values: Value, axis: int, index: Any) -> 
 def constant_pad(op: Call, x: Value, amounts: Sequence[ir.Extent], value: Operand) -> Value:
     if is_complex(op.examples[0]) and value != 0:
         raise UnsupportedError("a complex tensor can be padded with 0 only")
-    return _padded(op, x, amounts, "constant", as_number(fixed(value, "the value"), x.dtype))
+    return _padded(op, x, amounts, "constant", as_number(fitting(op.name, fixed(value, "the value"), x.dtype), x.dtype))
 
 
 @converter(*(f"{mode}_pad{rank}d" for mode in ("reflection", "replication") for rank in (1, 2, 3)))
@@ -156,22 +158,22 @@ def as_strided(op: Call, _x: Value, shape: Sequence[ir.Extent], strides: Sequenc
     base = base_of(op.node.args[0])
     if base.meta["val"].dtype != op.examples[0].dtype:
         raise UnsupportedError("its operand is a view of a tensor of another dtype")
-    memory, _ = _in_memory(op, op.value_of(base), base.meta["val"])
-    return b.take(memory, _addresses(op, base.meta["val"], shape, strides, offset))
+    memory, start = op.storages.get(base) or (_in_memory(op, op.value_of(base), base.meta["val"])[0], 0)
+    return b.take(memory, _addresses(op, base.meta["val"], start, shape, strides, offset))
 
 
 @converter("as_strided_scatter")
 def as_strided_scatter(op: Call, x: Value, values: Value, shape: Any, strides: Any, offset: Any) -> Value:
     example = op.node.args[0].meta["val"]
     memory, order = _in_memory(op, x, example)
-    addresses = b.expand_dims(_addresses(op, example, shape, strides, offset), -1)
+    addresses = b.expand_dims(_addresses(op, example, 0, shape, strides, offset), -1)
     written = b.scatter_nd(memory, addresses, as_value(values, op.dtype))
     return b.transpose(b.reshape(written, [x.shape[axis] for axis in order]), inverse(order))
 
 
 def _in_memory(op: Call, x: Value, example: Any) -> tuple[Value, list[int]]:
     """The elements of `x` as PyTorch would store them, and the order of the axes there."""
-    order = storage_order([*map(hint_of, example.stride())])
+    order = storage_order(example)
     shape = [x.shape[axis] for axis in order]
     for i, axis in enumerate(order):
         if x.size != 0 and not is_one(shape[i]) and op.sizes.extent(example.stride(axis)) != size_of(shape[i + 1 :]):
@@ -181,13 +183,14 @@ def _in_memory(op: Call, x: Value, example: Any) -> tuple[Value, list[int]]:
     return b.reshape(b.transpose(x, order), [x.size]), order
 
 
-def _addresses(op: Call, base: Any, shape: Sequence[ir.Extent], strides: Sequence[ir.Extent], offset: Any) -> Value:
-    """The position of each element of a view, counted from the first element of `base`."""
+def _addresses(op: Call, base: Any, start: Value | int, shape: Any, strides: Any, offset: Any) -> Value:
+    """The position of each element of a view, in a vector in which `base` begins at `start`."""
     offset = op.sizes.extent(op.node.args[0].meta["val"].storage_offset()) if offset is None else offset
-    first = offset - op.sizes.extent(base.storage_offset())
+    first = start + (offset - op.sizes.extent(base.storage_offset()))
     if isinstance(first, int) and first < 0:
         raise UnsupportedError("it addresses memory before the start of an input")
     addresses = as_value(first, "int64")
+    addresses = refused_where(op, addresses, b.less(addresses, 0), "its offset, {value}, is before its input")
     for axis, (extent, stride) in enumerate(zip(shape, strides, strict=True)):
         addresses += along(b.arange(0, extent) * stride, axis, len(shape))
     return addresses

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from cinn_py import ir
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, refused_where
 from cinn_py.frontend.torch.registry import Call, converter
-from cinn_py.graph.nodes import Value
+from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir.values import as_expr
+from cinn_py.ops.requirements import refusing
 
 _OPERATORS = {
     **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide"},
@@ -21,7 +22,10 @@ _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "sym_int": "tr
 
 @converter(*(f"python.{name}" for name in _OPERATORS))
 def python_operator(op: Call, *operands: Operand) -> Value:
-    return getattr(b, _OPERATORS[op.name])(*(as_value(x, op.dtype) for x in operands))
+    values = [as_value(x, op.dtype) for x in operands]
+    if op.name in ("truediv", "floordiv", "mod"):
+        values[1] = refused_where(op, values[1], b.equal(values[1], 0), "division by zero")
+    return getattr(b, _OPERATORS[op.name])(*values)
 
 
 @converter(*(f"python.{name}" for name in _ROUNDINGS))
@@ -45,8 +49,13 @@ def measure(op: Call, *_: Any) -> ir.Extent:
     return op.sizes.extent(op.examples[0])
 
 
-@converter("_assert_scalar", "_assert_async.msg")
-def assert_scalar(op: Call, condition: Operand, message: str) -> None:
+@converter("cinn_py.refusing")
+def precondition(_: Call, x: Value, is_wrong: Value, message: str) -> Value:
+    return apply(refusing, x, is_wrong, message)
+
+
+@converter("_assert_scalar", "_assert_async")
+def assert_scalar(op: Call, condition: Operand, message: str = "an assertion has failed") -> None:
     if isinstance(condition, Value):
         condition = op.sizes.builder.size_from(as_value(condition, "bool"), 1) > 0
     op.sizes.require(as_expr(condition), message)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from cinn_py.errors import UnsupportedError
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b, fixed, is_number, promoted, widened
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, fixed, is_number, widened
 from cinn_py.frontend.torch.registry import Call, converter
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
@@ -22,7 +22,7 @@ def addmm(op: Call, bias: Value, x: Value, y: Value, beta: Operand, alpha: Opera
     """With a `beta` of 0, not even a NaN in the bias is read."""
 
     def scaled(term: Value, factor: Operand) -> Value:
-        return term if is_number(factor, 1) else term * promoted(factor, op.dtype)
+        return term if is_number(factor, 1) else term * as_value(factor, term.dtype)
 
     product = scaled(widened(x) @ widened(y), alpha)
     return product if is_number(beta, 0) else product + scaled(widened(bias), beta)

@@ -10,7 +10,7 @@ import torch
 
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b, filled, promoted
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, factor, filled, promoted, refused_where
 from cinn_py.frontend.torch.registry import Call, converter
 from cinn_py.graph.drawing import multinomial
 from cinn_py.graph.nodes import Value
@@ -45,12 +45,14 @@ def randn(op: Call, *_: Any) -> Value:
 
 @converter("normal_functional")
 def normal(op: Call, _like: Value, mean: float, deviation: float, _generator: None) -> Value:
-    return randn(op) * deviation + mean
+    return normal_around(op, mean, deviation)
 
 
 @converter("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor", "normal.float_float")
 def normal_around(op: Call, mean: Operand, deviation: Operand, *_: Any) -> Value:
-    return randn(op) * promoted(deviation, op.dtype) + promoted(mean, op.dtype)
+    deviation = factor(deviation, op.dtype)
+    deviation = refused_where(op, deviation, b.logical_not(b.greater_equal(deviation, 0)), "a deviation is negative")
+    return randn(op) * deviation + factor(mean, op.dtype)
 
 
 @converter("randint.low")
@@ -78,7 +80,9 @@ def randperm(op: Call, *_: Any) -> Value:
 
 @converter("bernoulli.p", "bernoulli.Tensor")
 def bernoulli(op: Call, _like: Value, p: Operand, *_: Any) -> Value:
-    return b.less(_fractions(op, op.shape), as_value(p, "float64"))
+    p = as_value(p, "float64")
+    p = refused_where(op, p, b.not_equal(p, b.clip(p, 0, 1)), "a probability lies outside [0, 1]")
+    return b.less(_fractions(op, op.shape), p)
 
 
 @converter("multinomial.default")
@@ -90,5 +94,5 @@ def draw_categories(op: Call, weights: Value, count: ir.Extent, replaces: bool, 
 def dropout(op: Call, x: Value, p: float, is_training: bool | None) -> tuple[Value, Value]:
     if is_training is False or p == 0:
         return x, filled(x.shape, True, dtypes.BOOL)
-    kept = bernoulli(op, x, 1 - p)
+    kept = b.less(_fractions(op, op.shape), 1 - p)
     return promoted(x, op.dtype) * promoted(kept, op.dtype) * (0.0 if p == 1 else 1 / (1 - p)), kept

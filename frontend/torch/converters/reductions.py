@@ -53,14 +53,15 @@ def moments(x: Value, axes: Sequence[int] | None) -> tuple[Value, Value]:
     return mean, b.reduce_mean(b.square(widened(x) - mean), axes, True)
 
 
-@converter("var.correction", "var.dim", "var_mean.correction")
+@converter("var.correction", "var.dim", "var_mean.correction", "std.correction", "std_mean.correction")
 def variance(op: Call, x: Value, axes: Axes, correction: Operand | None, _keeps: bool) -> Value | tuple[Value, Value]:
-    x, axes = with_an_axis(x), _axes(axes)
+    """In float64, as in PyTorch, since a square may overflow or vanish where the result does not."""
+    x, axes = as_value(with_an_axis(x), "float64"), _axes(axes)
     mean, spread = moments(x, axes)
     count = as_value(size_of(x.shape[axis] for axis in axes or range(x.rank)), "float64")
-    freedom = b.maximum(count - as_value(1 if correction is None else correction, "float64"), 0)
-    corrected = spread * as_value(count / freedom, spread.dtype)
-    return (corrected, mean) if op.name == "var_mean" else corrected
+    spread *= count / b.maximum(count - as_value(1 if correction is None else correction, "float64"), 0)
+    result = b.sqrt(spread) if op.name.startswith("std") else spread
+    return (result, mean) if op.name.endswith("mean") else result
 
 
 @converter("cumsum", "cumprod")

@@ -1,0 +1,83 @@
+"""Our arrays are dense and row-major. A tensor with other strides is such an array with its axes in another order."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from cinn_py.frontend.torch.sizes import formula_of, hint_of
+from cinn_py.frontend.torch.tensors import Memory, as_tensor
+from cinn_py.runtime.memory import too_large
+
+Order = list[int] | None
+"""The axes of a tensor from the outermost in memory, or None for their own order."""
+
+
+def storage_order(tensor: torch.Tensor) -> list[int]:
+    """The axes from the outermost in memory to the innermost. Those that are broadcast count as outermost."""
+    strides, sizes = [*map(hint_of, tensor.stride())], [*map(hint_of, tensor.shape)]
+    return sorted(range(len(strides)), key=lambda axis: (-strides[axis] or -math.inf, sizes[axis] == 1))
+
+
+def order_of(tensor: Any) -> Order:
+    if not isinstance(tensor, torch.Tensor):
+        return None
+    order = storage_order(tensor)
+    moved = [axis for axis in order if formula_of(tensor.shape[axis]) != 1]
+    return None if moved == sorted(moved) else order
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def adopted(dtype: torch.dtype, axes: Order, array: NDArray[Any]) -> torch.Tensor:
+    """A tensor on the memory of `array`, with its `axes` in that order."""
+    return as_tensor(array.transpose(axes) if axes else array, dtype)
+
+
+class TensorAllocator:
+    """Makes the tensors of one output as eager mode does: resizable, no views, and with the strides of `example`."""
+
+    def __init__(self, example: torch.Tensor, order: Order) -> None:
+        self._dtype, self._axes, self._order = example.dtype, order and inverse(order), storage_order(example)
+        strides = [formula_of(stride) for stride in example.stride()]
+        is_fixed = all(formula.is_Integer for formula in (*strides, *map(formula_of, example.shape)))
+        self._strides = [*map(int, strides)] if is_fixed else None
+        if self._strides and any(n > 1 and not stride for n, stride in zip(example.shape, strides, strict=True)):
+            self._strides = None  # one place cannot hold several elements
+        self._has_gaps = bool(self._strides) and not torch._prims_common.is_non_overlapping_and_dense_or_false(example)
+
+    def __call__(self, stored_shape: Sequence[int]) -> Callable[[], Memory]:
+        """A function that gives a buffer for the program to write, which holds its `tensor`."""
+        shape = [stored_shape[axis] for axis in self._axes] if self._axes else stored_shape
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(self._order):
+            strides[axis], step = step, step * max(shape[axis], 1)
+        strides = strides if self._has_gaps else self._strides or strides
+        empty = functools.partial(torch.empty_strided, shape, strides, dtype=self._dtype, device="cpu")
+
+        def make() -> Memory:
+            try:
+                tensor = empty()
+            except RuntimeError:
+                raise too_large(f"an output of shape {list(shape)}", step * self._dtype.itemsize) from None
+            memory = Memory.from_address(tensor.data_ptr())
+            memory.tensor = tensor
+            return memory
+
+        return make
+
+    def finished(self, result: Memory | NDArray[Any]) -> torch.Tensor:
+        """Only the run can allocate an output whose shape depends on data, so that one is copied."""
+        if isinstance(result, np.ndarray):
+            return adopted(self._dtype, self._axes, result).clone()
+        if self._has_gaps:
+            return result.tensor.new_empty_strided(result.tensor.shape, self._strides).copy_(result.tensor)
+        return result.tensor
