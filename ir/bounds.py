@@ -35,7 +35,7 @@ def _extreme_of_atom(atom: Expr, running: Set[Any], upper: bool) -> Expr | None:
             return extreme(extent - 1, running, upper=True) if upper else indices.ZERO
         case Prim("floordiv", (x, divisor)) if divisor.free.isdisjoint(running):
             if (bound := extreme(x, running, upper=upper)) is not None:
-                return bound // divisor
+                return indices.divide(bound, divisor)[0]
         case Prim("mul", factors) if all(factor.lo >= 0 for factor in factors):
             bounds = [_extreme_of_atom(factor, running, upper) for factor in factors]
             if len(known := [bound for bound in bounds if bound is not None]) == len(factors):

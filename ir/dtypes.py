@@ -7,7 +7,7 @@ from typing import Final
 from cinn_py.errors import DTypeError
 
 INDEX: Final = "index"
-"""The type of positions and extents: a whole number that never wraps, 64 bits wide in native code."""
+"""The type of positions and extents: a whole number that never wraps. `overflow.py` fits it into native code."""
 
 BOOL: Final = "bool"
 SIGNED: Final = ("int8", "int16", "int32", "int64")

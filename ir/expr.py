@@ -6,7 +6,7 @@
          | Affine(terms, constant)      the canonical form of an index: sum of coefficient * atom
          | Prim(op, args)               an operation of `values.py` or `indices.py`
          | Load(tensor, indices)        an element of a tensor
-         | Checked(value, extent)       data used as an index: wrapped once if negative, then checked
+         | Checked(value, extent)       an index that is checked at run time; data first wraps once if negative
          | Reduce(reducer, values, axes)  exists only until `compute` turns it into a stage
 
 Nodes are immutable and interned, so `a is b` says whether two are the same. `a == b` builds a
@@ -234,7 +234,7 @@ class Load(Expr):
 
 
 class Checked(Expr):
-    """Data as an index. Out of range, the call ends there, in an error that names `culprit`."""
+    """Data, or an unproved index. Out of range, the call ends there, in an error that names `culprit`."""
 
     __slots__ = ("culprit",)
     __match_args__ = ("args", "culprit")

@@ -14,13 +14,15 @@ from collections.abc import Iterable
 
 from cinn_py.errors import ArgumentError
 from cinn_py.ir.dtypes import BOOL, INDEX
-from cinn_py.ir.expr import Affine, Checked, Const, Expr, Prim, Var
+from cinn_py.ir.expr import Affine, Checked, Const, Expr, Prim, Var, is_size
 
 Terms = dict[Expr, int]
 
 ZERO, ONE = Const(0), Const(1)
 TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
 _PROOF_DEPTH = 10
+_LARGEST_MERGED_DIVISOR = 2**31
+"""A long chain of halvings must not multiply its divisors out beyond 64 bits."""
 _remembered = functools.lru_cache(maxsize=4096)  # the layers of a model ask the same questions over and over
 _age = operator.attrgetter("serial")
 
@@ -97,7 +99,7 @@ def collect(e: Expr, factor: Expr) -> tuple[Expr, Expr]:
 
 @_remembered
 def divide(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
-    """Quotient and remainder, rounding down. A divisor that is not a constant counts as at least 1."""
+    """Quotient and remainder, rounding down. A divisor that is not a constant must be positive wherever they matter."""
     if not isinstance(divisor, Const):
         return _divide_by_symbol(x, divisor)
     if divisor.value == 0:
@@ -108,6 +110,30 @@ def divide(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     whole, rest = _take_multiples(x, divisor.value)
     quotient, remainder = _divide_rest(rest, divisor.value)
     return whole + quotient, remainder
+
+
+def _divide_by_any(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+    """What `//` and `%` mean: a divisor may be negative, and both give 0 where it is zero."""
+    if isinstance(divisor, Const) or _is_positive_beside(x, divisor):
+        return divide(x, divisor)
+    if is_size(x) and is_size(divisor) and (exact := divide(x, divisor))[1] is ZERO:
+        return exact  # so that `n * 6 // n` is the fixed extent 6
+    downwards, upwards = divide(-x, -divisor), divide(x, divisor)
+    quotient, remainder = (
+        values.select(divisor > 0, positive, values.select(divisor < 0, negative, 0))
+        for positive, negative in zip(upwards, (downwards[0], -downwards[1]), strict=True)
+    )
+    return quotient, remainder
+
+
+def _is_positive_beside(x: Expr, divisor: Expr) -> bool:
+    """Whether `divisor` is positive wherever `x` is evaluated: a loop over a multiple of it would have no step."""
+    if is_nonnegative(divisor - 1):
+        return True
+    terms, constant = terms_of(divisor)
+    unit, _ = _take_multiples(divisor, math.gcd(constant, *terms.values()))
+    extents = [source.extent for source in x.free if isinstance(source, Var) and source.extent is not None]
+    return any(rest is ZERO and times.lo >= 0 for times, rest in (divide(extent, unit) for extent in extents))
 
 
 def _take_multiples(x: Expr, step: int) -> tuple[Expr, Expr]:
@@ -145,7 +171,8 @@ def _divide_by_symbol(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
 def _quotient(x: Expr, divisor: Expr, lo: float, hi: float) -> Expr:
     """Nested quotients become one, so that the positions of fused loops can cancel again."""
     inner = _inner_quotient(x)
-    if inner is not None and (isinstance(inner.args[1], Const) or inner is x):
+    is_merged = inner is not None and (isinstance(inner.args[1], Const) or inner is x)
+    if inner is not None and is_merged and inner.args[1].lo * max(divisor.lo, 1) <= _LARGEST_MERGED_DIVISOR:
         return _as_one_quotient(x, inner, divisor)
     return Prim("floordiv", (x, divisor), INDEX, lo, hi)
 
@@ -262,17 +289,18 @@ def is_nonnegative(e: Expr, depth: int = _PROOF_DEPTH) -> bool:
     """Try to prove `e >= 0` by replacing atoms, youngest first, with their worst values."""
     if e.lo >= 0 or e.hi < 0 or depth == 0:
         return e.lo >= 0
-    factors = {factor for atom in terms_of(e)[0] for factor in factors_of(atom)}
-    if len(factors) == 1 and e.args and isinstance(e.args[0], Var):
+    if len(e.args) == 1 and isinstance(e.args[0], Var):
         return False  # the numeric bounds have said all there is
-    for factor in sorted(factors, key=_age, reverse=True):
-        if weaker := _without(factor, e):
-            return any(is_nonnegative(bound, depth - 1) for bound in weaker)
-    return False
+    return any(is_nonnegative(bound, depth - 1) for bound in lower_bounds(e))
+
+
+def lower_bounds(e: Expr) -> list[Expr]:
+    """Expressions without its youngest atom that has bounds, each of which is nonnegative only if `e` is."""
+    factors = {factor for atom in terms_of(e)[0] for factor in factors_of(atom)}
+    return next(filter(None, (_without(factor, e) for factor in sorted(factors, key=_age, reverse=True))), [])
 
 
 def _without(factor: Expr, e: Expr) -> list[Expr]:
-    """Expressions free of `factor`, each of which is nonnegative only if `e` is."""
     if not isinstance(factor, Var | Prim | Checked):
         return []
     slope, rest = collect(e, factor)
@@ -304,7 +332,7 @@ def operate(op: str, args: tuple[Expr, ...]) -> Expr | None:
         case "mul", _:
             return functools.reduce(multiply, args)
         case "floordiv" | "mod", [a, b]:
-            return divide(a, b)[op == "mod"]
+            return _divide_by_any(a, b)[op == "mod"]
         case "lt" | "le", [a, b]:
             return nonnegative(weighted_sum([(b, 1), (a, -1)], -(op == "lt")))
         case "eq" | "ne", [a, b]:
@@ -318,3 +346,6 @@ def operate(op: str, args: tuple[Expr, ...]) -> Expr | None:
         case "abs", [a]:
             return maximum(a, -a)
     return None
+
+
+from cinn_py.ir import values  # noqa: E402  (division needs `select`, and `values` needs the rest)

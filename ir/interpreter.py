@@ -19,6 +19,7 @@ from cinn_py.errors import OutOfRangeError, ScheduleError
 from cinn_py.ir import dtypes
 from cinn_py.ir.dtypes import FLOATS, INDEX, INTEGERS
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Var
+from cinn_py.ir.overflow import GREATEST, LEAST
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, Function, If, Let, Store, While
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.values import TRANSCENDENTALS, as_expr, is_lazy
@@ -67,7 +68,8 @@ def _from_numpy(value: Any, dtype: str) -> Any:
 def _fit(value: Any, dtype: str) -> Any:
     """Round or wrap a value into `dtype`. Floats are held as float64, the others as Python values."""
     if dtype in FLOATS:
-        return np.float64(np.asarray(value).astype(numpy_dtype(dtype)))
+        exact = float(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
+        return np.float64(np.asarray(exact).astype(numpy_dtype(dtype)))
     if dtype in INTEGERS:
         least, greatest = dtypes.limits(dtype)
         return (int(value) - least) % (greatest - least + 1) + least
@@ -82,7 +84,7 @@ def _operate(e: Prim, operands: Sequence[Any]) -> Any:
             least, greatest = dtypes.limits(e.dtype)
             return 0 if np.isnan(x) else min(max(float(x), least), greatest)
         case "cast", [x]:
-            return x
+            return _fit(x, "int64") if e.dtype == INDEX else x
         case "bitcast", [x]:
             return _from_numpy(np.array(x, numpy_dtype(source)).view(numpy_dtype(e.dtype))[()], e.dtype)
         case "clz", [x]:
@@ -129,6 +131,11 @@ class _Machine:
             known[e] = self._evaluate(e, known)
         return known[e]
 
+    def kept(self, e: Expr) -> Any:
+        """A variable or an element has 64 bits for an index, and saturates."""
+        value = self.value(e)
+        return min(max(value, LEAST), GREATEST) if e.dtype == INDEX else value
+
     def _evaluate(self, e: Expr, known: dict[Expr, Any]) -> Any:
         match e:
             case Const(value):
@@ -141,7 +148,7 @@ class _Machine:
                 return self.read(tensor, self.position(e))
             case Checked((data, size), culprit):
                 index, extent = self.value(data, known), self.value(size, known)
-                if not -extent <= index < extent:
+                if not (0 if data.dtype == INDEX else -extent) <= index < extent:
                     raise OutOfRangeError(f"{culprit}: index {index} is out of range for an axis of {extent}")
                 return index % extent
             case Prim("select", (condition, if_true, if_false)):
@@ -156,14 +163,14 @@ class _Machine:
         for stmt in body:
             match stmt:
                 case Store(target, value):
-                    self.memory[target.tensor][self.position(target)] = self.value(value)
+                    self.memory[target.tensor][self.position(target)] = self.kept(value)
                 case Accumulate(targets):
                     known: dict[Expr, Any] = {}
                     results = [self.value(e, known) for e in _combined(stmt)]
                     for target, result in zip(targets, results, strict=True):
                         self.memory[target.tensor][self.position(target)] = result
                 case Let(var, value):
-                    self.bindings[var] = self.value(value)
+                    self.bindings[var] = self.kept(value)
                 case If(condition, inner, otherwise):
                     self.run(inner if self.value(condition) else otherwise)
                 case For(var, begin, end, _, inner):

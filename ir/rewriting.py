@@ -35,8 +35,8 @@ def rebuild(e: Expr, args: tuple[Expr, ...]) -> Expr:
             return values.cast(args[0], e.dtype)
         case Prim("bitcast"):
             return values.bitcast(args[0], e.dtype)
-        case Prim("floordiv" | "mod" as op) if e.dtype == INDEX and args[1].hi < 1:
-            return values.apply(op, args[0], 1)  # the divisor was a symbol, and those count as at least 1
+        case Prim("floordiv" | "mod" as op) if e.dtype == INDEX:  # only a positive divisor matters
+            return indices.divide(args[0], args[1] if args[1].hi >= 1 else indices.ONE)[op == "mod"]
         case Prim(op):
             return values.apply(op, *args)
         case Checked():

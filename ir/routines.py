@@ -31,6 +31,10 @@ class Buffer(Tensor):
     """A tensor that statements may assign to."""
 
 
+class Cursor(Buffer):
+    """Positions that a built-in routine keeps inside their tensors by an invariant, so that they need no checks."""
+
+
 def buffer(shape: Iterable[Extent], dtype: str, name: str = "buffer") -> Tensor:
     """A tensor for the stages that follow to fill."""
     return Buffer(shape, dtype, name)
@@ -60,6 +64,13 @@ def stage(shape: Iterable[Extent], ordered: Collection[int] = (), name: str = "s
 def local(shape: Iterable[Extent], dtype: str, name: str = "local") -> Tensor:
     """Uninitialised scratch for the rest of the enclosing block. With shape `()` it is a variable."""
     tensor = Buffer(shape, dtype, name)
+    _append(Allocate(tensor, ()))
+    return tensor
+
+
+def cursor(shape: Iterable[Extent], name: str) -> Tensor:
+    """A `local` of trusted indices."""
+    tensor = Cursor(shape, INDEX, name)
     _append(Allocate(tensor, ()))
     return tensor
 

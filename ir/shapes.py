@@ -54,7 +54,10 @@ def _product(extents: Shape) -> Extent:
 
 
 def ceil_div(a: Extent, b: Extent) -> Extent:
-    return as_extent((a + b - 1) // b)
+    """`b` must be positive."""
+    if isinstance(b, int):
+        return as_extent((a + b - 1) // b)
+    return as_extent(indices.divide(a + b - 1, b)[0])
 
 
 def at_least(size: Extent, least: Extent) -> Extent:

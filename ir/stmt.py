@@ -99,6 +99,8 @@ class Function:
     """On the free dimensions, for a kernel that is a program by itself."""
     streamed: frozenset[Tensor] = frozenset()
     """The outputs that are written past the caches."""
+    is_trusted: bool = True
+    """Its indices are known to fit in 64 bits, as those of built-in ops with ordinary settings do."""
 
     def __str__(self) -> str:
         from cinn_py.ir.printer import show_function

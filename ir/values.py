@@ -135,7 +135,9 @@ def cast(value: Operand, dtype: str) -> Expr:
         return Const(int(number))
     match value:
         case Prim("cast", [inner]) if inner.dtype == dtype == INDEX and value.dtype == "int64":
-            return inner
+            reach = max(inner.hi, -inner.lo)
+            if reach < 2**63 or (reach == math.inf and not inner.reads_data):  # or the first cast may wrap
+                return inner
     return Prim("cast", (value,), dtype)
 
 

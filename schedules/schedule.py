@@ -237,12 +237,13 @@ class Schedule:
         return Function(name, given, self.outputs, lower(self._plan), streamed=self._plan.streamed)
 
     def verify(self, inputs: Iterable[Tensor] | None = None, name: str = "kernel") -> Function:
-        """Like `lower`, but raises a ScheduleError on an access out of bounds, a race or an unwritten element."""
-        from cinn_py.schedules.verification import verify_plan  # islpy is slow to import
+        """Like `lower`, but raises a ScheduleError on an access out of bounds, a race or an unwritten element.
 
-        function = replace(self.lower(inputs, name), requirements=self._requirements())
-        verify_plan(self._plan, function)
-        return function
+        An access that can be neither proved nor shown wrong gets a check, which runs with the kernel.
+        """
+        from cinn_py.schedules.verification import verified  # islpy is slow to import
+
+        return verified(self._plan, replace(self.lower(inputs, name), requirements=self._requirements()))
 
     def __str__(self) -> str:
         script = Script(self.outputs, labels_of(self._all_stages))

@@ -75,6 +75,8 @@ class ActionEmitter:
     def working_bytes(self, run: Run) -> Value:
         """What the addresses and the most demanding kernel need of the buffer that `run` works in."""
         b, most = self.builder, I64(0)
+        asked = [each for call in run.calls for each in self._kernels[call.kernel].requirements]
+        self.check({each.condition: each for each in asked}.values())
         scratches = (self._kernels[call.kernel].scratch for call in run.calls)
         for common, own in dict.fromkeys((scratch.shared, scratch.per_worker) for scratch in scratches):
             if common is not indices.ZERO or own is not indices.ZERO:

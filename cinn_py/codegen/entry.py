@@ -13,6 +13,7 @@ from cinn_py.codegen.kernels import Kernels
 from cinn_py.codegen.llvm import I64
 from cinn_py.codegen.module import POINTER, VOID, Function
 from cinn_py.ir.entry import ARENA, LENGTH, Entry, dims_set_in, runs_in
+from cinn_py.ir.overflow import Ranges
 from cinn_py.target import Target
 
 
@@ -32,7 +33,7 @@ def emit_program(entry: Entry, target: Target, kernels: Kernels | None = None) -
 
     def begin(name: str, parameters: int = 2) -> ActionEmitter:
         function = Function(module, name, VOID, [POINTER] * parameters)
-        return ActionEmitter(Shared(module, target, dims), function, kernels.emitted, faults)
+        return ActionEmitter(Shared(module, target, dims, ranges=Ranges(())), function, kernels.emitted, faults)
 
     _emit_prepare(begin("cinn_prepare"), entry)
     actions = begin("cinn_run") if entry.is_static else begin("entry.actions", 3)

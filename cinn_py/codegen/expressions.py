@@ -19,9 +19,11 @@ from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.llvm import I1, I32, I64
 from cinn_py.codegen.maths import expansion
 from cinn_py.codegen.module import Block, Module, Type, Value
+from cinn_py.codegen.wide import WideEmitter, needs_whole_operands
 from cinn_py.ir import estimate, indices
 from cinn_py.ir.dtypes import BOOL, INDEX
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Var
+from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.values import const, is_lazy
@@ -38,6 +40,7 @@ class Shared:
     target: Target
     dims: Sequence[Dim]
     streamed: frozenset[Tensor] = frozenset()
+    ranges: Ranges = field(default_factory=Ranges)
     culprits: list[str] = field(default_factory=list)
     """Who is to blame for each fault that the kernel can report."""
 
@@ -132,6 +135,10 @@ class ExpressionEmitter:
         is_cheap = e.dtype in (INDEX, BOOL) and e.free.isdisjoint(self._varying)
         return self._once(e, e, self._depth(e) if is_cheap else len(self.scopes) - 1, lambda b: self._emit(b, e))
 
+    def kept(self, e: Expr) -> Value:
+        """The value of `e` for a variable, an element or the bound of a loop."""
+        return self.value(self.shared.ranges.saturated(e))
+
     def spread(self, e: Expr) -> Value:
         """The value of `e` in every lane."""
         value = self.value(e)
@@ -182,6 +189,8 @@ class ExpressionEmitter:
         assert isinstance(e, Prim)
         if (expanded := expansion(e, self.shared.target)) is not None:
             return self.value(expanded)
+        if needs_whole_operands(e, self.shared.ranges):
+            return WideEmitter(self, b, None if e.free.isdisjoint(self._varying) else self.lanes).emit(e)
         return arithmetic.operate(b, e, self._operands(e.args))
 
     def _affine(self, b: Builder, e: Affine) -> Value:
@@ -208,17 +217,22 @@ class ExpressionEmitter:
         return b.icmp_signed(">=", narrow, llvm.integers(I32, [-number for number in pattern]))
 
     def _select(self, b: Builder, e: Prim) -> Value:
-        condition, *sides = e.args
-        test = self.value(condition)
-        emit = self.value if e.free.isdisjoint(self._varying) else self.spread
-        if not is_lazy(e):
-            return b.select(test, *map(emit, sides))
+        test = self.value(e.args[0])
+        sides = self.each_side(e, test, self.value if e.free.isdisjoint(self._varying) else self.spread)
+        return next(sides) if is_lazy(e) and self._is_zero_padding(e) else b.select(test, *sides)
+
+    def each_side(self, choice: Prim, test: Value, emit: Callable[[Expr], Value]) -> Iterator[Value]:
+        """The two sides of a select whose condition has the value `test`."""
+        condition, if_true, if_false = choice.args
+        if not is_lazy(choice):
+            yield from map(emit, (if_true, if_false))
+            return
         with self.assuming(condition, test):
-            if_true = emit(sides[0])
-        if self._is_zero_padding(e):
-            return if_true
-        with self.assuming(~condition, b.not_(test)):
-            return b.select(test, if_true, emit(sides[1]))
+            value = emit(if_true)
+        yield value
+        with self.assuming(~condition, self.builder.not_(test)):
+            value = emit(if_false)
+        yield value
 
     def _is_zero_padding(self, choice: Prim) -> bool:
         """Whether a select only turns a load into zero, as switching the load off does already."""
@@ -251,7 +265,8 @@ class ExpressionEmitter:
         return memory.Place(self._pointer(tensor, first), tensor.dtype, offsets, is_private, start)
 
     def _is_private(self, tensor: Tensor, first: Expr, last: Expr) -> bool:
-        return tensor in self.private and first.lo >= 0 and last.hi < estimate(tensor.size)
+        """The bounds of a checked index hold only where its check is switched on."""
+        return tensor in self.private and not first.has_check and first.lo >= 0 and last.hi < estimate(tensor.size)
 
     def _pointer(self, tensor: Tensor, index: Expr) -> Value:
         """What the innermost scope does not change is added before it. The CPU's addressing adds the rest for free."""
@@ -306,7 +321,7 @@ class ExpressionEmitter:
         return memory.load(b, place, None)
 
     def _checked(self, b: Builder, e: Checked) -> Value:
-        data, extent = self._operands([e.args[0].astype(INDEX), e.args[1]])
+        data, extent = self._operands([self.shared.ranges.saturated(e.args[0].astype(INDEX)), e.args[1]])
         if llvm.lanes_of(data) or self.predicate.key is not indices.TRUE:
             return self._wrapped(b, e, data, extent)
         before = b.block
@@ -318,7 +333,9 @@ class ExpressionEmitter:
         return index
 
     def _wrapped(self, b: Builder, e: Checked, data: Value, extent: Value) -> Value:
-        index = b.select(b.icmp_signed("<", data, llvm.filled_like(data, I64(0))), b.add(data, extent), data)
+        index = data
+        if e.args[0].dtype != INDEX:
+            index = b.select(b.icmp_signed("<", data, llvm.filled_like(data, I64(0))), b.add(data, extent), data)
         is_bad = b.icmp_unsigned(">=", index, extent)
         is_vector = llvm.lanes_of(data) is not None
         if (active := self.active_lanes() if is_vector else self.is_active()) is not None:

@@ -6,11 +6,15 @@ from dataclasses import dataclass
 
 from cinn_py.ir import dtypes, indices
 from cinn_py.ir.expr import Expr
+from cinn_py.ir.overflow import bytes_in_floats
+from cinn_py.ir.rewriting import statements
 from cinn_py.ir.stmt import Allocate, Body, For, If, Mode, While
 from cinn_py.ir.tensor import Tensor
+from cinn_py.ir.tracing import Requirement
 
 ALIGNMENT = 64
 _LARGEST_ON_STACK = 16 * 1024
+_LARGEST_AREA = 2**51
 
 
 def is_on_stack(tensor: Tensor) -> bool:
@@ -30,6 +34,17 @@ class Scratch:
 
     shared: Expr = indices.ZERO
     per_worker: Expr = indices.ZERO
+
+
+def requirements_on_scratch(body: Body) -> list[Requirement]:
+    """That the size of the area, with a part for each of many threads, does not wrap around."""
+    tensors = [stmt.tensor for stmt in statements(body) if isinstance(stmt, Allocate)]
+    largest = _LARGEST_AREA // max(len(tensors), 1)
+    return [
+        Requirement(bytes_in_floats(x.shape, x.dtype) <= largest, f"{x.name} is too large to allocate", "memory")
+        for x in tensors
+        if not isinstance(x.size, int) or x.size * dtypes.itemsize(x.dtype) > largest
+    ]
 
 
 def scratch_of(body: Body) -> Scratch:

@@ -14,12 +14,14 @@ from cinn_py.codegen.expressions import ExpressionEmitter, Shared
 from cinn_py.codegen.flattening import flatten
 from cinn_py.codegen.llvm import I8, I64
 from cinn_py.codegen.module import POINTER, VOID, Function, Module, Type, Value
-from cinn_py.codegen.scratch import ALIGNMENT, Scratch, is_on_stack, scratch_bytes, scratch_of
+from cinn_py.codegen.scratch import ALIGNMENT, Scratch, is_on_stack, requirements_on_scratch, scratch_bytes, scratch_of
 from cinn_py.codegen.unrolling import Unroller
 from cinn_py.ir import indices
 from cinn_py.ir.expr import Dim, Expr, Var
+from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.rewriting import expressions, statements, written
 from cinn_py.ir.stmt import Allocate, Body, For, If, Let, Mode, Prefetch, Store, While
+from cinn_py.ir.tracing import Requirement
 from cinn_py.target import Target
 
 
@@ -28,16 +30,20 @@ class EmittedKernel:
     function: Function
     """Takes the context, the settings, the scratch area, and the address of each input and output."""
     scratch: Scratch
+    requirements: Sequence[Requirement]
     culprits: Sequence[str]
 
 
 def emit_kernel(module: Module, kernel: ir.Function, dims: Sequence[Dim], target: Target) -> EmittedKernel:
-    body = Unroller(target)(flatten(kernel.body))
+    def ranges_in(body: Body) -> Ranges:
+        return Ranges(None if kernel.is_trusted else body)
+
+    body = Unroller(target, ranges_in(kernel.body))(flatten(kernel.body))
     tensors = (*kernel.inputs, *kernel.outputs)
     # The name may be a user's. With a prefix, it means nothing to LLVM, libc or the runtime.
     name = "kernel." + re.sub(r"\W", "_", kernel.name, flags=re.ASCII)
     function = _new_function(module, [POINTER] * (3 + len(tensors)), name)
-    shared, scratch = Shared(module, target, dims, kernel.streamed), scratch_of(body)
+    shared, scratch = Shared(module, target, dims, kernel.streamed, ranges_in(body)), scratch_of(body)
     run_context, settings, area, *addresses = function.args
     builder = Builder(function.append_block())
     emitter = StatementEmitter(ExpressionEmitter(shared, builder, run_context, settings), area, scratch)
@@ -45,7 +51,7 @@ def emit_kernel(module: Module, kernel: ir.Function, dims: Sequence[Dim], target
         emitter.values.bind(tensor, address)
     emitter.emit(body)
     emitter.finish()
-    return EmittedKernel(function, scratch, shared.culprits)
+    return EmittedKernel(function, scratch, requirements_on_scratch(body), shared.culprits)
 
 
 def _new_function(module: Module, parameters: Sequence[Type], name: str) -> Function:
@@ -68,7 +74,7 @@ class StatementEmitter:
                 case Store():
                     self._store(stmt)
                 case Let(var, value):
-                    self.values.bind(var, self.values.value(value))
+                    self.values.bind(var, self.values.kept(value))
                 case Prefetch(target):
                     memory.prefetch(self.values.builder, self.values.place(target))
                 case If():
@@ -79,7 +85,7 @@ class StatementEmitter:
                 case For(mode=Mode.PARALLEL) if self._scratch is not None:
                     self._parallel(stmt, self._scratch)
                 case For(var, begin, end):
-                    self.loop(var, self.values.value(begin), self.values.value(end), stmt.body)
+                    self.loop(var, self.values.kept(begin), self.values.kept(end), stmt.body)
                 case While():
                     self._while(stmt)
                 case Allocate():
@@ -91,16 +97,16 @@ class StatementEmitter:
         self.values.builder.ret()
 
     def _store(self, stmt: Store) -> None:
-        values = self.values
-        value, place = values.value(stmt.value), values.place(stmt.target)
+        values, stored = self.values, self.values.shared.ranges.saturated(stmt.value)
+        value, place = values.value(stored), values.place(stmt.target)
         if place.offsets is None and (llvm.lanes_of(value) or values.predicate.mask is not None):
             place = memory.Place(place.pointer, place.dtype, [0] * values.lanes)
         if place.offsets is None:
             memory.store(values.builder, place, value, None)
         elif stmt.target.tensor in values.shared.streamed and values.predicate.mask is None and place.can_stream:
-            memory.stream(values.builder, place, values.spread(stmt.value))
+            memory.stream(values.builder, place, values.spread(stored))
         else:
-            memory.store(values.builder, place, values.spread(stmt.value), values.predicate.mask)
+            memory.store(values.builder, place, values.spread(stored), values.predicate.mask)
         values.forget(stmt.target.tensor)
 
     def _branch(self, stmt: If) -> None:
@@ -174,7 +180,7 @@ class StatementEmitter:
 
     def _parallel(self, loop: For, scratch: Scratch) -> None:
         outer = self.values
-        begin, count = outer.value(loop.begin), outer.value(indices.maximum(loop.end - loop.begin, indices.ZERO))
+        begin, count = outer.kept(loop.begin), outer.kept(indices.maximum(loop.end - loop.begin, indices.ZERO))
         needed = {source for e in expressions(loop.body) for source in e.free} - _bound_in(loop)
         captured = [name for name in outer.bound if name in needed]
         fields = [outer.context, outer.settings, self._area, begin, *(outer.bound[name] for name in captured)]

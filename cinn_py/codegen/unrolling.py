@@ -12,6 +12,7 @@ from cinn_py.ir import dtypes, indices
 from cinn_py.ir.bounds import estimate, extreme
 from cinn_py.ir.expr import Const, Dim, Expr, Load, Prim, Var, is_size
 from cinn_py.ir.lanes import obstacle_to_lanes
+from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.rewriting import (
     accesses,
     expressions,
@@ -36,8 +37,8 @@ _CHAINS = 4
 
 
 class Unroller:
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, ranges: Ranges) -> None:
+        self._target, self._ranges = target, ranges
 
     def __call__(self, body: Body) -> Body:
         return tuple([new for stmt in body for new in self._expand(stmt)])
@@ -80,7 +81,7 @@ class Unroller:
             starts = range(0, int(count.hi), lanes)
             pieces = [(loop.begin + start, min(lanes, int(count.hi) - start)) for start in starts]
             return tuple([stmt for start, width in pieces for stmt in self._piece(loop, start, width, loop.end)])
-        lets, loop = _with_invariants_hoisted(loop)
+        lets, loop = _with_invariants_hoisted(loop, self._ranges)
         whole, rest = indices.divide(count, Const(lanes))
         step = Var(loop.var.name, whole if is_size(whole) else Const(2**48))
         main = For(step, indices.ZERO, whole, Mode.SERIAL, self._piece(loop, loop.begin + step * lanes, lanes))
@@ -193,7 +194,7 @@ def _steps_at_once(loop: For, vectors: int) -> int:
     return min(1 << (max(vectors, 1).bit_length() - 1), 2 if _long_chains(loop) else _STEPS_AT_ONCE)
 
 
-def _with_invariants_hoisted(loop: For) -> tuple[Body, For]:
+def _with_invariants_hoisted(loop: For, ranges: Ranges) -> tuple[Body, For]:
     """Evaluate before the loop whatever every step would load, check or compute alike."""
     steps = [stmt for stmt in loop.body if not isinstance(stmt, Prefetch)]
     if not all(isinstance(stmt, Store | Accumulate) for stmt in steps):
@@ -206,7 +207,7 @@ def _with_invariants_hoisted(loop: For) -> tuple[Body, For]:
         if e in seen or all(isinstance(source, Var | Dim) for source in e.free):
             return
         seen.add(e)
-        if e.free.isdisjoint(changing):
+        if e.free.isdisjoint(changing) and ranges.fits(e):
             names[e] = Var("invariant", dtype=e.dtype)
         else:
             for arg in e.args[:1] if isinstance(e, Prim) and e.op == "select" and is_lazy(e) else e.args:

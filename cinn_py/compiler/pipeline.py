@@ -164,13 +164,15 @@ class _Assembly:
         identities = [kernels.identity_of(workload.group, workload.views, self.request.cpu) for workload in workloads]
         self.progress.total += len(set(identities) - self._functions.keys())
         has_sizes = set(dims_in(settings)) <= set(self._dims)
-        calls = []
+        calls, requirements = [], list(requirements)
         for workload, identity in zip(workloads, identities, strict=True):
             group = workload.group
             self._steps.append(kernels.describe(group))
             views, lengths = kernels.arguments_of(group, placement.views)
             addresses = tuple(map(address, views))
             calls.append(Call(self._function_for(workload, identity), addresses, self._steps[-1].layers, lengths))
+            for asked in calls[-1].kernel.requirements:  # those that the proof of a user's kernel rests on
+                requirements.append(replace(asked, message=f"{group.nodes[-1]}: {asked.message}"))
             # Any other has to wait until the whole program's dimensions are known, and checked.
             if self._emitted and has_sizes and not lengths and not any(custom.is_users(n.op) for n in group.nodes):
                 self._emitted.add(calls[-1].kernel, self._dims)

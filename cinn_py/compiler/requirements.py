@@ -7,18 +7,22 @@ from collections.abc import Iterator, Sequence
 from cinn_py import ir
 from cinn_py.graph.nodes import Node, Value, depends_on_data, nodes_of
 from cinn_py.ir import dtypes, indices
+from cinn_py.ir.overflow import bytes_in_floats
 from cinn_py.ir.tracing import Requirement
 from cinn_py.ops.requirements import required
 from cinn_py.runtime import memory
 
-_LARGEST_TENSOR = 2**56
+_LARGEST_TENSOR, _LARGEST_ARENA = 2**56, 2**62
+"""In bytes. The tensors of a graph must not add up to a number that wraps around."""
 
 
 def requirements_of(outputs: Sequence[Value]) -> list[Requirement]:
     """Each condition once, blaming the first node that has it."""
     first: dict[ir.Expr, Requirement] = {}
-    for node in nodes_of(outputs):
-        for asked in (*node.signature.requirements, *_on_results(node)):
+    nodes = nodes_of(outputs)
+    largest = min(_LARGEST_TENSOR, _LARGEST_ARENA // (1 + sum(len(node.results) for node in nodes)))
+    for node in nodes:
+        for asked in (*node.signature.requirements, *_on_results(node, largest)):
             if asked.condition not in first and asked.condition is not indices.TRUE:
                 is_whole = node.op is required and not node.layer  # a front end has said all there is to say
                 message = asked.message if is_whole else f"{node}: {asked.message}"
@@ -26,21 +30,14 @@ def requirements_of(outputs: Sequence[Value]) -> list[Requirement]:
     return list(first.values())
 
 
-def _on_results(node: Node) -> Iterator[Requirement]:
+def _on_results(node: Node, largest: int) -> Iterator[Requirement]:
     for result in node.results:
         if isinstance(result.size, int):
-            if (size := result.size * dtypes.itemsize(result.dtype)) > _LARGEST_TENSOR:
+            if (size := result.size * dtypes.itemsize(result.dtype)) > largest:
                 raise memory.too_large(f"the result of {node}", size)
             continue
         for extent in result.shape:
             if isinstance(extent, ir.Expr) and depends_on_data([extent]):
                 yield Requirement(extent >= 0, "an extent of its result is negative")
-        yield Requirement(_is_addressable(result), "its result is too large to allocate", "memory")
-
-
-def _is_addressable(value: Value) -> ir.Expr:
-    """The bytes are counted in floats, since a count in 64 bits could wrap around to something small."""
-    size = ir.const(dtypes.itemsize(value.dtype), "float64")
-    for extent in value.shape:
-        size *= extent
-    return size <= _LARGEST_TENSOR
+        fits = bytes_in_floats(result.shape, result.dtype) <= largest
+        yield Requirement(fits, "its result is too large to allocate", "memory")

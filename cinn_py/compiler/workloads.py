@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import xxhash
@@ -14,9 +14,12 @@ from cinn_py import ir
 from cinn_py.compiler import custom, kernels
 from cinn_py.errors import ArgumentError, RecordWarning, ScheduleError
 from cinn_py.graph.fusion import Group
-from cinn_py.graph.nodes import Value
+from cinn_py.graph.nodes import Node, Value
 from cinn_py.graph.placement import View
+from cinn_py.ir.overflow import Ranges
+from cinn_py.ir.values import as_expr
 from cinn_py.ops.definition import flattened
+from cinn_py.ops.parameters import Setting
 from cinn_py.records import Settings
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.strategy import Knobs
@@ -91,9 +94,19 @@ class GraphKernel(Workload):
         users = [node for node in self.group.nodes if custom.is_users(node.op)]
         try:
             schedule, inputs = self.schedule(knobs, cpu)
-            return schedule.verify(inputs, self.name) if users else schedule.lower(inputs, self.name)
+            if users:
+                return schedule.verify(inputs, self.name)
+            return replace(schedule.lower(inputs, self.name), is_trusted=not any(map(_is_huge, self.group.nodes)))
         except ScheduleError as error:
             raise ScheduleError(f"{(users or self.group.nodes)[0]}: {error}") from error
+
+
+def _is_huge(node: Node) -> bool:
+    """Whether a step, a shift or the like could carry the op's indices beyond 64 bits."""
+    pairs = zip(node.op.parameters, node.args, strict=True)
+    settings = [arg for parameter, arg in pairs if isinstance(parameter.kind, Setting) and parameter.kind.is_geometry]
+    numbers = [x for x in flattened(list(flattened(settings))) if type(x) is int or isinstance(x, ir.Expr)]
+    return any(x.dtype == ir.INDEX and Ranges(()).beyond_positions(x) for x in map(as_expr, numbers))
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,9 @@ from cinn_py.ops.parameters import as_list, normal_axes, normal_axis
 
 Axes = int | Sequence[int]
 
+_BEYOND_ANY_AXIS = 2**61
+"""Models write the limits of int64 for "no bound". Taking them so keeps free extents simple."""
+
 
 def squeeze(x: Value, axes: Axes | None = None) -> Value:
     """Without `axes`, whose extents must be 1. By default, without every axis that is known to be 1."""
@@ -125,12 +128,7 @@ def _run(extent: Extent, start: Extent | None, stop: Extent | None, step: int) -
 
 def _position(bound: Extent, extent: Extent) -> Extent:
     bound = as_extent(bound)
-    # Models write the limits of int32 or int64 for "no bound". Taking them so keeps free extents simple.
-    if (
-        isinstance(bound, int)
-        and not isinstance(extent, int)
-        and (abs(bound) in (2**31 - 1, 2**31) or abs(bound) > 2**61)
-    ):
+    if isinstance(bound, int) and not isinstance(extent, int) and abs(bound) > _BEYOND_ANY_AXIS:
         return extent if bound > 0 else -1
     return ir.select(bound < 0, bound + extent, bound)
 

@@ -156,6 +156,8 @@ class _Reader:
                 size = values.select(*args)
             case {"op": "cast"}:
                 size = values.cast(args[0], entry["dtype"])
+            case {"op": "floordiv" | "mod" as op, "dtype": "index"}:
+                size = indices.divide(*args)[op == "mod"]
             case {"op": "bitcast"}:
                 size = values.bitcast(args[0], entry["dtype"])
             case _:

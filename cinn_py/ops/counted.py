@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from cinn_py import ir
 from cinn_py.ir import Tensor
+from cinn_py.ir.routines import cursor
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Bits, Size
 
@@ -13,7 +14,7 @@ def repeated_positions(counts: Bits, total: Size) -> Tensor:
     """Each position of the vector `counts`, as often as it says. They must add up to `total`."""
     result = ir.buffer([total], "int64", "positions")
     with ir.stage((), name="repeat"):
-        filled = ir.local((), ir.INDEX, "filled")
+        filled = cursor((), "filled")
         filled[()] = 0
         with ir.loop(0, counts.shape[0]) as i:
             start = ir.let(ir.clamp(filled[()], 0, total), "start")

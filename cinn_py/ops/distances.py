@@ -10,6 +10,7 @@ from cinn_py import ir
 from cinn_py.errors import ArgumentError
 from cinn_py.ir import Expr, Extent, Mode, Tensor, Var
 from cinn_py.ir.reductions import MAX, SUM
+from cinn_py.ir.routines import cursor
 from cinn_py.ir.shapes import as_extent, ceil_div
 from cinn_py.ops.broadcasting import widen
 from cinn_py.ops.definition import op
@@ -96,7 +97,7 @@ def packed_pdist(x: Floats, panels: Floats, p: float, height: int) -> Tensor:
     has_extremes = _has_extremes(panels) if p == 2 and x.dtype != "float16" else None
     with ir.stage((), name="pdist"), ir.loop(0, count, Mode.PARALLEL, "panel") as panel:
         first, stop = panel * width, ir.minimum((panel + 1) * width, rows)
-        before = ir.local((), ir.INDEX, "before")  # in the row at hand, the pair (i, j) is at `before + j`
+        before = cursor((), "before")  # in the row at hand, the pair (i, j) is at `before + j`
         before[()] = -1
         with ir.loop(0, (stop + height - 2) // height, name="tile") as tile:
             totals = ir.local((height, width), "float64", "totals")
@@ -134,7 +135,7 @@ def _has_extremes(panels: Tensor) -> Tensor:
 def _redo_extremes(x: Tensor, result: Tensor, first: Expr, stop: Expr) -> None:
     """Sums again, in a wider range, the very small and very large distances to the rows from `first` to `stop`."""
     rows, columns = x.shape
-    before = ir.local((), ir.INDEX, "before")
+    before = cursor((), "before")
     before[()] = -1
     with ir.loop(0, stop - 1, name="i") as i:
         with ir.loop(ir.maximum(i + 1, first), stop, name="j") as j:

@@ -7,7 +7,9 @@ from typing import Literal
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, ShapeError
 from cinn_py.ir import Expr, Tensor
+from cinn_py.ir.indices import divide
 from cinn_py.ir.shapes import as_extent, ravel, replaced, size_of, unravel
+from cinn_py.ir.values import as_expr
 from cinn_py.ops.broadcasting import agree, broadcast_position, is_one, require_broadcast, same_dtype
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import ALL_AXES, Axes, Axis, Ints, Paddings, Scalar, Shape, Sizes, Tensors
@@ -194,7 +196,8 @@ def roll(x: Tensor, shifts: Sizes, axes: Axes) -> Tensor:
 
 
 def _wrapped(i: Expr, extent: ir.Extent) -> Expr:
-    return i if extent == 0 else i % extent
+    """An axis that is read is not empty."""
+    return i if extent == 0 else divide(i, as_expr(extent))[1]
 
 
 @op
@@ -236,14 +239,10 @@ def pad(
         for axis, (before, _) in zip(axes, paddings, strict=True):
             i, last = at[axis] - before, x.shape[axis] - 1
             inside += [i >= 0, i <= last]
-            if mode != "constant":
-                i = (
-                    i % (last + 1)
-                    if mode == "wrap"
-                    else ir.clamp(i, 0, last)
-                    if mode == "edge"
-                    else _reflected(i, last)
-                )
+            if mode == "wrap":
+                i = _wrapped(i, last + 1)
+            elif mode != "constant":
+                i = ir.clamp(i, 0, last) if mode == "edge" else _reflected(i, last)
             at = replaced(at, axis, i)
         return ir.select(ir.all_of(inside), x[at], value) if mode == "constant" else x[at]
 

@@ -10,6 +10,7 @@ from typing import Literal
 
 from cinn_py import ir
 from cinn_py.ir import Expr, Extent, Mode, Tensor
+from cinn_py.ir.routines import cursor
 from cinn_py.ir.shapes import as_extent, ceil_div
 from cinn_py.ops.boxes import box_count
 from cinn_py.ops.broadcasting import same_dtype
@@ -78,8 +79,8 @@ def multiclass_suppression(
     with ir.stage([images], name="suppress") as (image,):
         queue = Tournament(scores, peaks, least_score, [image])
         kept = _Survivors(classes, per_class, dtype, measure, threshold, decay)
-        places, seen = ir.local((classes, per_class), ir.INDEX, "places"), ir.local([classes], ir.INDEX, "seen")
-        total = ir.local((), ir.INDEX, "total")
+        places, seen = cursor((classes, per_class), "places"), cursor([classes], "seen")
+        total = cursor((), "total")
         total[()] = 0
         with ir.loop(0, classes) as label:
             seen[label] = ir.select(label == background, ranked, 0)
@@ -129,7 +130,7 @@ class _BoxLists:
 
     def __init__(self, lists: Extent, longest: Extent, dtype: str, measure: Measure) -> None:
         self.capacity, self._measure = ceil_div(longest, _LANES) * _LANES, measure
-        self._sides, self.counts = ir.local((lists, 4, self.capacity), dtype, "kept"), ir.local([lists], ir.INDEX)
+        self._sides, self.counts = ir.local((lists, 4, self.capacity), dtype, "kept"), cursor([lists], "counts")
         with ir.loop(0, lists) as which:
             self.counts[which] = 0
 

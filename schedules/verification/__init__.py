@@ -2,44 +2,76 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
 from cinn_py.errors import ScheduleError
-from cinn_py.ir.expr import Dim, Var
+from cinn_py.ir.expr import Dim, Expr, Var
+from cinn_py.ir.indices import TRUE
+from cinn_py.ir.overflow import positions_fit
 from cinn_py.ir.rewriting import accesses, expressions, subexpressions
 from cinn_py.ir.stmt import Function, Mode
 from cinn_py.ir.tensor import Role, Stage
+from cinn_py.ir.tracing import Requirement
 from cinn_py.ir.values import as_expr
 from cinn_py.schedules.lowering import lower
 from cinn_py.schedules.nest import Nest
 from cinn_py.schedules.plan import Plan
-from cinn_py.schedules.verification.effects import Checker, RaceError
-from cinn_py.schedules.verification.sizes import sizes_to_check
+from cinn_py.schedules.verification.checks import with_accesses_checked
+from cinn_py.schedules.verification.effects import Checker, Doubts, RaceError
+from cinn_py.schedules.verification.sizes import nonlinear_dims, sample_sizes
+
+_MOST_SUSPECTS = 8
 
 
-def verify_function(function: Function) -> None:
-    """Raise a ScheduleError that shows a fault, if there is one at sizes that meet the requirements."""
-    assumptions = [requirement.condition for requirement in function.requirements]
-    tensors = {*function.outputs, *(access.tensor for access in accesses(function.body))}
-    roots = [*expressions(function.body), *assumptions, *(as_expr(n) for tensor in tensors for n in tensor.shape)]
-    dims = [e for e in subexpressions(roots) if isinstance(e, Dim)]
-    for sizes in sizes_to_check(roots):
-        Checker(function, sizes).check(dims, assumptions)
+def verified(plan: Plan, function: Function) -> Function:
+    """`function`, which is `plan` lowered, with the checks on which its proof rests.
 
-
-def verify_plan(plan: Plan, function: Function) -> None:
-    """Verify the stages as they were written, so that faults show in the user's own terms, and then as scheduled."""
-    written = Plan.of(plan.outputs)
+    The stages are proved as they were written, so that faults show in the user's own terms. The primitives keep what
+    holds for those, and the scheduled loops are searched for faults all the same.
+    """
+    written, doubts = Plan.of(plan.outputs), Doubts()
     routines = [nest for nest in written.nests.values() if nest.stage.is_routine]
-    _verify_routines(written, routines, function, "name it in the stage's `ordered`")
+    plain = _verify_routines(written, routines, function, doubts, "name it in the stage's `ordered`")
     hoisted = [_with_spatial_axes_hoisted(nest, plan.nests[nest.stage]) for nest in routines]
     if any(new.loops != old.loops for new, old in zip(hoisted, routines, strict=True)):
-        _verify_routines(written, hoisted, function, "keep its loops inside those of the ordered axes")
+        _verify_routines(written, hoisted, function, doubts, "keep its loops inside those of the ordered axes")
     verify_function(function)
+    for name in sorted({tensor.name for tensor in doubts.written}):
+        message = f"the writes to {name} are not linear in the free dimensions, so only some sizes are verified"
+        warnings.warn(f"{message} to have no race and no gap; give it an axis for each loop", RuntimeWarning, 1)
+    fits = positions_fit(plain.body, _sizes_of(plain))
+    too_large = [] if fits is TRUE else [Requirement(fits, "its sizes or indices are too large for 64 bits", "memory")]
+    body = lower(with_accesses_checked(plan, doubts.accessed)) if doubts.accessed else function.body
+    return replace(function, body=body, requirements=(*too_large, *function.requirements), is_trusted=False)
 
 
-def _verify_routines(plan: Plan, routines: Sequence[Nest], like: Function, advice: str) -> None:
+def verify_function(function: Function, doubts: Doubts | None = None) -> None:
+    """Raise a ScheduleError that shows a fault, if one is found at sizes that meet the requirements.
+
+    Where isl is not exact for all sizes it tries a few, and `doubts` is told what is left unproved for the others.
+    """
+    assumptions = [requirement.condition for requirement in function.requirements if requirement.kind == "shape"]
+    roots = [*expressions(function.body), *_sizes_of(function)]
+    dims, nonlinear = [e for e in subexpressions(roots) if isinstance(e, Dim)], nonlinear_dims(roots)
+    for sizes in sample_sizes(nonlinear, assumptions):
+        Checker(function, sizes, doubts or Doubts()).check(dims, assumptions)
+    if doubts and nonlinear:
+        Checker(function, {}, doubts, is_exact=False).check(dims, assumptions)
+        for suspect in doubts.sizes[:_MOST_SUSPECTS]:
+            sizes = {dim: suspect.get(dim, dim.hint) for dim in nonlinear}
+            Checker(function, sizes, doubts).check(dims, assumptions)
+
+
+def _sizes_of(function: Function) -> list[Expr]:
+    """The expressions of free dimensions outside its body."""
+    tensors = dict.fromkeys((*function.outputs, *(access.tensor for access in accesses(function.body))))
+    extents = [as_expr(extent) for tensor in tensors for extent in tensor.shape]
+    return [*extents, *(requirement.condition for requirement in function.requirements)]
+
+
+def _verify_routines(plan: Plan, routines: Sequence[Nest], like: Function, doubts: Doubts, advice: str) -> Function:
     """An axis is independent if it would have no races as a parallel loop."""
     stages: dict[Var, Stage] = {}
     for nest in routines:
@@ -47,11 +79,12 @@ def _verify_routines(plan: Plan, routines: Sequence[Nest], like: Function, advic
         stages |= {loop.var: nest.stage for loop in spatial}
         plan = plan.with_nests(replace(nest, modes=dict.fromkeys(spatial, Mode.PARALLEL)))
     try:
-        verify_function(replace(like, body=lower(plan)))
+        verify_function(function := replace(like, body=lower(plan)), doubts)
     except RaceError as race:
         where = f" in the stage {stages[race.var].name}" if race.var in stages else ""
         advice = advice if where else "make it a serial loop"
         raise ScheduleError(f"the steps of {race.var}{where} are not independent: {race}; {advice}") from None
+    return function
 
 
 def _with_spatial_axes_hoisted(written: Nest, scheduled: Nest) -> Nest:

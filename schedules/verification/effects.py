@@ -12,12 +12,17 @@ from dataclasses import dataclass, field, replace
 from cinn_py.errors import ScheduleError
 from cinn_py.ir.dtypes import INDEX
 from cinn_py.ir.expr import Checked, Dim, Expr, Load, Prim, Var
+from cinn_py.ir.indices import lower_bounds
+from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.rewriting import accesses, statements, written
-from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, Function, If, Let, Mode, Stmt, Store, While
+from cinn_py.ir.routines import Cursor
+from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, Function, If, Let, Mode, Prefetch, Stmt, Store, While
 from cinn_py.ir.tensor import Tensor, stages_of
 from cinn_py.ir.values import as_expr, is_lazy
 from cinn_py.schedules.verification import sets
 from cinn_py.schedules.verification.sets import Set, Translator
+
+_PROOF_DEPTH = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,31 +67,47 @@ def _unfilled(tensor: Tensor, elements: Set, fills: Mapping[Tensor, Set]) -> Set
     return None if left is None or (tensor in fills and left.is_empty()) else left
 
 
-class Checker:
-    """Checks a function for all sizes of the free dimensions, but those that `sizes` fixes."""
+@dataclass
+class Doubts:
+    """What a check could neither prove nor show to be wrong."""
 
-    def __init__(self, function: Function, sizes: Mapping[Dim, int]) -> None:
-        self._function, self._sizes = function, sizes
-        self._isl = Translator(sizes)
+    accessed: set[Tensor] = field(default_factory=set)
+    """The tensors that an access may leave."""
+    written: set[Tensor] = field(default_factory=set)
+    """Those that may have a race, or an element that is not written."""
+    sizes: list[dict[Expr, int]] = field(default_factory=list)
+    """At which such a fault may show."""
+
+
+class Checker:
+    """Checks a function for all sizes of the free dimensions, but those that `sizes` fixes.
+
+    Unless `is_exact`, some products or quotients of sizes are unknowns, so what looks like a fault is only a doubt.
+    """
+
+    def __init__(self, function: Function, sizes: Mapping[Dim, int], doubts: Doubts, is_exact: bool = True) -> None:
+        self._function, self._sizes, self._doubts, self._is_exact = function, sizes, doubts, is_exact
+        self._isl = Translator(sizes, Ranges(function.body))
         self._changing = set(written(function.body))
-        self._steered = _steered_by_state(function.body)
+        self._steered = _steered_by(function.body, [x for x in self._changing if x.dtype == INDEX])
+        self._trusted = _steered_by(function.body, [x for x in self._changing if isinstance(x, Cursor)])
         self._unfollowed = {a.tensor for a in accesses(function.body) if any(i.free & self._steered for i in a.args)}
         routines = [stmt for stage in stages_of(function.outputs) for stmt in statements(stage.body)]
         self._loops_of_routines = {stmt.var for stmt in routines if isinstance(stmt, For)}
         self._concurrent_loops = 0
+        built_in = _statements_beside_cursors(function.outputs)
+        self._small = {stmt.var for stmt in built_in if isinstance(stmt, Let)}
+        self._skipped = {stmt.tensor for stmt in built_in if isinstance(stmt, Allocate) and not is_exact}
+        self._unfollowed |= self._skipped
 
     def check(self, dims: Iterable[Dim], assumptions: Iterable[Expr]) -> None:
-        where = sets.ALWAYS
-        for dim in dims:
-            where = where.intersect(self._isl.number(dim).nonneg_set())
-        for assumption in assumptions:
-            where = where.intersect(self._isl.condition(assumption))
+        where = self._isl.allowed(dims, assumptions)
         effects = self._body(self._function.body, where)
         self._leave(effects, None)
         self._check_needs(effects.needs)
         for output in self._function.outputs:
             missing = _unfilled(output, self._box(output).intersect_params(where), effects.fills)
-            if output not in self._unfollowed and missing is not None and not missing.is_empty():
+            if output not in self._unfollowed and missing is not None and self._is_fault(missing, output):
                 at, when = self._example(missing)
                 raise ScheduleError(f"the output {output.name}{at} may never be written{when}; fill all of it first")
 
@@ -105,7 +126,8 @@ class Checker:
                 return self._writes(targets, where, effects, is_accumulation=True)
             case Let(var, value):
                 effects = self._reads([value], where)
-                self._isl.let(var, self._isl.meaning(value), self._isl.depth_of(value))
+                kept = value if var in self._small else self._isl.ranges.saturated(value)
+                self._isl.let(var, self._isl.meaning(kept), self._isl.depth_of(value))
                 return effects
             case If(condition, body, otherwise):
                 effects, holds = self._reads([condition], where), self._isl.condition(condition)
@@ -124,7 +146,8 @@ class Checker:
                 self._check_needs([need for need in effects.needs if need.access.tensor is tensor])
                 effects.fills.pop(tensor, None)
                 return replace(effects, touches=[t for t in effects.touches if t.access.tensor is not tensor])
-        return Effects()  # a prefetch touches nothing
+            case Prefetch(target):  # it touches nothing, but its position may be read from somewhere
+                return self._reads(target.args, where)
 
     def _for(self, loop: For, where: Set) -> Effects:
         effects = self._reads([loop.begin, loop.end], where)
@@ -142,7 +165,7 @@ class Checker:
     def _leave(self, effects: Effects, loop: For | None) -> None:
         """Turn the effects of one step into those of the whole loop."""
         for unknown in reversed(self._isl.unknowns):
-            if unknown.depth == self._isl.depth:
+            if unknown.depth == self._isl.depth and not unknown.is_size:
                 for touches in (effects.touches, effects.needs):
                     touches[:] = [
                         replace(t, elements=sets.for_some(unknown.name, sets.within_range(unknown, t.elements)))
@@ -204,14 +227,41 @@ class Checker:
 
     def _elements(self, access: Load, where: Set) -> Set:
         """The element of `access`, once it is shown to lie inside its tensor."""
-        position = [self._isl.number(index) for index in access.args]
+        position, is_plain = [self._isl.number(index) for index in access.args], True
         for index, value, extent in zip(access.args, position, access.tensor.shape, strict=True):
-            if index.free & self._steered or (isinstance(index, Checked) and index.args[1] is as_expr(extent)):
+            is_checked = isinstance(index, Checked) and index.args[1] is as_expr(extent)
+            if is_checked or index.free & self._trusted or access.tensor in self._skipped:
                 continue
             outside = value.neg().pos_set().union(value.ge_set(self._isl.number(as_expr(extent))))
-            if not (outside := self._possible(outside.intersect(where))).is_empty():
+            if (outside := self._possible(outside.intersect(where))).is_empty():
+                continue
+            if self._is_exact and not index.free & self._steered:
                 raise self._out_of_bounds(access, index, sets.elements_at(position, outside))
-        return sets.elements_at(position, where)
+            is_plain = False
+            if not (self._follows(index, where) and self._follows(extent - 1 - index, where)):
+                self._doubts.accessed.add(access.tensor)
+                self._suspect(sets.elements_at(position, outside))
+        elements = sets.elements_at(position, where)
+        return elements if is_plain else elements.intersect(self._box(access.tensor))
+
+    def _follows(self, margin: Expr, where: Set, depth: int = _PROOF_DEPTH) -> bool:
+        """Whether `margin >= 0`. The index algebra takes out products and quotients, until isl can finish the proof."""
+        if self._possible(self._isl.number(margin).neg().pos_set().intersect(where)).is_empty():
+            return True
+        return depth > 0 and any(self._follows(bound, where, depth - 1) for bound in lower_bounds(margin))
+
+    def _is_fault(self, points: Set, tensor: Tensor) -> bool:
+        """Whether `points`, at which the writing of `tensor` goes wrong, are sure to exist."""
+        if (points := self._possible(points)).is_empty():
+            return False
+        if not self._is_exact:
+            self._doubts.written.add(tensor)
+            self._suspect(points)
+        return self._is_exact
+
+    def _suspect(self, points: Set) -> None:
+        if not self._is_exact:
+            self._doubts.sizes.append(sets.example(points, self._isl.names)[1])
 
     def _out_of_bounds(self, access: Load, index: Expr, outside: Set) -> ScheduleError:
         at, when = self._example(outside)
@@ -231,8 +281,8 @@ class Checker:
 
     def _check_needs(self, needs: Iterable[Touch]) -> None:
         for need in needs:
-            if not (unwritten := self._possible(need.elements)).is_empty():
-                at, when = self._example(unwritten)
+            if self._is_fault(need.elements, need.access.tensor):
+                at, when = self._example(need.elements)
                 name = need.access.tensor.name
                 raise ScheduleError(f"`{need.access}` can read {name}{at} before it is written{when}; write it first")
 
@@ -247,8 +297,8 @@ class Checker:
                     self._check_race(loop, write, other)
 
     def _check_race(self, loop: For, write: Touch, other: Touch) -> None:
-        clashes = self._possible(sets.clashes(self._isl.names[loop.var], write.elements, other.elements))
-        if not clashes.is_empty():
+        clashes = sets.clashes(self._isl.names[loop.var], write.elements, other.elements)
+        if self._is_fault(clashes, write.access.tensor):
             (*at, first, second), when = self._example(clashes)
             raise RaceError(
                 f"step {first} of {loop.var} can write {write.access.tensor.name}{at}, "
@@ -257,7 +307,7 @@ class Checker:
             )
 
     def _example(self, points: Set) -> tuple[list[int], str]:
-        at, values = sets.example(points, self._isl.names)
+        at, values = sets.example(self._possible(points), self._isl.names)
         settings = ", ".join(f"{e} = {value}" for e, value in (*self._sizes.items(), *values.items()))
         return at, f", when {settings}" if settings else ""
 
@@ -270,9 +320,15 @@ class RaceError(ScheduleError):
         self.var = var
 
 
-def _steered_by_state(body: Body) -> set[Var | Tensor]:
+def _statements_beside_cursors(outputs: Iterable[Tensor]) -> list[Stmt]:
+    """Those of the built-in routines that rest on invariants. Their variables and scratch are trusted at all sizes."""
+    bodies = [stage.body for stage in stages_of(outputs) if any(isinstance(x, Cursor) for x in written(stage.body))]
+    return [stmt for body in bodies for stmt in statements(body)]
+
+
+def _steered_by(body: Body, state: Iterable[Tensor]) -> set[Var | Tensor]:
     """A routine's own index variables, and all that follows from them. Their values would take an invariant to know."""
-    steered: set[Var | Tensor] = {tensor for tensor in written(body) if tensor.dtype == INDEX}
+    steered: set[Var | Tensor] = set(state)
     for stmt in statements(body):
         match stmt:
             case Let(var, value) if value.dtype == INDEX and value.free & steered:

@@ -20,6 +20,7 @@ from cinn_py.ir import dtypes
 from cinn_py.ir.bounds import extreme
 from cinn_py.ir.dtypes import BOOL, INDEX, itemsize
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Prim, Var, is_size
+from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.tensor import Tensor
 
@@ -39,12 +40,14 @@ class Unknown:
     depth: int
     """That of the innermost loop in whose steps it may differ."""
     range: Set
+    is_size: bool
 
 
 class Translator:
     """Follows a walk through a loop tree, in which variables come into scope and tensors change."""
 
-    def __init__(self, sizes: Mapping[Dim, int]) -> None:
+    def __init__(self, sizes: Mapping[Dim, int], ranges: Ranges | None = None) -> None:
+        self.ranges = ranges or Ranges()
         self.names: dict[Expr, str] = {}
         """The parameter of each loop and of each free dimension that is not fixed by `sizes`."""
         self.unknowns: list[Unknown] = []
@@ -80,6 +83,11 @@ class Translator:
 
     def depth_of(self, e: Expr) -> int:
         return max((self._depths.get(source, 0) for source in e.free), default=0)
+
+    def allowed(self, dims: Iterable[Dim], assumptions: Iterable[Expr]) -> Set:
+        """The sizes that meet the assumptions."""
+        conditions = [*(self.number(dim).nonneg_set() for dim in dims), *map(self.condition, assumptions)]
+        return functools.reduce(isl.Set.intersect, conditions, ALWAYS)
 
     def meaning(self, e: Expr) -> Any:
         """A set for a condition, a function for a whole number, and None for the rest."""
@@ -123,7 +131,8 @@ class Translator:
             case Prim("min" | "max" as op, [a, b]):
                 return getattr(self.number(a), op)(self.number(b))
             case Prim("cast", [x]) if x.dtype in _WHOLE_NUMBERS and itemsize(x.dtype) <= itemsize(e.dtype):
-                return self.number(x)
+                if self.ranges.fits(x):
+                    return self.number(x)
             case Prim("select", [test, a, b]) if e.dtype == INDEX:
                 chosen = self.condition(test)
                 return self.number(a).intersect_params(chosen).union_add(self.number(b).subtract_domain(chosen))
@@ -152,7 +161,7 @@ class Translator:
                 for is_upper, relation in ((False, value.ge_set), (True, value.le_set)):
                     if (bound := extreme(e, running, upper=is_upper)) is not None:
                         inside = inside.intersect(relation(self.number(bound)))
-        self.unknowns.append(Unknown(name, self.depth_of(e), inside))
+        self.unknowns.append(Unknown(name, self.depth_of(e), inside, is_size(e)))
         return value
 
 
@@ -235,6 +244,14 @@ def clashes(name: str, first: Set, second: Set) -> Set:
     """The points [*element, a, b] of the elements that are in `first` at step a and in `second` at another step b."""
     steps = by_step(name, first).reverse().flat_range_product(by_step(name, second).reverse())
     return steps.intersect_range(isl.Set("{ [a, b] : a != b }")).wrap().flatten()
+
+
+def nearest(value: Piecewise, where: Set, wanted: int) -> int:
+    """The least that `value` can be from `wanted` up, or else the greatest, or else `wanted` itself."""
+    possible = elements_at([value], where).project_out_all_params()
+    above = possible.intersect(isl.Set(f"{{ [n] : n >= {wanted} }}"))
+    best = possible.lexmax() if above.is_empty() else above.lexmin()
+    return wanted if best.is_empty() else example(best, {})[0][0]
 
 
 def example(points: Set, names: Mapping[Expr, str]) -> tuple[list[int], dict[Expr, int]]:

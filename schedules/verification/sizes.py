@@ -1,26 +1,42 @@
-"""The sizes at which to check a function that is not affine in its free dimensions.
+"""The sizes at which to look for faults in a function that is not affine in its free dimensions.
 
-isl cannot multiply or divide by a symbol, as a reshape or a fused loop does. The dimensions involved are fixed at a
-few sizes in turn, and the others stay free. A fault found so is real, but one at other sizes can be missed.
+isl cannot multiply or divide by a symbol, as a reshape or a fused loop does. With the dimensions involved fixed, it is
+exact again, and a fault that it finds is real.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from cinn_py.ir.dtypes import INDEX
 from cinn_py.ir.expr import Dim, Expr, Prim
 from cinn_py.ir.rewriting import subexpressions
+from cinn_py.schedules.verification import sets
 
 _SMALL = (2, 3, 5, 7)
 
 
-def sizes_to_check(roots: Iterable[Expr]) -> list[dict[Dim, int]]:
+def nonlinear_dims(roots: Iterable[Expr]) -> list[Dim]:
     dims: set[Dim] = set()
     for e in subexpressions(roots):
         if isinstance(e, Prim) and e.dtype == INDEX and e.op in ("mul", "floordiv", "mod"):
             dims |= {source for x in e.args[e.op != "mul" :] for source in x.free if isinstance(source, Dim)}
-    ordered = sorted(dims, key=lambda dim: dim.name)
-    small = [_SMALL[i % len(_SMALL)] for i in range(len(ordered))]
-    rows = [small, [8 - n for n in small], [1] * len(small), [0] * len(small), [dim.hint for dim in ordered]]
-    return [dict(zip(ordered, row, strict=True)) for row in dict.fromkeys(map(tuple, rows))]
+    return sorted(dims, key=lambda dim: dim.name)
+
+
+def sample_sizes(dims: Sequence[Dim], assumptions: Sequence[Expr]) -> list[dict[Dim, int]]:
+    """Two small sizes, 1, 0 and the hints, each moved to the nearest that the assumptions allow."""
+    small = [_SMALL[i % len(_SMALL)] for i in range(len(dims))]
+    rows = [small, [8 - n for n in small], [1] * len(small), [0] * len(small), [dim.hint for dim in dims]]
+    moved = [_nearest_allowed(dict(zip(dims, row, strict=True)), assumptions) for row in rows]
+    return [dict(row) for row in dict.fromkeys(tuple(sizes.items()) for sizes in moved)]
+
+
+def _nearest_allowed(wanted: Mapping[Dim, int], assumptions: Sequence[Expr]) -> dict[Dim, int]:
+    sizes: dict[Dim, int] = {}
+    for dim, size in wanted.items():
+        if any(dim in assumption.free for assumption in assumptions):
+            translator = sets.Translator(sizes)
+            size = sets.nearest(translator.number(dim), translator.allowed(wanted, assumptions), size)
+        sizes[dim] = size
+    return sizes

@@ -162,3 +162,14 @@ def test_a_warm_compile_with_records_imports_nothing_heavy(tmp_path):
     """
     cold, warm = (subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) for _ in range(2))
     assert (cold, warm) == ("['cinn_py.codegen', 'cinn_py.schedules']\n", "[]\n")
+
+
+def test_what_a_strategy_requires_is_checked_at_each_call():
+    @cinn.strategy(ops.matmul)
+    def few_rows(s, call, knobs, cpu):
+        s.require(s.outputs[0].shape[0] <= 4, "it has more than four rows")
+
+    executable = cinn.compile(dense(ir.Dim("rows")))
+    assert len(executable(X[:4])[0]) == 4
+    with pytest.raises(cinn.ShapeError, match="it has more than four rows"):
+        executable(X)

@@ -9,7 +9,7 @@ import pytest
 
 import cinn_py as cinn
 from cinn_py import ir, ops
-from cinn_py.ir.rewriting import map_bodies
+from cinn_py.ir.rewriting import expressions, map_bodies
 from cinn_py.ir.stmt import For
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.verification import verify_function
@@ -245,3 +245,79 @@ cinn.compile(b.build(), outputs=[y])
 assert "cinn_py.schedules.schedule" in sys.modules and "islpy" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_sizes_that_are_tried_meet_the_requirements():
+    x = ir.placeholder((m, n), name="x")
+    s = Schedule([ir.compute((m * n,), lambda i: x[i % m + 1, i // m])])
+    s.require((m >= 300) & (n > 2 * m), "too small")
+    assert "when m = 300, n = 601" in refusal(s, x)
+
+
+def test_a_flattening_index_leaves_the_other_accesses_proved_for_all_sizes():
+    x, gains = ir.placeholder((m, n), name="x"), ir.placeholder((900,), name="gains")
+    scaled = ir.compute((m, n), lambda i, j: x[i, j] * gains[i])
+    assert "can reach [900], outside gains" in refusal(ops.reshape(scaled, [-1]), x, gains)
+
+
+def test_what_is_proved_has_no_check():
+    x = ir.placeholder((m, n), name="x")
+    turned = ops.reshape(ops.tile(ops.roll(x, [3], [1]), [2, 1]), [n, 2 * m])
+    s = Schedule([y := ir.compute((m * n,), lambda i: turned[i // m, i % m] + x[i // n, i % n])])
+    s.split(*s.loops(y), 4)
+    assert not any(e.has_check for e in expressions(s.verify().body))
+
+
+@pytest.mark.parametrize("placement", ["stored", "inline", "at a loop", "cached"])
+def test_an_access_that_is_neither_proved_nor_refuted_is_checked_as_it_runs(placement):
+    x = ir.placeholder((n,), name="x")
+    doubled = ir.compute((n,), lambda i: x[i] * 2, "doubled")
+    s = Schedule([y := ir.compute((n,), lambda i: doubled[i + ir.select(n * n == 1369, 1, 0)])])
+    tile, lane = s.split(*s.loops(y), 8)
+    s.vectorize(lane)
+    if placement == "inline":
+        s.compute_inline(doubled)
+    elif placement != "stored":
+        s.cache_read(doubled, at=tile) if placement == "cached" else s.compute_at(doubled, tile)
+    kernel = cinn.build(s, [x])
+    assert kernel(np.arange(36, dtype="float32"))[0].tolist() == list(range(0, 72, 2))
+    with pytest.raises(cinn.OutOfRangeError, match="index 37 is out of range for an axis of 37"):
+        kernel(np.zeros(37, "float32"))
+
+
+@pytest.mark.parametrize(("step", "bad"), [(1, 3), (-1, -1), (2**62, 2**62)])
+def test_an_index_that_a_routine_keeps_is_checked(step, bad):
+    x, kept = ir.placeholder((n,), name="x"), ir.buffer((3,), "float32", "kept")
+    with ir.stage(()):
+        count = ir.local((), ir.INDEX, "count")
+        count[()] = 0
+        with ir.loop(0, n) as i, ir.when(x[i] > 0):
+            ir.prefetch(kept[count[()] + 64])
+            kept[count[()]] = x[i]
+            count[()] += step
+    assert run(kept, [x], np.float32([0, 5, 0]))[0] == 5
+    with pytest.raises(cinn.OutOfRangeError, match=f"kept: index {bad} is out"):
+        run(kept, [x], np.ones(9, "float32"))
+
+
+def test_the_position_of_a_prefetch_is_read_within_bounds():
+    x, ids, y = ir.placeholder((n,), name="x"), ir.placeholder((n,), "int32", "ids"), ir.buffer((n,), "float32", "y")
+    with ir.stage((n,)) as (i,):
+        ir.prefetch(x[ids[i + 8].astype(ir.INDEX)])
+        y[i] = x[ids[i]]
+    assert "`ids[i0 + 8]` can reach" in refusal(y, x, ids)
+
+
+def test_writes_that_are_not_linear_in_the_sizes_get_a_warning():
+    x, y = ir.placeholder((m, n), name="x"), ir.buffer((m * n,), "float32", "y")
+    with ir.stage(x.shape) as (i, j):
+        y[i * n + j] = x[i, j]
+    with pytest.warns(RuntimeWarning, match="the writes to y are not linear"):
+        assert run(y, [x], np.float32([[1, 2], [3, 4]])).tolist() == [1, 2, 3, 4]
+
+
+def test_a_check_that_is_switched_off_leads_to_no_read():
+    x, ids = ir.placeholder((4,), name="x"), ir.placeholder((2,), "int64", "ids")
+    table = ir.compute((4,), lambda i: x[i] + 1, "table")
+    y = ir.compute((2,), lambda i: ir.select(ids[i] > 0, table[ids[i] - 2**44], 0))
+    assert run(y, [x, ids], np.float32([1, 2, 3, 4]), np.array([0, 2**44 + 2])).tolist() == [0, 4]

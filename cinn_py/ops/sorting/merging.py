@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from cinn_py import ir
 from cinn_py.ir import Expr, Extent, Mode, dtypes
+from cinn_py.ir.routines import cursor
 from cinn_py.ir.shapes import ceil_div
 from cinn_py.ops.sorting.keys import Item, complemented, in_order, precedes
 from cinn_py.ops.sorting.networks import Items, Network, Read, Write
@@ -95,7 +96,7 @@ class _Row:
         """Runs of `2**level` tiles become runs of twice that."""
         size, shift = self.network.size, level.astype("int64")
         half, source = ir.let((1 << shift).astype(ir.INDEX), "half"), ir.let(level % 2, "source")
-        foot = ir.local((), ir.INDEX, "foot")
+        foot = cursor((), "foot")
         with ir.loop(first, stop, name="tile") as tile:
             run = ir.let((tile.astype("int64") >> (shift + 1)).astype(ir.INDEX), "run")
             begin = ir.let(run * 2 * half, "begin")
@@ -133,7 +134,7 @@ class _Row:
 
 def _find_first(low: ir.Tensor, begin: Expr, end: Expr, holds: Callable[[Expr], Expr]) -> None:
     """Set `low` to the first position from which `holds` is true, by bisection."""
-    high = ir.local((), ir.INDEX, "high")
+    high = cursor((), "high")
     low[()], high[()] = begin, end
     with ir.repeat_while(low[()] < high[()]):
         middle = ir.let((low[()] + high[()]) // 2, "middle")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from cinn_py import ir
 from cinn_py.ir import Expr, Extent, Mode, Tensor
+from cinn_py.ir.routines import cursor
 from cinn_py.ir.shapes import ceil_div, size_of
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Floats, Size
@@ -90,7 +91,7 @@ class Tournament:
 
     def _replay(self, group: Expr, score: Expr) -> None:
         """Give a leaf a new score, and play the matches from there to the root again."""
-        node = ir.local((), ir.INDEX, "node")
+        node = cursor((), "node")
         node[()] = self._leaves + group
         self._set(node[()], (score, group.astype("int64")))
         with ir.repeat_while(node[()] > 1):

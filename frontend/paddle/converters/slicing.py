@@ -47,7 +47,7 @@ def slice_(b: Builder, op: Call) -> Value:
     if set(axes) == set(dropped) and any(op.known(start) is None for start in starts):
         op.ignore(2, "EndsTensor", "EndsTensorList", "starts", "ends")
         return _at_positions(b, op.x, axes, starts)
-    x, runs = op.x, _runs(op, 1, dropped)
+    x, runs = _runs(op, 1, dropped)
     for axis, start, length, _ in runs:
         if length == 1 and axis not in dropped and not isinstance(x.shape[axis], int):
             message = f"axis {axis} lacks the one element that its slice takes; `shapes=` lets the slice be empty"
@@ -75,9 +75,9 @@ def _at_positions(b: Builder, x: Value, axes: Sequence[int], starts: Sequence[Va
 @converter("set_value", "set_value_with_tensor", into="slice_assign")
 def set_value(b: Builder, op: Call) -> Value:
     op.ignore("dtype", "shape")
-    x, has_tensor = op.x, op.type.startswith("set_value_with_tensor")
-    dropped = normal_axes(op.integers("decrease_axes", default=()), x.rank)
-    runs = _runs(op, 1 + has_tensor, dropped)
+    has_tensor = op.type.startswith("set_value_with_tensor")
+    dropped = normal_axes(op.integers("decrease_axes", default=()), op.x.rank)
+    x, runs = _runs(op, 1 + has_tensor, dropped)
     values = op.optional(1) if has_tensor else op.optional("ValueTensor")
     if values is None:
         values = listed_values(b, op, x.dtype)
@@ -94,12 +94,22 @@ def set_value(b: Builder, op: Call) -> Value:
     return b.slice_assign(x, values, *zip(*runs, strict=True)) if runs else values
 
 
-def _runs(op: Call, first_operand: int, dropped: Sequence[int]) -> list[_Run]:
-    shape, axes = op.x.shape, normal_axes(op.integers("axes"), op.x.rank)
+def _runs(op: Call, first_operand: int, dropped: Sequence[int]) -> tuple[Value, list[_Run]]:
+    """The operand, and what the op takes of it."""
+    x, shape, axes = op.x, op.x.shape, normal_axes(op.integers("axes"), op.x.rank)
     starts = op.sizes(first_operand, "StartsTensor", "StartsTensorList", "starts", signed=True)
     ends = op.sizes(first_operand + 1, "EndsTensor", "EndsTensorList", "ends", signed=True)
     tensors = ("StridesTensor", "StridesTensorList", "StepsTensorList")
     steps = op.integers(first_operand + 2, *tensors, "steps", "strides", default=[1] * len(axes))
+    for axis, start, end in zip(axes, starts, ends, strict=True):
+        # Paddle writes the limits of int32 for "no bound". Taking them so keeps free extents simple.
+        if not isinstance(shape[axis], int) and (_is_open(start) or _is_open(end)):
+            message = f"axis {axis} is longer than the slice's bound of 2**31; give its size in `shapes=`"
+            x = apply(required, x, ir.select(shape[axis] <= _OPEN_END, 1, 0), message)
+
+    def bound(axis: int, written: ir.Extent | None) -> ir.Extent | None:
+        is_free = not isinstance(shape[axis], int)
+        return written * 2**31 if is_free and written is not None and _is_open(written) else written
 
     def run(axis: int, start: ir.Extent, end: ir.Extent | None, step: int) -> _Run:
         if axis in dropped:  # An index, which must lie inside the axis.
@@ -110,10 +120,14 @@ def _runs(op: Call, first_operand: int, dropped: Sequence[int]) -> list[_Run]:
             end = ir.select(end == -1, -1 - shape[axis], end)
         if not isinstance(shape[axis], int) and step > 0 and _takes_one(start, end):  # Then it is known to broadcast.
             return _Run(axis, start if start >= 0 else shape[axis] + start, 1)
-        _, (first,), (length,), _ = slice_window(shape, [axis], [start], [end], [step])
+        _, (first,), (length,), _ = slice_window(shape, [axis], [bound(axis, start)], [bound(axis, end)], [step])
         return _Run(axis, first, length, step)
 
-    return list(itertools.starmap(run, zip(axes, starts, ends, steps, strict=True)))
+    return x, list(itertools.starmap(run, zip(axes, starts, ends, steps, strict=True)))
+
+
+def _is_open(bound: ir.Extent) -> bool:
+    return isinstance(bound, int) and abs(bound) in (_OPEN_END, _OPEN_END + 1)
 
 
 def _takes_one(start: ir.Extent, end: ir.Extent | None) -> bool:

@@ -1,0 +1,41 @@
+"""Run-time checks for the accesses that are not proved to stay inside their tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import replace
+
+from cinn_py.ir.expr import Checked, Expr, Load
+from cinn_py.ir.indices import is_nonnegative
+from cinn_py.ir.rewriting import load_rewriter, map_bodies
+from cinn_py.ir.stmt import Body, Prefetch
+from cinn_py.ir.tensor import Tensor, stages_of
+from cinn_py.ir.values import as_expr
+from cinn_py.schedules.plan import Plan
+
+
+def with_accesses_checked(plan: Plan, unproved: Set[Tensor]) -> Plan:
+    """An access to one of the `unproved` tensors may have become one to a cache of it, or to what its formula reads."""
+    tensors = set(unproved)
+    for stage in reversed(stages_of(plan.outputs)):
+        if stage not in plan.nests and not tensors.isdisjoint(stage.outputs):
+            tensors.update(stage.inputs)
+    written = set(stages_of(plan.outputs))
+    tensors.update(cache for stage in plan.nests if stage not in written for cache in stage.outputs)
+
+    def without_prefetches(body: Body) -> Body:
+        """They may lead outside, which must not count as an error."""
+        kept = [stmt for stmt in body if not (isinstance(stmt, Prefetch) and stmt.target.tensor in tensors)]
+        return tuple([map_bodies(stmt, without_prefetches) for stmt in kept])
+
+    check = load_rewriter(tensors, _checked)
+    return plan.with_nests(*(replace(x, body=without_prefetches(x.body)).reading(check) for x in plan.nests.values()))
+
+
+def _checked(access: Load) -> Expr:
+    tensor = access.tensor
+    positions = [
+        i if is_nonnegative(i) and is_nonnegative(n - 1 - i) else Checked(i, as_expr(n), tensor.name)
+        for i, n in zip(access.args, tensor.shape, strict=True)
+    ]
+    return Load(tensor, tuple(positions))
