@@ -71,7 +71,7 @@ class Export:
 
 
 @contextlib.contextmanager
-def _static_graph() -> Iterator[tuple[Any, Any]]:
+def static_graph() -> Iterator[tuple[Any, Any]]:
     paddle.enable_static()
     try:
         main, startup = paddle.static.Program(), paddle.static.Program()
@@ -83,7 +83,7 @@ def _static_graph() -> Iterator[tuple[Any, Any]]:
 
 def export(samples: Sequence[Sample], folder: Path, *, free: bool = False) -> Export:
     names = sorted({name for sample in samples for name in inspect.signature(sample).parameters})
-    with _static_graph() as (main, startup):
+    with static_graph() as (main, startup):
         paddle.seed(0)
         data = {name: paddle.static.data(name, _declared(name, free), FEEDS[name].dtype.name) for name in names}
         outputs, sources = [], []

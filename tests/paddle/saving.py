@@ -5,7 +5,7 @@ import paddle
 
 import cinn_py as cinn
 from tests.paddle.comparing import differences
-from tests.paddle.exporting import _static_graph
+from tests.paddle.exporting import static_graph
 
 
 class Saved:
@@ -13,7 +13,7 @@ class Saved:
 
     def __init__(self, folder, function, *declared, **settings):
         self._executor, self._scope = paddle.static.Executor(paddle.CPUPlace()), paddle.static.Scope()
-        with _static_graph() as (self._main, startup), paddle.static.scope_guard(self._scope):
+        with static_graph() as (self._main, startup), paddle.static.scope_guard(self._scope):
             inputs = [paddle.static.data(f"x{i}", shape) for i, shape in enumerate(declared)]
             self._outputs = [paddle.assign(y) for y in paddle.utils.flatten(function(*inputs))]
             self._executor.run(startup)
@@ -29,7 +29,7 @@ class Saved:
         for shapes in calls:
             random = np.random.default_rng(0)
             feeds = {f"x{i}": random.uniform(-2, 2, shape).astype("float32") for i, shape in enumerate(shapes)}
-            with _static_graph():
+            with static_graph():
                 copies = {name: x.copy() for name, x in feeds.items()}
                 expected = self._executor.run(self._main, copies, self._outputs, scope=self._scope)
             labels = [f"output {i} for {shapes}" for i in range(len(expected))]

@@ -37,8 +37,8 @@ def detached(x):
     return seen, y + 0
 
 
-@pytest.mark.parametrize("function", [filled, selected, chained])
-def test_a_write_shows_through_every_name_of_its_tensor(function, tmp_path):
+@pytest.mark.parametrize("function", [filled, selected])
+def test_a_write_goes_to_the_operand_that_its_op_names(function, tmp_path):
     Saved(tmp_path, function, [4], skip_prune_program=function is not filled).check([(4,)])
 
 
@@ -60,8 +60,8 @@ def in_a_loop(x):
     return y + alias
 
 
-@pytest.mark.parametrize("function", [detached, in_a_branch, in_a_loop])
-def test_a_write_shows_through_detach(function, tmp_path):
+@pytest.mark.parametrize("function", [chained, detached, in_a_branch, in_a_loop])
+def test_a_write_shows_through_every_name_of_its_tensor(function, tmp_path):
     """Eager mode is the reference: Paddle's executor does not order the ops on two such names, and races."""
     static = paddle.jit.to_static(function, [paddle.static.InputSpec([4])], full_graph=True)
     paddle.jit.save(static, str(tmp_path / "model"), skip_prune_program=True)

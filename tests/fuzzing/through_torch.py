@@ -1,0 +1,78 @@
+"""Graphs as `torch.export` captures them."""
+
+import torch
+
+import cinn_py as cinn
+from tests.fuzzing.frameworks import Framework, Spelling
+from tests.fuzzing.graphs import scope_of
+from tests.fuzzing.growing import builder_scope
+
+
+class TorchSpelling(Spelling):
+    library, functional = torch, torch.nn.functional
+    axis_keyword, conv_transpose_name = "dim", "conv_transpose{}d"
+    tensor_of, transpose = staticmethod(torch.tensor), staticmethod(torch.permute)
+
+    def __init__(self, inputs):
+        self.inputs = inputs
+
+    def input(self, name, shape, dtype):
+        return self.inputs[name]
+
+    def shape(self, x):
+        return x.shape
+
+    def cast(self, x, dtype):
+        return x.to(getattr(torch, dtype))
+
+    def slice(self, x, axes, *bounds):
+        for axis, start, stop, step in zip(axes, *bounds, strict=True):
+            if step < 0:
+                x, (start, stop) = x.flip([axis]), (None if at is None else -1 - at for at in (start, stop))
+            x = x[(*[slice(None)] * axis, slice(start, stop, abs(step)))]
+        return x
+
+    def equal(self, x, y):
+        return x == y
+
+    def sort(self, x, axis, descending):
+        return torch.sort(x, axis, descending).values
+
+    def layer_norm(self, rows, epsilon):
+        return self.functional.layer_norm(rows, rows.shape[-1:], eps=epsilon)
+
+    def counting(self, count_padding):
+        return {"count_include_pad": count_padding}
+
+
+class Traced(torch.nn.Module):
+    def __init__(self, graph, names):
+        super().__init__()
+        self.lines, self.names = graph, names
+
+    def forward(self, tensors):
+        b = TorchSpelling(dict(zip(self.names, tensors, strict=True)))
+        scope = self.lines.evaluate(scope_of(b, self.lines.trials[0].sizes))
+        return [scope[name] for name in self.lines.outputs]
+
+
+class Torch(Framework):
+    dtypes = ("float32", "float64", "float16", "bfloat16", "int8", "uint8", "int16", "int32", "int64", "bool")
+    lacks = Framework.lacks | {"cond", "while_loop"}
+
+    def program(self, graph):
+        arrays, declared = graph.reference(graph.trials[0]).inputs, graph.evaluate(builder_scope(graph))
+        free = [
+            {axis: torch.export.Dim.AUTO for axis, n in enumerate(declared[name].shape) if not isinstance(n, int)}
+            for name in arrays
+        ]
+        tensors = list(map(TorchSpelling({}).constant, arrays.values()))
+        exported = torch.export.export(Traced(graph, list(arrays)), (tensors,), dynamic_shapes=(free,))
+        return cinn.from_torch(exported), list(arrays)
+
+    def may_refuse(self, error):
+        """An export fixes a size that is 1 in its example, and has guards on the others."""
+        return True
+
+
+FRONT_END = Torch()
