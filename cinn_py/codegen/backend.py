@@ -50,12 +50,18 @@ def _optimised_module(llvm_text: str, target: Target, linked: Sequence[str] = ()
         yield module
 
 
+class _PassManager(llvm.ModulePassManager):  # type: ignore[misc]
+    """llvmlite's own never frees its passes, as the base class that does nothing comes first."""
+
+    _dispose = llvm.NewPassManager._dispose
+
+
 def _clean_up_passes() -> llvm.ModulePassManager:
     """Schedules have already tiled, unrolled and vectorised, so LLVM's -O3 would only cost time.
 
     Common subexpressions, loop invariants and strength reduction are left to the machine-code passes.
     """
-    passes = llvm.create_new_module_pass_manager()
+    passes = _PassManager()
     passes.add_always_inliner_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.add_sroa_pass()

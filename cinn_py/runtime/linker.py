@@ -11,6 +11,8 @@ from cinn_py.machine import llvm_lock, target_machine
 from cinn_py.target import host
 
 _library_numbers = itertools.count()
+_LIBRARIES_PER_JIT = 16
+"""A JIT takes 120 KB, and keeps 9 KB of each library that it has unloaded until it goes itself."""
 
 
 class Library:
@@ -23,8 +25,10 @@ class Library:
         for name in exports:
             builder.export_symbol(name)
         with llvm_lock:
-            self._tracker = builder.link(_jit(), f"cinn_{next(_library_numbers)}")
-        weakref.finalize(self, _unload, self._tracker).atexit = False
+            number = next(_library_numbers)
+            jit = _jit(number // _LIBRARIES_PER_JIT)
+            self._tracker = builder.link(jit, f"cinn_{number}")
+        weakref.finalize(self, _unload, self._tracker, [jit]).atexit = False
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])
@@ -34,12 +38,14 @@ class Library:
         self._tracker.detach()
 
 
-@functools.cache
-def _jit() -> llvm.LLJIT:
+@functools.lru_cache(maxsize=1)
+def _jit(generation: int) -> llvm.LLJIT:
+    """An earlier one lives as long as any of its libraries."""
     # JITLink places a library's sections together, as the small code model requires; the older linker may not.
     return llvm.create_lljit_compiler(target_machine(host()), use_jit_link=True, suppress_errors=True)
 
 
-def _unload(tracker: llvm.ResourceTracker) -> None:
+def _unload(tracker: llvm.ResourceTracker, jit: list[llvm.LLJIT]) -> None:
     with llvm_lock:
         tracker.close()
+        jit.clear()  # if this is its last library, it is disposed of here, under the lock
