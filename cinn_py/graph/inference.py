@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from cinn_py import ir
 from cinn_py.ir.tracing import Requirement, tracing
 from cinn_py.ops import Op
 
-_REMEMBERED = 4096
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,20 +33,32 @@ class Signature:
     is_static: bool
     """It computes, and no setting depends on a free dimension."""
     has_own_kernel: bool
+    analyses: dict[object, Any] = field(default_factory=dict, repr=False)
 
     @cached_property
     def results(self) -> list[tuple[ir.Shape, str]]:
         return [(tensor.shape, tensor.dtype) for tensor in self.outputs]
 
 
-_signatures: dict[Hashable, Signature] = {}
+def kept_with_signature(analyse: Callable[[Signature], T]) -> Callable[[Signature], T]:
+    """Like `functools.cache`, but the result goes with the last graph that has the signature."""
+
+    @wraps(analyse)
+    def remembered(signature: Signature) -> T:
+        if analyse not in signature.analyses:
+            signature.analyses[analyse] = analyse(signature)
+        result: T = signature.analyses[analyse]
+        return result
+
+    return remembered
+
+
+_signatures: WeakValueDictionary[Hashable, Signature] = WeakValueDictionary()
 
 
 def infer(op: Op[Any], args: Sequence[Any]) -> Signature:
     key = (op, exact_key(tuple(args)))
     if (signature := _signatures.get(key)) is None:
-        if len(_signatures) >= _REMEMBERED:
-            _signatures.clear()
         signature = _signatures[key] = _trace(op, args)
     return signature
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-
-from cinn_py.graph.inference import Signature
+from cinn_py.graph.inference import Signature, kept_with_signature
 from cinn_py.graph.nodes import Node
 from cinn_py.ir import estimate
 from cinn_py.ir.expr import Const, Load, Prim, Var
@@ -15,7 +13,7 @@ from cinn_py.ir.tensor import Stage, stages_of
 from cinn_py.ops.broadcasting import broadcast_position
 
 
-@functools.lru_cache(maxsize=4096)
+@kept_with_signature
 def is_light(signature: Signature) -> bool:
     """Each element of the one result is a formula of a few operand elements, so it can be computed anywhere."""
     stages = stages_of(signature.outputs)
@@ -28,7 +26,7 @@ def is_elementwise(node: Node) -> bool:
     return not node.op.sets_geometry and _reads_in_place(node.signature)
 
 
-@functools.lru_cache(maxsize=4096)
+@kept_with_signature
 def _reads_in_place(signature: Signature) -> bool:
     stages = [stage for stage in stages_of(signature.outputs) if stage.axes or stage.inputs]
     return is_light(signature) and bool(signature.operands) and all(map(_is_aligned, stages))
@@ -50,14 +48,14 @@ def _is_aligned(stage: Stage) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=4096)
+@kept_with_signature
 def only_moves(signature: Signature) -> bool:
     """It is light and does no arithmetic on its elements."""
     values = [stmt.value for stage in stages_of(signature.outputs) for stmt in stage.body if isinstance(stmt, Store)]
     return is_light(signature) and all(isinstance(value, Load | Const) and not value.has_check for value in values)
 
 
-@functools.lru_cache(maxsize=4096)
+@kept_with_signature
 def checks_indices(signature: Signature) -> bool:
     return any(e.has_check for stage in stages_of(signature.outputs) for e in expressions(stage.body))
 
@@ -70,21 +68,21 @@ def may_skip_elements(node: Node) -> bool:
     return not is_elementwise(node) or any(isinstance(e, Prim) and e.op == "select" for e in nodes)
 
 
-@functools.lru_cache(maxsize=4096)
+@kept_with_signature
 def divides_positions(signature: Signature) -> bool:
     """Its indices hold quotients or remainders, which can keep a loop from reading whole vectors."""
     indexes = [i for stage in stages_of(signature.outputs) for access in accesses(stage.body) for i in access.args]
     return any(isinstance(e, Prim) and e.op in ("floordiv", "mod") for e in subexpressions(indexes))
 
 
-@functools.lru_cache(maxsize=4096)
+@kept_with_signature
 def reductions_in(signature: Signature) -> int:
     """About how many steps its reductions take in all."""
     stages = [stage for stage in stages_of(signature.outputs) if stage.init]
     return sum(estimate(size_of(axis.extent for axis in stage.axes if axis.extent is not None)) for stage in stages)
 
 
-@functools.lru_cache(maxsize=4096)
+@kept_with_signature
 def can_fail(signature: Signature) -> bool:
     """It checks data, and so may end the call."""
     return any(e.has_check for stage in stages_of(signature.outputs) for e in (stage.where, *expressions(stage.body)))
