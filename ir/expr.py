@@ -185,7 +185,7 @@ class Affine(Expr):
     constant: int
 
     def __new__(cls, atoms: tuple[Expr, ...], coefficients: tuple[int, ...], constant: int) -> Affine:
-        key = (atoms, coefficients, constant)
+        key = (coefficients, constant, *map(id, atoms))
         node: Affine | None = _interned.get(key)
         if node is None:
             lo: float = constant
@@ -207,7 +207,7 @@ class Prim(Expr):
     op: str
 
     def __new__(cls, op: str, args: tuple[Expr, ...], dtype: str, lo: float = -math.inf, hi: float = math.inf) -> Prim:
-        key = (op, args, dtype)
+        key = (op, dtype, *map(id, args))
         node: Prim | None = _interned.get(key)
         if node is None:
             node = cls._make(dtype, args, lo, hi)
@@ -224,7 +224,7 @@ class Load(Expr):
     tensor: Tensor
 
     def __new__(cls, tensor: Tensor, indices: tuple[Expr, ...]) -> Load:
-        key = (tensor, indices)
+        key = (cls, id(tensor), *map(id, indices))
         node: Load | None = _interned.get(key)
         if node is None:
             node = cls._make(tensor.dtype, indices)
@@ -243,7 +243,7 @@ class Checked(Expr):
     def __new__(cls, value: Expr, extent: Expr, culprit: str) -> Checked:
         node = cls._make(INDEX, (value, extent), 0, max(extent.hi - 1, 0))
         node.culprit, node.has_check, node.reads_data = culprit, True, True
-        interned: Checked = _interned.setdefault((cls, node.args, culprit), node)
+        interned: Checked = _interned.setdefault((cls, culprit, *map(id, node.args)), node)
         return interned
 
 
@@ -258,7 +258,7 @@ class Reduce(Expr):
     def __new__(cls, reducer: Reducer, axes: tuple[Var, ...], args: tuple[Expr, ...], position: int) -> Reduce:
         node = cls._make(args[1 + position].dtype, args)
         node.reducer, node.axes, node.position, node.free = reducer, axes, position, node.free - set(axes)
-        interned: Reduce = _interned.setdefault((reducer, axes, args, position), node)
+        interned: Reduce = _interned.setdefault((cls, id(reducer), position, axes, *map(id, args)), node)
         return interned
 
 

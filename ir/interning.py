@@ -1,6 +1,9 @@
 """The table that makes equal expressions one object, without keeping them alive.
 
 A `WeakValueDictionary` runs Python code for each node that is born or dies. This one sweeps out the dead in bulk.
+
+A key must name its node's operands by `id`, which is safe since a live node keeps them. Holding them would keep the
+node too, as an operand may be a load of the very tensor that the node computes.
 """
 
 from __future__ import annotations
@@ -38,10 +41,8 @@ class Interned:
             return node if earlier is None else earlier
 
     def _sweep(self) -> None:
-        """Youngest first, since a key keeps the operands of its node alive."""
-        keys = list(self._nodes)
-        while keys:
-            if self.get(key := keys.pop()) is None:
+        for key in list(self._nodes):
+            if self.get(key) is None:
                 self._nodes.pop(key, None)
         self._limit = max(2 * len(self._nodes), _FEWEST_SWEPT)
 

@@ -1,6 +1,5 @@
 """Sizes from data, branches and loops, built directly."""
 
-import ctypes
 import os
 import signal
 import threading
@@ -16,6 +15,7 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.graph import flow
 from cinn_py.graph.flow import NO_ITEMS
 from cinn_py.target import host
+from tests.runtime.allocations import allocated_bytes
 
 X = np.arange(6, dtype="float32")
 
@@ -189,15 +189,6 @@ def test_a_signal_ends_an_endless_loop():
     finally:
         signal.signal(signal.SIGINT, previous)
     assert_array_equal(exe(X, 0)[0], X)
-
-
-class MallocInfo(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_size_t) for name in ["a", "b", "c", "d", "mapped", "f", "g", "used", "i", "j"])
-
-
-def allocated_bytes():
-    mallinfo2 = ctypes.CFUNCTYPE(MallocInfo)(("mallinfo2", ctypes.CDLL(None)))
-    return (info := mallinfo2()).mapped + info.used
 
 
 def test_memory_is_freed_after_results_and_after_errors():
