@@ -1,7 +1,8 @@
 """Reading a file's bytes, and saying what is wrong when they are not a model's."""
 
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -43,6 +44,11 @@ def blaming(path: Path) -> Iterator[None]:
         raise ModelFormatError(f"{path} is damaged: {damage}. {COPY_AGAIN}") from damage
     except Excess as excess:
         raise ModelFormatError(f"{path} is damaged, or is beyond the limit of {excess} for a program.") from excess
+
+
+def check_op_count(ops: Iterable[object]) -> None:
+    """Counts no further than the limit."""
+    check_limits(sum(1 for _ in itertools.islice(ops, limits.OPS + 1)), 0)
 
 
 def check_limits(ops: int, depth: int) -> None:

@@ -40,7 +40,6 @@ def decode_legacy(contents: bytes) -> ProgramFile:
     blocks = parse_program(contents).blocks
     if not blocks:
         raise Damage("it is not a Paddle program")
-    check_limits(sum(len(block.ops) for block in blocks), 0)
     ops = _block(dict(enumerate(blocks)), 0, 0).ops
     variables = {variable.name: variable for block in reversed(blocks) for variable in block.variables}
 

@@ -4,15 +4,19 @@ It is built at run time, in a pool of its own. Generated code would be tied to o
 protobuf, and would clash with Paddle's in a process that imports both.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from cinn_py.frontend.paddle.contents import Damage
+from cinn_py.frontend.paddle.contents import Damage, check_op_count
 
 _Field = descriptor_pb2.FieldDescriptorProto
+
+# Protobuf's wire types.
+_VARINT, _LENGTH_DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 # Enums are read as ints. Attribute text is read as bytes, since call stacks need not be UTF-8.
 _MESSAGES = {
@@ -52,11 +56,41 @@ _MESSAGES = {
 
 
 def parse_program(contents: bytes) -> Any:
-    """The `Program` message in the bytes."""
+    """The `Program` message in the bytes. Its ops are counted before any is decoded."""
     try:
+        check_op_count(op for block in _submessages(memoryview(contents), 1) for op in _submessages(block, 4))
         return _program_class().FromString(contents)
     except (DecodeError, UnicodeDecodeError) as error:
         raise Damage("it is truncated, or is not a Paddle program") from error
+
+
+def _submessages(message: memoryview, number: int) -> Iterator[memoryview]:
+    """The bytes of each field with this number, found without decoding the others."""
+    position = 0
+
+    def varint() -> int:
+        nonlocal position
+        value = 0
+        for length, byte in enumerate(message[position : position + 10]):
+            value |= (byte & 0x7F) << 7 * length
+            if byte < 0x80:
+                position += length + 1
+                return value
+        raise DecodeError
+
+    while position < len(message):
+        field, wire_type = divmod(varint(), 8)
+        if wire_type == _VARINT:
+            varint()
+        elif wire_type == _LENGTH_DELIMITED:
+            size = varint()
+            if field == number:
+                yield message[position : position + size]
+            position += size
+        elif wire_type in _FIXED_BYTES:
+            position += _FIXED_BYTES[wire_type]
+        else:
+            raise DecodeError
 
 
 @cache

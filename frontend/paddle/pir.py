@@ -6,11 +6,12 @@ An op has inputs "I", outputs "O" and attributes "A", each with a name "N" and a
 
 import json
 import math
+import re
 from collections import ChainMap
 from collections.abc import Iterable
 from typing import Any, TypeAlias, TypeVar
 
-from cinn_py.frontend.paddle.contents import Damage, check_limits
+from cinn_py.frontend.paddle.contents import Damage, check_limits, check_op_count
 from cinn_py.frontend.paddle.dtypes import DTYPE_BY_PIR_TYPE
 from cinn_py.frontend.paddle.model import Block, Fetch, Op, ProgramFile, Slots, Variable
 
@@ -18,12 +19,14 @@ Json: TypeAlias = Any
 Names: TypeAlias = tuple[str, ...]
 T = TypeVar("T")
 
+_OUTPUTS_KEY = re.compile(rb'"O"\s*:')  # each op has one, and nothing else does
 _ABSENT_ID = 0
 _UNSET_DTYPE = "Undefined(ALL_DTYPE)"
 _NON_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan, "NAN": math.nan}
 
 
 def decode_pir(contents: bytes) -> ProgramFile:
+    check_op_count(_OUTPUTS_KEY.finditer(contents))  # first, since parsed JSON takes many times the room of its text
     try:
         document = json.loads(contents)  # Given bytes, it allows for a byte order mark.
     except (ValueError, RecursionError) as error:

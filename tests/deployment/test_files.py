@@ -115,6 +115,20 @@ def test_limits_on_size(monkeypatch):
             read_model(model)
 
 
+@pytest.mark.parametrize("name", ["many.json", "many.pdmodel"])
+def test_too_many_ops_are_refused_before_any_is_decoded(monkeypatch, name):
+    """Each file ends in damage, which a parser would meet first."""
+    monkeypatch.setattr(limits, "OPS", 50)
+    for count, cause in (50, "truncated"), (51, "limit of 50 ops"):
+        legacy = parse_program(b"")
+        for ops in 20, count - 20:
+            legacy.blocks.add(ops=[{"type": "relu"}] * ops, variables=[{"name": "x" * 300}])
+        pir = json.dumps({"ops": [{"#": "1.relu", "A": ['"O":'], "O": [], "OA": []}] * count}, indent=1).encode()
+        Path(name).write_bytes((pir if name.endswith("json") else legacy.SerializeToString()) + b"\xff")
+        with pytest.raises(cinn.ModelFormatError, match=cause):
+            read_model(name)
+
+
 def test_the_limit_on_nesting_in_pir():
     region = {"blocks": [{"args": [], "ops": []}]}
     for _ in range(limits.NESTING + 2):
