@@ -14,7 +14,7 @@ from cinn_py.ops.winograd import POINTS
 from cinn_py.target import Target
 from cinn_py.tiles import product_cycles, register_tile
 
-_INPUT_CYCLES, _OUTPUT_CYCLES = {1: 2, 4: 6.25, 6: 12.5}, {1: 2, 4: 7.5, 6: 14}
+_INPUT_CYCLES, _OUTPUT_CYCLES = {1: 2, 4: 6.25, 6: 12.5, 8: 24}, {1: 2, 4: 7.5, 6: 14, 8: 25}
 """To transform one line of a tile, for one vector of channels."""
 _STACKING_CYCLES = 4
 """For each vector, or part of one, that `stack_taps` copies."""
@@ -28,7 +28,7 @@ _LEAST_CYCLES = 50_000
 """A smaller convolution is not worth the longer compile and the larger rounding error."""
 _SMALL_BLOCK, _LARGEST_BLOCK = 5, 36
 _FEWEST_BLOCKS_TO_SHARE = 8
-_MOST_TAPS = max(POINTS) - 1
+_MOST_TAPS = 5
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ class Axis:
     @property
     def tiles(self) -> list[int]:
         """The numbers of outputs that a tile can have."""
-        return [1] if self.taps == 1 else [side - self.taps + 1 for side in POINTS if side > self.taps]
+        # A side of 8 errs four times as much as one of 6. Only long windows gain enough from it.
+        longest = 8 if self.taps > 3 and self.stride == 1 else 6
+        return [1] if self.taps == 1 else [side - self.taps + 1 for side in POINTS if self.taps < side <= longest]
 
     def tile_count(self, tile: int) -> Extent:
         return ceil_div(self.outputs, tile * self.dilation) * self.dilation

@@ -19,7 +19,7 @@ from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Floats, Ints, Paddings, Shape
 from cinn_py.ops.windows import sweeps_of, under_window
 
-POINTS = {1: (), 4: (1.0,), 6: (0.625, 1.5)}
+POINTS = {1: (), 4: (1.0,), 6: (0.625, 1.5), 8: (0.5625, 1.0, 1.75)}
 """The positive points for each side of an input tile. Those for 6 round several times less than the usual 1 and 2."""
 
 
@@ -35,14 +35,27 @@ def filter_transform(sides: Sequence[int], window: Sequence[int]) -> NDArray[np.
 
 
 def _transform_input(d: Sequence[Expr]) -> list[Expr]:
+    """A point weighs the pixels by the coefficients of the polynomial whose roots are the other finite points."""
     if len(d) == 1:
         return list(d)
-    if len(d) == 4:
-        return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]]
-    a, b = POINTS[6]
-    first, last = (ir.fma(d[i], (a * b) ** 2, ir.fma(d[i + 2], -(a * a + b * b), d[i + 4])) for i in (0, 1))
-    halves = [(p, ir.fma(d[2], -q * q, d[4]), ir.fma(d[1], -q * q, d[3])) for p, q in ((a, b), (b, a))]
-    return [first, *(ir.fma(odd, sign * p, even) for p, even, odd in halves for sign in (1, -1)), last]
+    points, pairs = POINTS[len(d)], []
+    for p in points:
+        others = [q for q in points if q != p]
+        even, odd = _weighted(d[2:-1:2], others), _weighted(d[1:-1:2], others)
+        pairs += [_plus(even, odd, p), _plus(even, odd, -p)]
+    return [_weighted(d[0::2], points), *pairs, _weighted(d[1::2], points)]
+
+
+def _weighted(d: Sequence[Expr], roots: Sequence[float]) -> Expr:
+    """The sum of `d` times the coefficients, lowest first, of the polynomial that is zero at the squares of `roots`."""
+    total = d[-1]
+    for term, coefficient in zip(d[:-1], np.polynomial.polynomial.polyfromroots(np.square(roots)), strict=False):
+        total = _plus(total, term, float(coefficient))
+    return total
+
+
+def _plus(total: Expr, term: Expr, weight: float) -> Expr:
+    return total + term if weight == 1 else total - term if weight == -1 else ir.fma(term, weight, total)
 
 
 def _transform_output(p: Sequence[Expr], count: int) -> list[Expr]:
@@ -54,7 +67,7 @@ def _transform_output(p: Sequence[Expr], count: int) -> list[Expr]:
             if total is None:
                 totals[i] = term if weight == 1 else term * weight
             else:
-                totals[i] = total + term if weight == 1 else ir.fma(term, weight, total)
+                totals[i] = _plus(total, term, weight)
     return [total for total in totals if total is not None]
 
 
