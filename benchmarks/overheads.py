@@ -73,5 +73,5 @@ if __name__ == "__main__":
         print(f"ten times the layers: {deep / shallow:.1f}x the compile time")
         for name in ("mobilenet_v2", "encoder"):
             larger_batch(models / name)
-        for name in ("ocr_rec", "ocr_det"):
-            free_dimensions(models / name)
+        for folder in sorted(models.iterdir()):
+            free_dimensions(folder)

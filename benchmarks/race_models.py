@@ -1,9 +1,10 @@
 """Time cinn_py beside its peers on whole models. Run it with a Python that has cinn_py:
 
-    python race_models.py [MODEL ...] [--threads 2] [--need 1.0]
+    python race_models.py [MODEL ...] [--threads 2] [--need 1.0] [--fixed-shapes]
 
-setup_peers.sh makes the peers and the models. Every engine gets its own process, float32, fixed
-shapes and the same thread count; rounds are interleaved and each engine keeps its best median.
+setup_peers.sh makes the peers and the models. Every engine gets its own process, float32, the same
+thread count, and the model as exported: its free dimensions stay free, with no hints, unless
+--fixed-shapes is given. Rounds are interleaved and each engine keeps its best median.
 A result counts only if it matches Paddle's. "speed" is the fastest peer's time over ours.
 """
 
@@ -24,21 +25,23 @@ BENCH = Path(os.environ.get("CINN_BENCH", Path.home() / ".cache/cinn-bench"))
 Runner = Callable[[], Sequence[np.ndarray]]
 
 
-def ours(folder: Path, x: np.ndarray, threads: int) -> Runner:
+def ours(folder: Path, x: np.ndarray, threads: int, is_fixed: bool) -> Runner:
     import cinn_py as cinn
 
     program = cinn.load_paddle_model(folder)
-    executable = cinn.compile(program, shapes={program.inputs[0].name: x.shape}, threads=threads)
+    shapes = {program.inputs[0].name: x.shape} if is_fixed else None
+    executable = cinn.compile(program, shapes=shapes, threads=threads)
     return lambda: executable(x)
 
 
-def onnxruntime(folder: Path, x: np.ndarray, threads: int) -> Runner:
+def onnxruntime(folder: Path, x: np.ndarray, threads: int, is_fixed: bool) -> Runner:
     import onnx
     import onnxruntime as ort
 
     model = onnx.load(folder / "model.onnx")
-    for dim, size in zip(model.graph.input[0].type.tensor_type.shape.dim, x.shape, strict=True):
-        dim.dim_value = size
+    if is_fixed:
+        for dim, size in zip(model.graph.input[0].type.tensor_type.shape.dim, x.shape, strict=True):
+            dim.dim_value = size
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     session = ort.InferenceSession(model.SerializeToString(), options)
@@ -46,18 +49,19 @@ def onnxruntime(folder: Path, x: np.ndarray, threads: int) -> Runner:
     return lambda: session.run(None, feed)
 
 
-def openvino(folder: Path, x: np.ndarray, threads: int) -> Runner:
+def openvino(folder: Path, x: np.ndarray, threads: int, is_fixed: bool) -> Runner:
     import openvino as ov
 
     core = ov.Core()
     model = core.read_model(folder / "model.onnx")
-    model.reshape(list(x.shape))
+    if is_fixed:
+        model.reshape(list(x.shape))
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer([x], share_inputs=True).to_tuple()
 
 
-def paddle(folder: Path, x: np.ndarray, threads: int) -> Runner:
+def paddle(folder: Path, x: np.ndarray, threads: int, is_fixed: bool) -> Runner:
     from paddle import inference
 
     program = next(p for p in (folder / "model.json", folder / "model.pdmodel") if p.exists())
@@ -79,11 +83,11 @@ def paddle(folder: Path, x: np.ndarray, threads: int) -> Runner:
 ENGINES = {engine.__name__: engine for engine in (ours, openvino, onnxruntime, paddle)}
 
 
-def measure(engine: str, folder: Path, threads: int) -> dict[str, float]:
+def measure(engine: str, folder: Path, threads: int, is_fixed: bool) -> dict[str, float]:
     """Median latency, time to the first result (imports included), error, and peak memory."""
     io = dict(np.load(folder / "io.npz"))
     start = time.perf_counter()
-    run = ENGINES[engine](folder, io["in0"], threads)
+    run = ENGINES[engine](folder, io["in0"], threads, is_fixed)
     run()
     first = time.perf_counter() - start
     times: list[float] = []
@@ -101,11 +105,11 @@ def measure(engine: str, folder: Path, threads: int) -> dict[str, float]:
     return {"ms": median * 1e3, "first_s": first, "error": float(np.max(errors)), "mb": int(peak.split()[1]) / 1024}
 
 
-def spawn(engine: str, folder: Path, threads: int, cache: str) -> dict[str, float] | None:
+def spawn(engine: str, folder: Path, args: argparse.Namespace, cache: str) -> dict[str, float] | None:
     python = sys.executable if engine == "ours" else str(BENCH / "venv/bin/python")
-    env = {**os.environ, "OMP_NUM_THREADS": str(threads), "CINN_PY_CACHE": cache, "ORT_DISABLE_TELEMETRY": "1"}
-    command = [python, __file__, str(folder), "--worker", engine, "--threads", str(threads)]
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    env = {**os.environ, "OMP_NUM_THREADS": str(args.threads), "CINN_PY_CACHE": cache, "ORT_DISABLE_TELEMETRY": "1"}
+    command = [python, __file__, str(folder), "--worker", engine, "--threads", str(args.threads)]
+    done = subprocess.run(command + ["--fixed-shapes"] * args.fixed_shapes, env=env, capture_output=True, text=True)
     if done.returncode:
         lines = [line for line in done.stderr.splitlines() if line.strip()]
         print(f"  {folder.name}, {engine} failed: {lines[-1][:150] if lines else done.returncode}")
@@ -123,7 +127,7 @@ def race(folder: Path, args: argparse.Namespace) -> tuple[float, list[str]]:
     with tempfile.TemporaryDirectory() as cache:  # the first round is cold and untuned
         for _ in range(args.rounds):
             for engine in list(results):
-                if result := spawn(engine, folder, args.threads, cache):
+                if result := spawn(engine, folder, args, cache):
                     results[engine].append(result)
                 else:
                     del results[engine]
@@ -154,6 +158,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="*", help="names or folders; default: all")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--fixed-shapes", action="store_true", help="tell every engine the shape of the input")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--engines", nargs="+", default=list(ENGINES), choices=list(ENGINES))
     parser.add_argument("--need", type=float, default=0.0, help="fail if the geometric mean is lower")
@@ -166,7 +171,7 @@ def main() -> int:
     args = parser.parse_args()
     folders = [BENCH / "models" / name for name in args.models] or sorted((BENCH / "models").iterdir())
     if args.worker:
-        print(json.dumps(measure(args.worker, folders[0], args.threads)))
+        print(json.dumps(measure(args.worker, folders[0], args.threads, args.fixed_shapes)))
         return 0
     speeds, overs = zip(*(race(folder, args) for folder in folders), strict=True)
     exceeded = [f"over the limit: {item}" for over in overs for item in over]
