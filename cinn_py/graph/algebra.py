@@ -11,6 +11,7 @@ from cinn_py import ops
 from cinn_py.graph.constant_values import approximate_value
 from cinn_py.graph.nodes import Node, Result, Value, apply
 from cinn_py.graph.rewriting import Context, Rules
+from cinn_py.ir import estimate
 from cinn_py.ops.broadcasting import is_one
 
 RULES = Rules()
@@ -77,6 +78,31 @@ def merge_biases(node: Node, context: Context) -> Value | None:
         if x.rank and _is_per_channel(shift, x) and (found := _biased_layer(x, context)):
             layer, bias = found
             return layer + (bias + shift)
+    return None
+
+
+@RULES.at(ops.reduce_mean)
+def pool_before_pointwise(node: Node, _: Context) -> Value | None:
+    """The mean over the pixels of a 1x1 convolution that adds channels is that convolution of a smaller mean.
+
+    In squeeze-and-excite, the convolution then has one reader left, which becomes its epilogue.
+    """
+    match node.args:
+        case [Result(ops.conv, [x, w, strides, paddings, _, 1]) as y, axes, True] if x.rank - 1 not in axes:
+            keeps_pixels = max(strides) == 1 and all(side == 0 for pair in paddings for side in pair)
+            is_pointwise = keeps_pixels and all(map(is_one, w.shape[:-2]))
+            if is_pointwise and y.dtype == "float32" and estimate(w.shape[-2]) < estimate(w.shape[-1]):
+                return apply(ops.conv, apply(ops.reduce_mean, x, axes, True), w)
+    return None
+
+
+@RULES.at(ops.resize)
+def enlarge_inner_axis_first(node: Node, context: Context) -> Value | None:
+    """Along an inner axis, each element has its own position and weights. So do that while there are few rows."""
+    match node.args:
+        case [Result(ops.resize, [x, outer, size, "linear" | "cubic", *_]) as first, inner, _, "linear" | "cubic", *_]:
+            if outer < inner and estimate(size) > estimate(x.shape[outer]) and context.is_read_once(first):
+                return apply(ops.resize, apply(ops.resize, x, *node.args[1:]), *first.args[1:])
     return None
 
 

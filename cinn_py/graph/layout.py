@@ -79,6 +79,9 @@ def _carried(node: Node, operands: dict[Value, Pending]) -> list[Pending] | None
         return None
     if node.op is ops.reshape:
         return _reshaped(waiting[0], node.operands[0].shape, node.results[0].shape)
+    if node.op is ops.take and node.operands[1].rank == 1:  # as in a nearest resize: one axis gets another extent
+        (x, indices), axis = (operands[operand] for operand in node.args[:2]), node.args[2]
+        return [Pending(apply(ops.take, x.stored, indices.stored, x.order[axis]), x.order)]
     if not (node.op.is_axiswise or is_elementwise(node)):
         return None
     order = max(waiting, key=lambda x: ir.estimate(x.stored.size)).order

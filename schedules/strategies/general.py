@@ -34,6 +34,8 @@ def by_structure(s: Schedule, knobs: Knobs, cpu: Target, stored: Collection[Stag
     for stage in reversed(s.stages):
         if stage not in placed:
             guests, shared = _guests_of(s, stage)
+            if guests and _has_short_rows(s, stage, shared, cpu):
+                guests = []
             placed.update(guests)
             if guests:
                 _schedule_together(s, stage, guests, shared, knobs, cpu)
@@ -97,6 +99,13 @@ def _guests_of(s: Schedule, host: Stage) -> tuple[list[Stage], list[Loop]]:
         if axes and (len(axes) == len(shared) or any(earlier.init for earlier in stages_of(stage.outputs))):
             follows[stage], shared = axes, list(axes)
     return list(follows)[1:], shared
+
+
+def _has_short_rows(s: Schedule, host: Stage, shared: Sequence[Loop], cpu: Target) -> bool:
+    """Whether a row would fill few lanes, as in a softmax of two classes. Whole passes put several rows in a vector."""
+    row = [loop for loop in moving(s.loops(host)) if loop not in shared]
+    is_innermost = row == moving(s.loops(host))[len(shared) :]
+    return is_innermost and all(isinstance(loop.extent, int) for loop in row) and 1 < steps_in(row) <= cpu.lanes(4) // 2
 
 
 def _work(s: Schedule, stages: Sequence[Stage], cpu: Target) -> float:

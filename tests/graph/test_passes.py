@@ -6,8 +6,11 @@ import pytest
 from cinn_py import ir
 from cinn_py.graph.arena import plan_arena
 from cinn_py.graph.fusion import fuse
+from cinn_py.graph.nodes import nodes_of
+from cinn_py.graph.passes import optimise
 from cinn_py.graph.placement import place
 from cinn_py.graph.program import graph_of
+from cinn_py.target import TARGETS
 from tests.graph.running import assert_close, compiled, conv, kernels, program_of, random
 
 
@@ -96,6 +99,37 @@ def test_hard_swish_is_recognised_unless_exact(exact):
     want = x * np.clip(x + 3, 0, 6) / 6
     assert (kernels(exe) == [("hard_swish",)]) != exact
     assert_close(exe(x)[0], want, 0 if exact else 1e-6)
+
+
+def test_the_mean_of_a_widening_pointwise_layer_is_taken_before_it():
+    x, w = random(2, 6, 7, 3), random(1, 1, 3, 20)
+    exe = compiled(lambda b, x: (y := b.conv(x, w)) * b.sigmoid(b.reduce_mean(y, [1, 2], True)), x.shape)
+    assert kernels(exe) == [("reduce_mean",), ("packed_matmul", "sigmoid"), ("packed_matmul", "multiply")]
+    y = x @ w[0, 0]
+    assert_close(exe(x)[0], y / (1 + np.exp(-y.mean((1, 2), keepdims=True))))
+
+
+@pytest.mark.parametrize(("height", "order"), [(12, [3, 2]), (3, [2, 3])])
+def test_an_image_is_resized_across_while_it_has_fewest_rows(height, order):
+    def graph(b, x):
+        return b.resize(b.resize(x, 2, height, "linear"), 3, 9, "cubic")
+
+    x = random(1, 2, 5, 4)
+    _, [(_, output)] = graph_of(program_of(graph, x.shape), None)
+    optimised = optimise([output], TARGETS["avx2"], is_exact=False)
+    assert [node.args[1] for node in nodes_of(optimised)] == order
+    assert_close(compiled(graph, x.shape)(x)[0], compiled(graph, x.shape, exact=True)(x)[0], 1e-6)
+
+
+def test_taking_along_one_axis_keeps_the_layout():
+    x, w, columns = random(1, 8, 5, 6), random(1, 1, 8, 8), np.array([0, 0, 3, 5])
+
+    def graph(b, x):
+        return channels_first_conv(b, b.take(channels_first_conv(b, x, w), b.constant(columns), 3), w)
+
+    exe = compiled(graph, x.shape)
+    assert sum(ops.count("transpose") for ops in kernels(exe)) == 2
+    assert_close(exe(x)[0], np.einsum("nchw,cd,de->nehw", x[..., columns], w[0, 0], w[0, 0]))
 
 
 def test_the_transposes_between_layers_cancel():
