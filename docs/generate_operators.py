@@ -49,8 +49,9 @@ DTYPE_GROUPS = {
 
 def functions():
     """The function behind each op and composition, by name, with those of one file together and in its order."""
-    found = {name: op.function for name, op in OPS.items() if op.function.__module__.startswith("cinn_py.")}
-    found |= {name: inspect.unwrap(item) for name, item in vars(Builder).items() if isinstance(item, staticmethod)}
+    found = {name: op.function for name, op in OPS.items() if op.is_built_in}
+    methods = {name: getattr(item, "method", None) for name, item in vars(Builder).items()}
+    found |= {name: inspect.unwrap(method) for name, method in methods.items() if isinstance(method, staticmethod)}
 
     def place(name):
         function = found[name]
@@ -117,7 +118,7 @@ def net_builder_form(name, function):
     """How NetBuilder's method differs from the plain one, if it does."""
     if name not in method_names():
         return "not offered"
-    method = find_method(name).describe(lambda: None)
+    method = find_method(name, OPS.get(name)).describe(lambda: None)
     is_plain = parameters_of(method) == parameters_of(function) and method.__doc__ == function.__doc__
     meaning = "" if method.__doc__ in (None, function.__doc__) else f". {' '.join(method.__doc__.split())}"
     return "" if is_plain else f"`{name}{parameters_of(method)}`{meaning}"

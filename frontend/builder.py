@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -18,11 +18,37 @@ from cinn_py.graph.einsum import einsum
 from cinn_py.graph.flow import Flow
 from cinn_py.graph.nodes import Constant, Input, Value, in_layer, make_node
 from cinn_py.graph.program import Program
-from cinn_py.ops import OPS
+from cinn_py.ops.definition import Op, op_for_attribute
 from cinn_py.snapshots import StoredArray
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+def method_for(op: Op[Any]) -> Callable[..., Any]:
+    def call(*args: Any, **named: Any) -> Any:
+        node = make_node(op, *args, **named)
+        return list(node.results) if node.signature.returns_list else node.results[0]
+
+    return call
+
+
+class _Composition:
+    """A method that gives way to a user's op of its name, as a built-in op does."""
+
+    def __init__(self, method: Any) -> None:
+        self.method = method
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, builder: object, owner: type) -> Any:
+        op = op_for_attribute(self._name)
+        return method_for(op) if op and not op.is_built_in else self.method.__get__(builder, owner)
+
+
+def _unless_users(method: R) -> R:
+    return cast(R, _Composition(method))
 
 
 def _method(composition: Callable[P, R]) -> staticmethod[P, R]:
@@ -37,7 +63,7 @@ def _method(composition: Callable[P, R]) -> staticmethod[P, R]:
             listed = ", ".join([*map(repr, args), *(f"{name}={arg!r}" for name, arg in named.items())])
             raise type(error)(f"{composition.__name__}({listed}): {error}") from None
 
-    return staticmethod(call)
+    return _unless_users(staticmethod(call))
 
 
 class Builder(Flow):
@@ -55,12 +81,12 @@ class Builder(Flow):
     batch_norm = _method(compositions.batch_norm)
     einsum = _method(einsum)
 
-    provided = selections.provided
-    nonzero = selections.nonzero
-    flat_nonzero = selections.flat_nonzero
-    masked_select = selections.masked_select
-    repeat_each = selections.repeat_each
-    unique = selections.unique
+    provided = _unless_users(selections.provided)
+    nonzero = _unless_users(selections.nonzero)
+    flat_nonzero = _unless_users(selections.flat_nonzero)
+    masked_select = _unless_users(selections.masked_select)
+    repeat_each = _unless_users(selections.repeat_each)
+    unique = _unless_users(selections.unique)
 
     def __init__(self, name: str = "") -> None:
         super().__init__()
@@ -91,14 +117,9 @@ class Builder(Flow):
         return in_layer(name)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name not in OPS:
+        if (op := op_for_attribute(name)) is None:
             raise AttributeError(f"there is no op called {name}")
-
-        def call(*args: Any, **named: Any) -> Any:
-            node = make_node(OPS[name], *args, **named)
-            return list(node.results) if node.signature.returns_list else node.results[0]
-
-        return call
+        return method_for(op)
 
     def build(
         self,

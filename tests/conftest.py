@@ -1,10 +1,12 @@
 """Set-up shared by all tests."""
 
 from collections.abc import Iterator
+from unittest import mock
 
 import pytest
 
 import cinn_py as cinn
+from cinn_py.ops.definition import OPS, USER_OPS
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,6 +14,13 @@ def temporary_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
     """Tests neither fill the user's cache nor depend on what is in it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CINN_PY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def own_ops() -> Iterator[None]:
+    """Those that a test defines end with it."""
+    with mock.patch.dict(OPS), mock.patch.dict(USER_OPS):
         yield
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from cinn_py.errors import ArgumentError
 from cinn_py.graph.nodes import Node, Value, nodes_of
 from cinn_py.ops import OPS, Op
-from cinn_py.ops.definition import INTERNAL_OPS
+from cinn_py.ops.definition import BUILT_IN_OPS, USER_OPS
 
 if TYPE_CHECKING:
     from cinn_py.schedules import Schedule
@@ -30,7 +30,7 @@ class CustomOp(Op[Any]):
         self.original, self.strategy = original, strategy
 
     def __repr__(self) -> str:
-        return f"{self.name}@{getattr(self.strategy, '__name__', 'strategy')}"
+        return f"{self.original}@{getattr(self.strategy, '__name__', 'strategy')}"
 
 
 _registered: list[tuple[CustomOp, Condition | None]] = []
@@ -42,7 +42,8 @@ def strategy(*ops: Op[Any] | str, when: Condition | None = None) -> Callable[[St
     `when` picks the calls, from their arguments by name; a tensor has a `shape` and a `dtype`.
     Where several strategies apply, the latest wins.
     """
-    found = [(INTERNAL_OPS | OPS).get(op) if isinstance(op, str) else op for op in ops]
+    by_name = {name: op for name, op in BUILT_IN_OPS.items() if op.is_internal} | OPS | USER_OPS
+    found = [by_name.get(op) if isinstance(op, str) else op for op in ops]
     originals = [op for op in found if isinstance(op, Op)]
     if not ops or len(originals) < len(ops):
         raise ArgumentError(f"a strategy is for ops or their names, as in @strategy(ops.matmul), not for {list(ops)}")
@@ -70,27 +71,23 @@ def clear_strategies() -> None:
 
 def is_users(op: Op[Any]) -> bool:
     """Whether a user wrote its computes or its strategy."""
-    return isinstance(op, CustomOp) or not op.function.__module__.startswith("cinn_py.")
+    return not op.is_built_in
 
 
 def may_apply(outputs: Sequence[Value]) -> bool:
     """Whether a registered strategy may get a kernel of this graph."""
-    return any(_is_internal(op.original) for op, _ in _registered) or any(map(_custom_op, nodes_of(outputs)))
+    return any(op.original.is_internal for op, _ in _registered) or any(map(_custom_op, nodes_of(outputs)))
 
 
 def customised(outputs: Sequence[Value], *, only_internal: bool = False) -> list[Value]:
     """The graph, with a CustomOp in each call that a registered strategy applies to."""
     new: dict[Value, Value] = {}
     for node in nodes_of(outputs) if _registered else ():
-        op = _custom_op(node) if _is_internal(node.op) or not only_internal else None
+        op = _custom_op(node) if node.op.is_internal or not only_internal else None
         if op or any(operand in new for operand in node.operands):
             changed = Node(op or node.op, node.arguments(lambda value: new.get(value, value)), node.layer)
             new.update(zip(node.results, changed.results, strict=True))
     return [new.get(value, value) for value in outputs]
-
-
-def _is_internal(op: Op[Any]) -> bool:
-    return INTERNAL_OPS.get(op.name) is op
 
 
 def _custom_op(node: Node) -> CustomOp | None:

@@ -2,7 +2,7 @@
 
     {"sizes":   [{"dim": name, "hint": 64} | {"op": "floordiv", "dtype": "index", "args": [size, ...]}, ...],
      "values":  [{"input": name, "dtype", "shape"} | {"offset": bytes, "dtype", "shape"}
-                 | {"op": name, "args": {parameter: argument}, "layer": name}, ...],
+                 | {"op": name, "built_in": true, "args": {parameter: argument}, "layer": name}, ...],
      "inputs":  [value, ...],
      "outputs": [[name, value], ...]}
 
@@ -12,23 +12,22 @@ for each result. Constants lie end to end in the weights, little-endian. Saved f
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from cinn_py.errors import UnsupportedError
+from cinn_py.graph.first_release import FIRST_RELEASE_OPS
 from cinn_py.graph.nodes import Constant, Input, Node, Value, in_layer, make_node, nodes_of
 from cinn_py.ir import indices, values
 from cinn_py.ir.expr import Affine, Const, Dim, Expr, Prim
-from cinn_py.ops.definition import HIDDEN_OPS, OPS
+from cinn_py.ops.definition import BUILT_IN_OPS, USER_OPS, Op
 from cinn_py.snapshots import Frozen, Snapshot
 from cinn_py.specs import numpy_dtype
 
 Json = dict[str, Any]
 Fetches = Sequence[tuple[str, Value]]
-_SAVED_OPS = ChainMap(OPS, HIDDEN_OPS)
 
 
 def serialise(inputs: Sequence[Input], fetches: Fetches) -> tuple[Json, list[Frozen]]:
@@ -101,10 +100,11 @@ class _Writer:
             self._value_numbers[value] = len(self._value_numbers)
 
     def _call(self, node: Node) -> Json:
-        if _SAVED_OPS.get(node.op.name) is not node.op:
+        op = node.op
+        if op.is_internal or not (op.is_built_in or USER_OPS.get(op.name) is op):
             raise UnsupportedError(f"cannot save {node}: its op is internal, or another has since taken its name")
-        args = dict(zip(node.op.signature.parameters, self.argument(node.args), strict=True))
-        return {"op": node.op.name, "args": args, "layer": node.layer}
+        args = dict(zip(op.signature.parameters, self.argument(node.args), strict=True))
+        return {"op": op.name, "built_in": op.is_built_in, "args": args, "layer": node.layer}
 
     def _leaf(self, value: Value) -> Json:
         kind = {"dtype": value.dtype, "shape": self.argument(value.shape)}
@@ -171,9 +171,15 @@ class _Reader:
             case {"offset": offset, "shape": shape}:
                 data = self._file.array(self._weights_start + offset, tuple(shape), numpy_dtype(entry["dtype"]))
                 self._values.append(Constant(data))
-            case {"op": name} if name not in _SAVED_OPS:
-                raise UnsupportedError(f"there is no op called {name}; define it first if it is yours, or upgrade")
             case _:
                 args = {parameter: self.argument(arg) for parameter, arg in entry["args"].items()}
                 with in_layer(entry["layer"]):
-                    self._values += make_node(_SAVED_OPS[entry["op"]], **args).results
+                    self._values += make_node(_op_of(entry), **args).results
+
+
+def _op_of(entry: Json) -> Op[Any]:
+    name = entry["op"]
+    is_built_in = entry.get("built_in", name in FIRST_RELEASE_OPS or name not in USER_OPS)
+    if (op := (BUILT_IN_OPS if is_built_in else USER_OPS).get(name)) is None or op.is_internal:
+        raise UnsupportedError(f"there is no op called {name}; define it first if it is yours, or upgrade")
+    return op

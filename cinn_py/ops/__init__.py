@@ -1,6 +1,6 @@
 """The ops. Each is one function that states its mathematics as computes, and knows nothing of schedules.
 
-`ops.add`, `ops.conv` and so on are looked up in the registry that `@op` fills.
+`ops.add`, `ops.conv` and so on are looked up in the registries that `@op` fills: see `op_for_attribute`.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import importlib
 import pkgutil
 from typing import Any
 
-from cinn_py.ops.definition import OPS, Op, op
+from cinn_py.ops.definition import OPS, Op, op, op_for_attribute
 
 __all__ = ["OPS", "Op", "op"]
 
@@ -18,6 +18,6 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def __getattr__(name: str) -> Op[Any]:
-    if name not in OPS:
+    if (found := op_for_attribute(name)) is None:
         raise AttributeError(f"there is no op called {name}")
-    return OPS[name]
+    return found

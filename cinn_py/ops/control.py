@@ -12,14 +12,14 @@ from typing import TypeVar
 
 from cinn_py import ir
 from cinn_py.ir import Tensor
-from cinn_py.ops.definition import HIDDEN_OPS, Op
+from cinn_py.ops.definition import BUILT_IN_OPS, Op
 from cinn_py.ops.parameters import Bools, DType, Indices, Shape, Sizes, Tensors
 
 R = TypeVar("R", bound=Tensor | Sequence[Tensor])
 
 
 def _control(function: Callable[..., R]) -> Op[R]:
-    defined = HIDDEN_OPS[function.__name__] = Op(function, is_axiswise=False)
+    defined = BUILT_IN_OPS[function.__name__] = Op(function, is_axiswise=False)
     defined.is_control = True
     return defined
 

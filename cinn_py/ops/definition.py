@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,12 +22,12 @@ from cinn_py.ops.parameters import PLAIN, Holds, Setting, Typed, one_of
 
 R = TypeVar("R", bound=ir.Tensor | Sequence[ir.Tensor], covariant=True)
 
+BUILT_IN_OPS: dict[str, Op[Any]] = {}
+"""By name, with the hidden and internal ones. No user's op ever replaces one."""
+USER_OPS: dict[str, Op[Any]] = {}
+"""The latest op of each name that the user has defined."""
 OPS: dict[str, Op[Any]] = {}
-"""The ops that builders offer, by name."""
-INTERNAL_OPS: dict[str, Op[Any]] = {}
-"""Those that only the graph passes call."""
-HIDDEN_OPS: dict[str, Op[Any]] = {}
-"""Those that are only parts of what front ends build. Saved programs name them too."""
+"""The ops that builders offer to the user, whose own come before the built-in ones."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Op(Generic[R]):
     """It is the heavy op of a kernel however light it is, since a user has a strategy for it."""
     is_control = False
     """It steers the run, and never becomes a kernel."""
+    is_internal = False
+    """Only the graph passes call it, so no saved program names it."""
 
     def __init__(self, function: Callable[..., R], is_axiswise: bool) -> None:
         self.function = function
@@ -52,7 +55,12 @@ class Op(Generic[R]):
         self.__doc__ = function.__doc__
 
     def __repr__(self) -> str:
-        return self.name
+        """Tuning records know a kernel by this, so a user's op differs from its built-in namesake."""
+        return f"{self.name}@user" if self.name in BUILT_IN_OPS and not self.is_built_in else self.name
+
+    @property
+    def is_built_in(self) -> bool:
+        return BUILT_IN_OPS.get(self.name) is self
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -157,10 +165,28 @@ def op(function: Callable[..., R], /) -> Op[R]: ...
 def op(*, axiswise: bool = ..., internal: bool = ..., hidden: bool = ...) -> Callable[[Callable[..., R]], Op[R]]: ...
 def op(function: Any = None, /, *, axiswise: bool = False, internal: bool = False, hidden: bool = False) -> Any:
     """Make a function an op. Builders offer it as a method, unless it is `hidden`, or `internal` to the passes."""
+    registry = BUILT_IN_OPS if _is_our_code(1) else USER_OPS
 
     def define(function: Callable[..., R]) -> Op[R]:
-        defined = Op(function, axiswise)
-        (INTERNAL_OPS if internal else HIDDEN_OPS if hidden else OPS)[defined.name] = defined
+        defined = registry[function.__name__] = Op(function, axiswise)
+        defined.is_internal = internal
+        if not (internal or hidden):
+            OPS[defined.name] = defined
         return defined
 
     return define if function is None else define(function)
+
+
+def op_for_attribute(name: str) -> Op[Any] | None:
+    """For a `__getattr__` to call: the op that the code which asks for the attribute means by `name`.
+
+    Passes, importers and compositions always mean the built-in op. The user's code means the user's op if there is
+    one, so that an op which a later release adds cannot take its place.
+    """
+    found = OPS.get(name)
+    return BUILT_IN_OPS.get(name) if found and not found.is_built_in and _is_our_code(2) else found
+
+
+def _is_our_code(depth: int) -> bool:
+    """Whether the code `depth` frames above the caller is in this package."""
+    return str(sys._getframe(depth + 1).f_globals.get("__name__")).startswith("cinn_py.")

@@ -10,7 +10,7 @@ from cinn_py.errors import ShapeError
 from cinn_py.ir import Expr, Tensor
 from cinn_py.ir.entry import LENGTH
 from cinn_py.ops.broadcasting import pointwise, same_dtype, widen
-from cinn_py.ops.definition import HIDDEN_OPS, OPS, op
+from cinn_py.ops.definition import BUILT_IN_OPS, op
 from cinn_py.ops.parameters import Floats, Ints, Numbers, Setting, Tensors, Typed
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ def row_kernel(
     """The inputs and the result of the compute that serves any stretch of any row."""
     inputs = [ir.placeholder([LENGTH], x.dtype, f"in{i}") for i, x in enumerate(operands[:width])]
     inputs += [] if scalars is None else [ir.placeholder((), scalars.dtype, "scalar")]
-    return inputs, (HIDDEN_OPS.get(formula) or OPS[formula])(*inputs, *settings)
+    return inputs, BUILT_IN_OPS[formula](*inputs, *settings)
 
 
 def _scaled(name: str, formula: Callable[..., Expr], *operands: Tensor) -> Tensor:

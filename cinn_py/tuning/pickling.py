@@ -5,17 +5,16 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Iterable
-from importlib import import_module
 from typing import Any
 
 import cloudpickle
 
-from cinn_py.compiler.custom import CustomOp
 from cinn_py.errors import ArgumentError
 from cinn_py.graph.nodes import Node, Result
 from cinn_py.ir.expr import Affine, Const, Dim, Prim
 from cinn_py.ir.indices import weighted_sum
-from cinn_py.ops import OPS, Op
+from cinn_py.ops import Op
+from cinn_py.ops.definition import BUILT_IN_OPS
 
 
 def pickled(problem: object, functions: Iterable[object]) -> bytes:
@@ -51,8 +50,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return Node, (thing.op, thing.args, thing.layer)
             case Result():
                 return _result, (thing.node, thing.position)
-            case Op() if not isinstance(thing, CustomOp) and _is_ours(thing.function.__module__):
-                return _built_in_op, (thing.function.__module__, thing.name)
+            case Op(is_built_in=True):
+                return _built_in_op, (thing.name,)
         return super().reducer_override(thing)
 
 
@@ -64,6 +63,5 @@ def _result(node: Node, position: int) -> Result:
     return node.results[position]
 
 
-def _built_in_op(module: str, name: str) -> Op[Any]:
-    op: Op[Any] = getattr(import_module(module), name, None) or OPS[name]
-    return op
+def _built_in_op(name: str) -> Op[Any]:
+    return BUILT_IN_OPS[name]

@@ -12,6 +12,7 @@ from cinn_py.frontend.netbuilder.methods import find_method, method_names
 from cinn_py.frontend.netbuilder.program import Program
 from cinn_py.frontend.netbuilder.variables import Placeholder, Variable, unused_id
 from cinn_py.graph.nodes import Input, Value
+from cinn_py.ops.definition import op_for_attribute
 
 
 class NetBuilder:
@@ -60,7 +61,7 @@ class NetBuilder:
         return Program(self._name, self._inputs, self._instructions, in_reverse=in_reverse)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        method = find_method(name)
+        method = find_method(name, op_for_attribute(name))
 
         def call(*args: Any, **named: Any) -> Any:
             arguments = method.arguments(args, named)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from cinn_py import ir
+from cinn_py import ir, ops
 from cinn_py.errors import ArgumentError, CinnError, ModelFormatError, UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle import converters, registry
@@ -230,7 +230,7 @@ class Importer:
             return value
         if isinstance(numbers[0], float) and math.isclose(numbers[0], _NO_VALUE, rel_tol=1e-6):
             return UNASSIGNED
-        if isinstance(value, Result) and value.op.name != "full":
+        if isinstance(value, Result) and value.op is not ops.full:
             value = self.builder.full(value.shape, numbers[0], value.dtype)
         return value
 

@@ -91,7 +91,9 @@ class Evaluator:
     def _evaluate(self, value: Value) -> Elements:
         if isinstance(value, Constant):
             return _array(value.array.ravel().tolist(), value)
-        if not isinstance(value, Result) or not (value.op.name in _MOVES or value.op.name in _ARITHMETIC):
+        if not isinstance(value, Result) or not value.op.is_built_in:
+            raise _Unknown
+        if value.op.name not in _MOVES and value.op.name not in _ARITHMETIC:
             raise _Unknown
         args = value.node.arguments(self._required)
         if value.op.name in _MOVES:

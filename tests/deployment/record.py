@@ -9,9 +9,9 @@ import numpy as np
 import cinn_py as cinn
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
-from cinn_py.ops.definition import HIDDEN_OPS, OPS
+from cinn_py.ops.definition import BUILT_IN_OPS
 
-SAVED_OPS = OPS | HIDDEN_OPS
+SAVED_OPS = {name: op for name, op in sorted(BUILT_IN_OPS.items()) if not op.is_internal}
 SIGNATURES = Path(__file__).with_name("op_signatures.json")
 SAMPLE = Path(__file__).with_name("version_1.cinn")
 FILTERS = np.arange(-9, 9, dtype="float32").reshape(3, 1, 2, 3)
@@ -43,8 +43,7 @@ def sample_program():
 
 
 if __name__ == "__main__":
-    built_in = {name: op for name, op in sorted(SAVED_OPS.items()) if op.function.__module__.startswith("cinn_py.")}
-    lines = [f" {json.dumps(name)}: {json.dumps(signature_of(op))}" for name, op in built_in.items()]
+    lines = [f" {json.dumps(name)}: {json.dumps(signature_of(op))}" for name, op in SAVED_OPS.items()]
     SIGNATURES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     if not SAMPLE.exists():  # it stands for users' old files, so it is never written again
         cinn.compile(sample_program(), target="x86-64").save(SAMPLE)

@@ -11,13 +11,13 @@ from typing import Annotated, Any, Literal, Protocol, TypeVar
 import numpy as np
 
 from cinn_py.errors import ArgumentError
-from cinn_py.frontend.builder import Builder
+from cinn_py.frontend.builder import Builder, method_for
 from cinn_py.frontend.netbuilder.instructions import Targets, describe_call, no_targets
 from cinn_py.frontend.netbuilder.types import dtype_name
 from cinn_py.graph.nodes import Constant, Value
 from cinn_py.ir import dtypes
 from cinn_py.ops import OPS, Op
-from cinn_py.ops.definition import Parameter
+from cinn_py.ops.definition import BUILT_IN_OPS, Parameter
 from cinn_py.ops.parameters import DType, Holds, Setting
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -57,7 +57,7 @@ class Method:
     ) -> None:
         self.targets = targets
         self._name, self._op, self._function, self._synonyms = name, op, function, synonyms or {}
-        self.names_its_result = name in ("constant", "fill_constant")
+        self.names_its_result = name in ("constant", "fill_constant") and "name" in op.signature.parameters
 
     def describe(self, call: F) -> F:
         """Give `call` this method's name, signature and documentation, for `help`."""
@@ -122,18 +122,18 @@ def method(*names: str, targets: Targets = no_targets, **synonyms: str) -> Calla
 
 def alias(name: str, op_name: str, **synonyms: str) -> None:
     """Offer a plain op under CINN's name for it, or with CINN's keywords too."""
-    _METHODS[name] = Method(name, OPS[op_name], getattr(plain, op_name), synonyms)
+    _METHODS[name] = Method(name, BUILT_IN_OPS[op_name], getattr(plain, op_name), synonyms)
 
 
 def method_names() -> list[str]:
     return sorted({*_METHODS, *OPS})
 
 
-def find_method(name: str) -> Method:
-    """CINN's method if it has one, or else the op. Ops are looked up each time, since users add their own."""
-    if name in _METHODS:
+def find_method(name: str, op: Op[Any] | None) -> Method:
+    """`op` is the one that the caller means by `name`. CINN's method comes before it, unless it is the user's."""
+    if name in _METHODS and (op is None or op.is_built_in):
         return _METHODS[name]
-    if name in OPS:
-        return Method(name, OPS[name], plain.__getattr__(name))
+    if op:
+        return Method(name, op, method_for(op))
     nearest = difflib.get_close_matches(name, method_names(), 1)
     raise AttributeError(f"NetBuilder has no method {name}" + (f"; the nearest is {nearest[0]}" if nearest else ""))

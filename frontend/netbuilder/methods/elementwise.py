@@ -11,8 +11,8 @@ from cinn_py.errors import ArgumentError, ShapeError
 from cinn_py.frontend.netbuilder.methods.definition import Bools, Floats, Numbers, Tensor, Tensors, alias, method, plain
 from cinn_py.frontend.netbuilder.methods.habits import c_cast, converted, require_shape, widened
 from cinn_py.graph.nodes import Value, apply
-from cinn_py.ops import OPS
 from cinn_py.ops.broadcasting import broadcast_shapes, is_one
+from cinn_py.ops.definition import BUILT_IN_OPS
 from cinn_py.ops.parameters import Scalar
 
 alias("round", "round_half_away")
@@ -50,9 +50,9 @@ def _offer_binary(name: str, op_name: str) -> None:
     def binary(x: Tensor, y: Tensor, axis: int = -1) -> Value:
         if axis != -1:
             x, y = map(plain.reshape, (x, y), _aligned_shapes(x, y, axis))
-        return apply(OPS[_ON_BOOLS.get(op_name, op_name) if x.dtype == "bool" else op_name], x, y)
+        return apply(BUILT_IN_OPS[_ON_BOOLS.get(op_name, op_name) if x.dtype == "bool" else op_name], x, y)
 
-    binary.__doc__ = f"{OPS[op_name].__doc__} The operand of lower rank starts at `axis`; -1 is NumPy's rule."
+    binary.__doc__ = f"{BUILT_IN_OPS[op_name].__doc__} The operand of lower rank starts at `axis`; -1 is NumPy's rule."
 
 
 for _name, _op_name in _BINARY_OPS.items():

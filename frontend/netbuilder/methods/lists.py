@@ -16,6 +16,7 @@ from cinn_py.graph.lists import map_rows
 from cinn_py.graph.nodes import Constant, Value
 from cinn_py.ir import const, dtypes
 from cinn_py.ops import OPS, Op, activations, arithmetic, bits, conditions, rounding, transcendentals
+from cinn_py.ops.definition import BUILT_IN_OPS
 from cinn_py.ops.parameters import Holds
 from cinn_py.specs import numpy_dtype
 
@@ -106,9 +107,9 @@ def _offer_unary(name: str, op: Op[Any]) -> None:
 
 
 _ELEMENTWISE = {module.__name__ for module in (activations, arithmetic, bits, conditions, rounding, transcendentals)}
-for _op in list(OPS.values()):
-    _is_elementwise = _op.function.__module__ in _ELEMENTWISE and _op is not bits.bitcast
+for _op in BUILT_IN_OPS.values():
+    _is_elementwise = _op.name in OPS and _op.function.__module__ in _ELEMENTWISE and _op is not bits.bitcast
     if _is_elementwise and sum(isinstance(parameter.kind, Holds) for parameter in _op.parameters) == 1:
         _offer_unary(_op.name, _op)
 for _name, _op_name in {"identity": "identity", "round": "round_half_away", "popc": "popcount"}.items():
-    _offer_unary(_name, OPS[_op_name])
+    _offer_unary(_name, BUILT_IN_OPS[_op_name])

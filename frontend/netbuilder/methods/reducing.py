@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from cinn_py import ir
+from cinn_py import ir, ops
 from cinn_py.errors import DTypeError
 from cinn_py.frontend.netbuilder.methods.definition import Tensor, method, plain
 from cinn_py.frontend.netbuilder.methods.habits import at_least_1d
 from cinn_py.graph.nodes import Value, apply, make_node
-from cinn_py.ops import OPS
+from cinn_py.ops.definition import BUILT_IN_OPS
 from cinn_py.ops.parameters import Ints, Size, normal_axis
 
 
@@ -15,9 +15,9 @@ def _offer_reduction(name: str) -> None:
     def reduction(x: Tensor, axis: Ints | None = (), keepdim: bool = False) -> Value:
         if name in ("reduce_all", "reduce_any") and x.dtype != "bool":
             raise DTypeError(f"`x` must be bool, not {x.dtype}; compare it with 0")
-        return at_least_1d(apply(OPS[name], at_least_1d(x), axis or None, keepdim))
+        return at_least_1d(apply(BUILT_IN_OPS[name], at_least_1d(x), axis or None, keepdim))
 
-    reduction.__doc__ = f"{OPS[name].__doc__} An empty `axis` means every axis."
+    reduction.__doc__ = f"{BUILT_IN_OPS[name].__doc__} An empty `axis` means every axis."
     method(name, dim="axis", keep_dim="keepdim")(reduction)
 
 
@@ -57,4 +57,4 @@ def top_k(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> list[Valu
     """The `k` largest or smallest elements along `axis`, or all if there are fewer, and their int64 positions."""
     x = at_least_1d(x)
     count = ir.minimum(k, x.shape[normal_axis(axis, x.rank)])
-    return list(make_node(OPS["top_k"], x, count, axis, largest).results)
+    return list(make_node(ops.top_k, x, count, axis, largest).results)
