@@ -30,7 +30,7 @@ def fault_in(graph, front_end):
                         fault := _fault_in_call(graph, trial, outcome, [fixed], names)
                     ) and f"with shapes=, {fault}"
             except cinn.ShapeError as error:
-                is_right = outcome.results is None or (trial is not graph.trials[0] and front_end.may_refuse(error))
+                is_right = outcome.results is None or front_end.may_refuse(graph, outcome.inputs, error)
                 fault = not is_right and f"sizes that fit were refused: {error}"
             if fault:
                 return f"{trial}: {fault}"

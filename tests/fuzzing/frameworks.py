@@ -27,6 +27,8 @@ class Framework(FrontEnd):
                 return all(before == after for before, after in paddings)
             case "cumsum", _, _, exclusive, _:
                 return not exclusive
+            case "pad", x, axes, _, "'wrap'", _:  # PyTorch wraps around at most once.
+                return x.dtype in FLOATS and all(isinstance(x.shape[axis], int) and x.shape[axis] > 2 for axis in axes)
             case "pad", x, _, _, mode, _:
                 return x.dtype in FLOATS or mode == "'constant'"
             case "cast", x, dtype:  # The frameworks leave a float beyond the integers undefined.

@@ -28,8 +28,8 @@ class FrontEnd:
         program = scope["b"].build(outputs, updates={scope[old]: scope[new] for old, new in graph.updates.items()})
         return program, [spec.name for spec in program.inputs]
 
-    def may_refuse(self, error):
-        """Whether this ShapeError is right for a later trial, although the reference has a result."""
+    def may_refuse(self, graph, inputs, error):
+        """Whether this ShapeError is right for these inputs, although the reference has a result."""
         return False
 
 

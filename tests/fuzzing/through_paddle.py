@@ -73,7 +73,7 @@ class Paddle(Framework):
             program = cinn.load_paddle_model(folder)
         return program, [spec.name for spec in program.inputs]
 
-    def may_refuse(self, error):
+    def may_refuse(self, graph, inputs, error):
         """The documented limits of free sizes name the option that lifts them."""
         return "`shapes=`" in str(error)
 

@@ -48,12 +48,12 @@ class TorchSpelling(Spelling):
 class Traced(torch.nn.Module):
     def __init__(self, graph, names):
         super().__init__()
-        self.lines, self.names = graph, names
+        self.source, self.names = graph, names
 
     def forward(self, tensors):
         b = TorchSpelling(dict(zip(self.names, tensors, strict=True)))
-        scope = self.lines.evaluate(scope_of(b, self.lines.trials[0].sizes))
-        return [scope[name] for name in self.lines.outputs]
+        scope = self.source.evaluate(scope_of(b, self.source.trials[0].sizes))
+        return [scope[name] for name in self.source.outputs]
 
 
 class Torch(Framework):
@@ -61,18 +61,29 @@ class Torch(Framework):
     lacks = Framework.lacks | {"cond", "while_loop"}
 
     def program(self, graph):
-        arrays, declared = graph.reference(graph.trials[0]).inputs, graph.evaluate(builder_scope(graph))
-        free = [
-            {axis: torch.export.Dim.AUTO for axis, n in enumerate(declared[name].shape) if not isinstance(n, int)}
-            for name in arrays
-        ]
-        tensors = list(map(TorchSpelling({}).constant, arrays.values()))
-        exported = torch.export.export(Traced(graph, list(arrays)), (tensors,), dynamic_shapes=(free,))
-        return cinn.from_torch(exported), list(arrays)
+        return cinn.from_torch(_exported(graph)), [line.name for line in graph.lines if line.is_input]
 
-    def may_refuse(self, error):
-        """An export fixes a size that is 1 in its example, and has guards on the others."""
-        return True
+    def may_refuse(self, graph, inputs, error):
+        """An export fixes a size that is 1 in its example, and has guards on the others. PyTorch checks those too."""
+        module = _exported(graph).module()
+        try:
+            module(_tensors(inputs))
+        except (AssertionError, RuntimeError):
+            return True
+        return False
+
+
+def _tensors(arrays):
+    return list(map(TorchSpelling({}).constant, arrays.values()))
+
+
+def _exported(graph):
+    arrays, declared = graph.reference(graph.trials[0]).inputs, graph.evaluate(builder_scope(graph))
+    free = [
+        {axis: torch.export.Dim.AUTO for axis, n in enumerate(declared[name].shape) if not isinstance(n, int)}
+        for name in arrays
+    ]
+    return torch.export.export(Traced(graph, list(arrays)), (_tensors(arrays),), dynamic_shapes=(free,))
 
 
 FRONT_END = Torch()
