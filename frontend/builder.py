@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -36,19 +36,20 @@ def method_for(op: Op[Any]) -> Callable[..., Any]:
 class _Composition:
     """A method that gives way to a user's op of its name, as a built-in op does."""
 
-    def __init__(self, method: Any) -> None:
-        self.method = method
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, method: Any) -> None:
+        self._name, self.method = name, method
 
     def __get__(self, builder: object, owner: type) -> Any:
         op = op_for_attribute(self._name)
         return method_for(op) if op and not op.is_built_in else self.method.__get__(builder, owner)
 
 
-def _unless_users(method: R) -> R:
-    return cast(R, _Composition(method))
+def _with_compositions(builder: type[R]) -> type[R]:
+    """Its compositions are the methods that come from `cinn_py.graph`."""
+    for name, method in list(vars(builder).items()):
+        if callable(method) and method.__module__.startswith("cinn_py.graph."):
+            setattr(builder, name, _Composition(name, method))
+    return builder
 
 
 def _method(composition: Callable[P, R]) -> staticmethod[P, R]:
@@ -63,9 +64,10 @@ def _method(composition: Callable[P, R]) -> staticmethod[P, R]:
             listed = ", ".join([*map(repr, args), *(f"{name}={arg!r}" for name, arg in named.items())])
             raise type(error)(f"{composition.__name__}({listed}): {error}") from None
 
-    return _unless_users(staticmethod(call))
+    return staticmethod(call)
 
 
+@_with_compositions
 class Builder(Flow):
     """Each op is a method: `b.add(x, 1.0)` gives a value, and an op with several results gives a list."""
 
@@ -81,12 +83,12 @@ class Builder(Flow):
     batch_norm = _method(compositions.batch_norm)
     einsum = _method(einsum)
 
-    provided = _unless_users(selections.provided)
-    nonzero = _unless_users(selections.nonzero)
-    flat_nonzero = _unless_users(selections.flat_nonzero)
-    masked_select = _unless_users(selections.masked_select)
-    repeat_each = _unless_users(selections.repeat_each)
-    unique = _unless_users(selections.unique)
+    provided = selections.provided
+    nonzero = selections.nonzero
+    flat_nonzero = selections.flat_nonzero
+    masked_select = selections.masked_select
+    repeat_each = selections.repeat_each
+    unique = selections.unique
 
     def __init__(self, name: str = "") -> None:
         super().__init__()

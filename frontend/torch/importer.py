@@ -46,7 +46,7 @@ class Importer:
     def constant(self, tensor: torch.Tensor) -> Value:
         """A copy, so that the program stays as it is when the tensor changes."""
         dtype = dtype_of(tensor)
-        array = as_array(tensor).copy()
+        array = as_array(tensor)
         return b.constant(array[..., None].view(dtype) if tensor.is_complex() else array)
 
     @default_float_mode()

@@ -66,6 +66,22 @@ def test_a_second_process_notices_other_weights(first_result, model):
     in_new_process(model, "loaded(); assert imported('ops')")
 
 
+def test_a_second_process_runs_the_weights_that_it_loaded(first_result, model):
+    script = """
+        from cinn_py import snapshots
+        snapshots._SMALLEST_LEFT_ON_DISK = 1
+        program = loaded()
+        open(sys.argv[1] + "/model.pdiparams", "w").close()
+        print(compiled(program)(images))
+        try:
+            compiled(program, batch=3)
+        except cinn.ModelFormatError as error:
+            assert "written over" in str(error)
+            print("refused")
+    """
+    assert in_new_process(model, script) == f"{first_result}refused\n"
+
+
 def test_a_second_process_uses_the_converters_that_it_had_on_loading(first_result, model):
     script = """
         program = loaded()
