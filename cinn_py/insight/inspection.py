@@ -41,6 +41,11 @@ class KernelInspection:
         return f"<kernel {self.name}>"
 
     @property
+    def key(self) -> str:
+        """The workload key, under which a tuning record for this kernel is stored."""
+        return self._workload.key
+
+    @property
     def knobs(self) -> Settings:
         """The option that each knob has taken."""
         return self._tuned[1].chosen
