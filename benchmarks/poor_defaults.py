@@ -11,8 +11,7 @@ import tempfile
 import numpy as np
 
 import cinn_py as cinn
-from cinn_py.schedules import strategies
-from cinn_py.schedules.strategy import STRATEGIES
+from cinn_py.cpu import IMPLEMENTATIONS
 
 rng = np.random.default_rng(0)
 
@@ -32,7 +31,7 @@ class Spoilt:
 
 
 def poorly(s, call, knobs, cpu):
-    strategies.apply_strategy(s, call, Spoilt(knobs), cpu)
+    cinn.built_in_strategy(s, call, Spoilt(knobs), cpu)
 
 
 def layer(method, shape, weights, **settings):
@@ -59,7 +58,7 @@ if __name__ == "__main__":
     ):
         cinn.clear_strategies()
         built_in = cinn.compile(program, threads=options.threads)
-        cinn.strategy(*STRATEGIES)(poorly)
+        cinn.strategy(*{op for implementation in IMPLEMENTATIONS for op in implementation.anchors})(poorly)
         with tempfile.NamedTemporaryFile(suffix=".jsonl") as file:
             print(cinn.tune(program, budget=options.budget, records=file.name, threads=options.threads, progress=False))
             poor, tuned = (cinn.compile(program, threads=options.threads, records=path) for path in (None, file.name))

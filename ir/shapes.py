@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
@@ -53,8 +53,12 @@ def _product(extents: Shape) -> Extent:
     return as_extent(math.prod(extents))
 
 
+@overload
+def ceil_div(a: int, b: int) -> int: ...
+@overload
+def ceil_div(a: Extent, b: Extent) -> Extent: ...
 def ceil_div(a: Extent, b: Extent) -> Extent:
-    """`b` must be positive."""
+    """`a / b`, rounded up. `b` must be positive."""
     if isinstance(b, int):
         return as_extent((a + b - 1) // b)
     return as_extent(indices.divide(a + b - 1, b)[0])

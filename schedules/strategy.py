@@ -32,6 +32,8 @@ class Call:
     """Those that the op itself made, in running order."""
     feeder: Call | None = None
     """An earlier heavy op of the same kernel, whose result leads to this one's first operand."""
+    producers: Mapping[str, Call] = field(default_factory=dict)
+    """All the earlier heavy ops of the kernel, by the roles that its implementation gave them."""
 
     @property
     def reductions(self) -> list[Stage]:
@@ -88,15 +90,3 @@ def _label(option: Any) -> Any:
 
 
 Strategy = Callable[[Schedule, Call, Knobs, Target], None]
-
-STRATEGIES: dict[Op[Any], Strategy] = {}
-
-
-def strategy(*ops: Op[Any]) -> Callable[[Strategy], Strategy]:
-    """Make the decorated function the built-in strategy for `ops`. Users register theirs with `cinn_py.strategy`."""
-
-    def register(function: Strategy) -> Strategy:
-        STRATEGIES.update(dict.fromkeys(ops, function))
-        return function
-
-    return register

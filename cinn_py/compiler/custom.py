@@ -7,6 +7,7 @@ rewrites or fuses away, and the strategy sees the call as it was written.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from cinn_py.errors import ArgumentError
@@ -42,6 +43,7 @@ def strategy(*ops: Op[Any] | str, when: Condition | None = None) -> Callable[[St
     `when` picks the calls, from their arguments by name; a tensor has a `shape` and a `dtype`.
     Where several strategies apply, the latest wins.
     """
+    import_module("cinn_py.cpu")  # it defines the internal ops
     by_name = {name: op for name, op in BUILT_IN_OPS.items() if op.is_internal} | OPS | USER_OPS
     found = [by_name.get(op) if isinstance(op, str) else op for op in ops]
     originals = [op for op in found if isinstance(op, Op)]
@@ -59,9 +61,13 @@ def strategy(*ops: Op[Any] | str, when: Condition | None = None) -> Callable[[St
 
 def built_in_strategy(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     """For a user's strategy to fall back on. A matmul or a convolution is not packed here, so it will be slow."""
-    from cinn_py.schedules.strategies import apply_strategy
+    from cinn_py.cpu import IMPLEMENTATIONS
+    from cinn_py.schedules.strategies.general import by_structure
 
-    apply_strategy(s, call, knobs, cpu)
+    for implementation in IMPLEMENTATIONS:
+        if call.op in implementation.anchors and implementation.strategy and not implementation.absorb:
+            return implementation.strategy(s, call, knobs, cpu)
+    return by_structure(s, knobs, cpu)
 
 
 def clear_strategies() -> None:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from cinn_py.cpu.model import MODEL
 from cinn_py.graph.fusion import Group
 from cinn_py.graph.nodes import Value
 from cinn_py.graph.placement import View
 from cinn_py.ir import dtypes, estimate
 from cinn_py.target import Target
-
-_SHARE_OF_LAST_CACHE = 0.75
-"""Other cores use it too. At half of it, streaming gains as often as it loses."""
 
 
 def bytes_of(values: Iterable[Value]) -> int:
@@ -21,6 +19,6 @@ def bytes_of(values: Iterable[Value]) -> int:
 def outgrows_cache(group: Group, views: Mapping[Value, View], cpu: Target) -> bool:
     """Whether the results are large, overwrite no operand, and nearly fill the last cache together with those."""
     written = bytes_of(group.outputs)
-    if written <= 2 * cpu.l2_bytes or written + bytes_of(group.inputs) < _SHARE_OF_LAST_CACHE * cpu.l3_bytes:
+    if written <= 2 * cpu.l2_bytes or written + bytes_of(group.inputs) < MODEL.streaming_l3_share * cpu.l3_bytes:
         return False
     return {views[x].home for x in group.inputs}.isdisjoint(views[x].home for x in group.outputs)

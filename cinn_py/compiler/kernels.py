@@ -20,8 +20,9 @@ from cinn_py.ir.tracing import tracing
 from cinn_py.ops.lists import foreach
 from cinn_py.runtime.image import Step
 from cinn_py.schedules import Schedule
-from cinn_py.schedules.strategies import apply_strategy
+from cinn_py.schedules.strategies.general import by_structure
 from cinn_py.schedules.strategies.steps import inline_all_but
+from cinn_py.schedules.strategies.streaming import stream_outputs
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 
@@ -53,7 +54,7 @@ def scheduled(
     if group.nodes[0].op is foreach:
         return lists.scheduled(group.nodes[0], outgrows_cache(group, views, cpu))
     tensors = {value: ir.placeholder(value.shape, value.dtype, f"in{i}") for i, value in enumerate(group.inputs)}
-    inputs, heavy, requirements = list(tensors.values()), None, []
+    inputs, calls, requirements = list(tensors.values()), list[Call](), []
     for node in group.nodes:
         arguments = node.arguments(tensors.__getitem__)
         with tracing(node.op.name) as trace:
@@ -63,7 +64,8 @@ def scheduled(
         if not kinds.is_light(node.signature):
             earlier = set(stages_of(tensors[operand] for operand in node.operands))
             own = [stage for stage in stages_of(results) if stage not in earlier]
-            heavy = Call(node.op, dict(zip(node.op.signature.parameters, arguments, strict=True)), own, heavy)
+            by_name = dict(zip(node.op.signature.parameters, arguments, strict=True))
+            calls.append(Call(node.op, by_name, own, calls[-1] if calls else None))
         tensors.update(zip(node.results, results, strict=True))
     outputs: list[ir.Tensor] = []
     for tensor in (tensors[value] for value in group.outputs):
@@ -75,12 +77,17 @@ def scheduled(
     schedule = Schedule(outputs)
     for requirement in requirements:
         schedule.require(requirement.condition, requirement.message)
-    if heavy is not None and isinstance(heavy.op, CustomOp):
-        heavy.op.strategy(schedule, _isolated(schedule, replace(heavy, op=heavy.op.original)), knobs, cpu)
+    if calls and isinstance(op := calls[-1].op, CustomOp):
+        op.strategy(schedule, _isolated(schedule, replace(calls[-1], op=op.original)), knobs, cpu)
     elif runs_once and _is_quick(group):
         inline_all_but(schedule, ())
+    elif group.implementation and group.implementation.strategy:
+        producers = dict(zip(group.roles, calls[:-1], strict=True))
+        group.implementation.strategy(schedule, replace(calls[-1], producers=producers), knobs, cpu)
     else:
-        apply_strategy(schedule, heavy, knobs, cpu, outgrows_cache(group, views, cpu))
+        by_structure(schedule, knobs, cpu)
+        if outgrows_cache(group, views, cpu):
+            stream_outputs(schedule, knobs)
     return schedule, inputs
 
 

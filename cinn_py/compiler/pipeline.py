@@ -18,6 +18,7 @@ from cinn_py.compiler.linking import Linked, dims_of
 from cinn_py.compiler.request import Request
 from cinn_py.compiler.requirements import requirements_of
 from cinn_py.compiler.workloads import GraphKernel
+from cinn_py.cpu import IMPLEMENTATIONS
 from cinn_py.errors import RecordWarning
 from cinn_py.float_mode import default_float_mode
 from cinn_py.graph.arena import plan_arena
@@ -32,6 +33,7 @@ from cinn_py.graph.program import input_ports, ports_of
 from cinn_py.graph.rewriting import replaced
 from cinn_py.ir import dtypes
 from cinn_py.ir.entry import ARENA, CONSTANTS, FIRST_ARGUMENT, Address, Buffer, Call, Heap, Run
+from cinn_py.ir.shapes import ceil_div
 from cinn_py.ir.tracing import Requirement
 from cinn_py.runtime import memory
 from cinn_py.runtime.executable import Executable
@@ -110,13 +112,15 @@ def optimised(request: Request, progress: Progress | None = None, start: Start =
         return start(lambda: Executable(image(), request.threads)(*arrays))
 
     outputs = custom.customised(request.outputs) if request.is_customised else request.outputs
-    outputs = fold_constants(optimise(outputs, request.cpu, request.is_exact), evaluate)
+    outputs = fold_constants(optimise(outputs, request.cpu, request.is_exact, IMPLEMENTATIONS), evaluate)
     return request.with_outputs(custom.customised(outputs, only_internal=True) if request.is_customised else outputs)
 
 
 def kernels_of(request: Request) -> tuple[Placement, list[GraphKernel]]:
     """Where the values of an optimised graph lie, and the kernel of each step of a run."""
-    placement = place_with_updates(request.inputs, request.outputs, fuse(request.outputs), request.overwrites)
+    placement = place_with_updates(
+        request.inputs, request.outputs, fuse(request.outputs, IMPLEMENTATIONS), request.overwrites
+    )
     groups = [group for group in placement.kernels if any(value.size != 0 for value in group.outputs)]
     return placement, [GraphKernel(group, placement.views, request.runs_once) for group in groups]
 
@@ -195,7 +199,7 @@ class _Assembly:
         if constant not in self._constants:
             self._constants[constant] = self._constant_bytes
             size = ir.estimate(constant.size) * dtypes.itemsize(constant.dtype)  # its array may not be ready
-            self._constant_bytes += -(-size // ALIGNMENT) * ALIGNMENT
+            self._constant_bytes += ceil_div(size, ALIGNMENT) * ALIGNMENT
         return self._constants[constant]
 
     def _constant_data(self) -> NDArray[np.uint8]:

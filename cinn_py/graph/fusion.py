@@ -1,23 +1,23 @@
 """Groups nodes into kernels.
 
-A heavy op first takes the element-wise ops after it as its epilogue, and a depthwise convolution or a pool may take
-the product before it. Attention's two products and its softmax are one group. Then, from the outputs back, each group
-takes the light ops that only it reads. Reshapes and concats need no kernel: they say where values lie.
+A heavy op first takes the element-wise ops after it as its epilogue, and its implementation may absorb earlier
+kernels. Then, from the outputs back, each group takes the light ops that only it reads. Reshapes and concats need no
+kernel: they say where values lie.
 """
 
 from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cinn_py import ops
 from cinn_py.graph import kinds
+from cinn_py.graph.implementation import Implementation, Producer
 from cinn_py.graph.nodes import Node, Result, Value, nodes_of
 from cinn_py.ir import estimate
-from cinn_py.ops import packed
 from cinn_py.ops.lists import foreach
 
 _MOST_NODES = 24
@@ -25,10 +25,6 @@ _MOST_NODES = 24
 _MOST_REREADS = 4
 """A reduction of more steps than this per operand element would repeat the work of a fused producer too often."""
 _FEW_CHANNELS = 4
-_WINDOWS = (packed.depthwise_conv, ops.max_pool, ops.avg_pool)
-_MOST_STEPS_TO_REPEAT = 48
-_LEAST_BANDED = 2**17
-"""Elements: fewer stay in the second-level cache anyway."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +32,9 @@ class Group:
     """Nodes in running order. Only the results of the last are stored."""
 
     nodes: tuple[Node, ...]
+    implementation: Implementation | None = None
+    roles: tuple[str, ...] = ()
+    """The role of each heavy op before the last, as the implementation names it."""
 
     @property
     def outputs(self) -> tuple[Value, ...]:
@@ -51,13 +50,15 @@ class Group:
         return len(self.nodes) == 1 and self.nodes[0].op in (ops.reshape, ops.concat)
 
 
-def fuse(outputs: Sequence[Value]) -> list[Group]:
+def fuse(outputs: Sequence[Value], implementations: Sequence[Implementation]) -> list[Group]:
     """The groups in running order."""
-    return _Fuser(outputs).groups()
+    return _Fuser(outputs, implementations).groups()
 
 
 class _Fuser:
-    def __init__(self, outputs: Sequence[Value]) -> None:
+    def __init__(self, outputs: Sequence[Value], implementations: Sequence[Implementation]) -> None:
+        self._implementations = implementations
+        self._packing_ops = {implementation.packing for implementation in implementations}
         self._outputs = set(outputs)
         self._nodes = nodes_of(outputs)
         self._order = {node: position for position, node in enumerate(self._nodes)}
@@ -66,37 +67,39 @@ class _Fuser:
             for operand in node.operands:
                 self._readers[operand].add(node)
         self._taken: set[Node] = set()
-        self._banded: set[Node] = set()
+        self._by_last_node: dict[Node, Group] = {}
 
     def groups(self) -> list[Group]:
-        by_last_node: dict[Node, list[Node]] = {}
         for node in self._nodes:
             if not kinds.is_light(node.signature):
                 members = self._with_epilogue(node)
                 self._taken.update(members)
-                feeder = self._feeder_of(node, by_last_node)
-                if feeder and _is_worth_banding(feeder, node):
-                    self._banded.add(feeder[0])
-                    members = by_last_node.pop(feeder[-1]) + members
-                elif feeder and (scores := self._feeder_of(feeder[0], by_last_node)) and _attends(scores, feeder, node):
-                    members = by_last_node.pop(scores[-1]) + by_last_node.pop(feeder[-1]) + members
-                by_last_node[members[-1]] = members
+                self._by_last_node[members[-1]] = self._with_implementation(members)
         groups, stored = [], set(self._outputs)
         for node in reversed(self._nodes):
             if not stored.isdisjoint(node.results):
-                members = by_last_node.get(node, [node])
-                if not Group(tuple(members)).is_view and node.op is not foreach:
-                    members = self._with_producers(members)
-                groups.append(Group(tuple(sorted(members, key=self._order.__getitem__))))
+                group = self._by_last_node.get(node) or Group((node,))
+                nodes = group.nodes if group.is_view or node.op is foreach else self._with_light_producers(group)
+                groups.append(replace(group, nodes=tuple(sorted(nodes, key=self._order.__getitem__))))
                 stored.update(groups[-1].inputs)
         return groups[::-1]
 
-    def _feeder_of(self, node: Node, by_last_node: Mapping[Node, list[Node]]) -> list[Node] | None:
-        """The heavy op, with its epilogue, that makes the first operand of `node` for nothing else."""
+    def _with_implementation(self, members: list[Node]) -> Group:
+        """The kernel of a heavy op and its epilogue, with the earlier kernels that its implementation absorbs."""
+        anchor = members[0]
+        for candidate in self._implementations:
+            if anchor.op in candidate.anchors:
+                producers = candidate.absorb(anchor, self._producer_of) if candidate.absorb else {}
+                if producers is not None:
+                    absorbed = [node for producer in producers.values() for node in producer]
+                    return Group((*absorbed, *members), candidate, tuple(producers))
+        return Group(tuple(members))
+
+    def _producer_of(self, node: Node) -> Producer | None:
         x, *others = node.operands or [None]
         if not isinstance(x, Result) or self._readers[x] != {node} or x in others or x in self._outputs:
             return None
-        return by_last_node.get(x.node)
+        return self._by_last_node[x.node].nodes if x.node in self._by_last_node else None
 
     def _with_epilogue(self, anchor: Node) -> list[Node]:
         """The longest run of element-wise readers after which a single value is left."""
@@ -119,20 +122,20 @@ class _Fuser:
             best = best if waiting else len(members)
         return members[:best]
 
-    def _with_producers(self, members: list[Node]) -> list[Node]:
-        inside = set(members)
-        pending = [-self._order[x.node] for node in members for x in node.operands if isinstance(x, Result)]
+    def _with_light_producers(self, group: Group) -> Sequence[Node]:
+        inside = set(group.nodes)
+        pending = [-self._order[x.node] for node in group.nodes for x in node.operands if isinstance(x, Result)]
         heapq.heapify(pending)
         while pending:  # the latest first, so that all the readers of a value are settled before it is
             node = self._nodes[-heapq.heappop(pending)]
-            if node not in inside and self._may_join(node, inside):
+            if node not in inside and self._may_join(node, inside, group.implementation):
                 inside.add(node)
                 for x in node.operands:
                     if isinstance(x, Result):
                         heapq.heappush(pending, -self._order[x.node])
         return list(inside)
 
-    def _may_join(self, node: Node, group: set[Node]) -> bool:
+    def _may_join(self, node: Node, group: set[Node], implementation: Implementation | None) -> bool:
         value = node.results[0]
         if node.op is ops.full:
             return True
@@ -143,61 +146,31 @@ class _Fuser:
         if node.op is ops.reshape:
             # As a view it is free. It joins only to let its producer in.
             (x,) = node.operands
-            producer_is_light = isinstance(x, Result) and self._may_join(x.node, group | {node})
+            producer_is_light = isinstance(x, Result) and self._may_join(x.node, group | {node}, implementation)
             return producer_is_light and not kinds.divides_positions(node.signature)
-        if node.op is packed.pack_matrix:
-            return self._is_packed_on_the_way(value)
+        if node.op in self._packing_ops:
+            (reader, *others), packs_inside = (
+                self._readers[value],
+                implementation.packs_inside if implementation else None,
+            )
+            return not others and packs_inside is not None and packs_inside(reader, value)
         size, later = max(estimate(value.size), 1), self._downstream(node, group)
         if kinds.checks_indices(node.signature) and any(map(kinds.may_skip_elements, later)):
             return False  # a bad index is an error even where its element is thrown away
         if any(kinds.reductions_in(member.signature) > _MOST_REREADS * size for member in later):
             return _is_strided_view(node)
-        spreads = (x.op is not packed.pack_matrix and estimate(x.results[0].size) > size for x in later)
+        spreads = (x.op not in self._packing_ops and estimate(x.results[0].size) > size for x in later)
         return kinds.only_moves(node.signature) or not any(spreads)  # packing only adds zeros
 
-    def _is_packed_on_the_way(self, panels: Value) -> bool:
-        """Whether its one reader is a product that can pack each few panels just before it needs them."""
-        product, *others = self._readers[panels]
-        if others or product.op is not packed.packed_matmul or product in self._banded:
-            return False
-        return panels.rank == 3 or panels.shape[:-3] == product.results[0].shape[:-2]
-
     def _downstream(self, node: Node, group: set[Node]) -> set[Node]:
-        """The members that evaluate `node` wherever they read it. Packed panels are stored, so it ends at those."""
+        """The members that evaluate `node` wherever they read it. The search ends at a packing, which is stored."""
         found: set[Node] = set()
         pending = [node]
         while pending:
             readers = (self._readers[pending.pop().results[0]] & group) - found
             found |= readers
-            pending += [reader for reader in readers if reader.op is not packed.pack_matrix]
+            pending += [reader for reader in readers if reader.op not in self._packing_ops]
         return found
-
-
-def _is_worth_banding(feeder: Sequence[Node], window: Node) -> bool:
-    """Whether to make a window's input a band of lines at a time: it is large, and cheap to make twice at the seams."""
-    x, (product, *epilogue) = window.operands[0], feeder
-    if not all(map(kinds.is_elementwise, epilogue)):  # it is a window already
-        return False
-    if product.op not in (packed.packed_matmul, packed.packed_conv) or window.op not in _WINDOWS or x.rank != 4:
-        return False
-    panels = product.operands[1]
-    is_ungrouped = panels.rank == 3 if product.op is packed.packed_matmul else panels.shape[0] == 1
-    size = estimate(x.size)
-    is_cheap = kinds.reductions_in(product.signature) <= _MOST_STEPS_TO_REPEAT * size
-    return bool(is_ungrouped) and is_cheap and size >= _LEAST_BANDED and x.dtype == "float32"
-
-
-def _attends(scores: Sequence[Node], weights: Sequence[Node], product: Node) -> bool:
-    """Whether these are a stack of products, a softmax along its rows, and a product of that with another stack."""
-    first, softmax = scores[0], weights[0]
-    if (first.op, softmax.op, product.op) != (packed.packed_matmul, ops.softmax, packed.packed_matmul):
-        return False
-    *batch, _, _ = shape = softmax.results[0].shape
-    is_one_stack = all(
-        node.results[0].shape[:-2] == tuple(batch) and node.operands[1].rank > 3 for node in (first, product)
-    )
-    is_plain = all(map(kinds.is_elementwise, scores[1:])) and tuple(softmax.args[1]) == (len(shape) - 1,)
-    return is_one_stack and is_plain
 
 
 def _is_strided_view(node: Node) -> bool:

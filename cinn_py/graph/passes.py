@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cinn_py.graph import algebra, algorithms, simplifying, vectorising
+from cinn_py.graph import algebra, simplifying
+from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.layout import sink_transposes
 from cinn_py.graph.nodes import Value
 from cinn_py.graph.rewriting import Context, rewrite
 from cinn_py.target import Target
 
 
-def optimise(outputs: Sequence[Value], cpu: Target, is_exact: bool) -> list[Value]:
+def optimise(
+    outputs: Sequence[Value], cpu: Target, is_exact: bool, implementations: Sequence[Implementation]
+) -> list[Value]:
     """Everything up to constant folding. With `is_exact`, no rewrite changes the order of element-wise roundings."""
     context = Context(cpu, is_exact)
     outputs = rewrite(sink_transposes(outputs), context, simplifying.RULES)
     if not is_exact:
         outputs = rewrite(outputs, context, simplifying.RULES, algebra.RULES)
-    return rewrite(outputs, context, simplifying.RULES, algorithms.RULES, vectorising.RULES)
+    return rewrite(outputs, context, simplifying.RULES, *(each.rules for each in implementations))

@@ -12,12 +12,7 @@ from cinn_py.graph.nodes import Constant, Input, Result, Value, in_layer, make_n
 from cinn_py.ir import Extent, Shape, dtypes
 from cinn_py.ir.shapes import as_extent, size_of, strides_of
 from cinn_py.ops.lists import foreach
-from cinn_py.ops.packed import packed_conv, packed_matmul
-from cinn_py.ops.winograd import dilated_winograd_conv, winograd_conv
 from cinn_py.target import CACHE_LINE
-
-_PRODUCTS = (packed_matmul, packed_conv, winograd_conv, dilated_winograd_conv)
-_CROWDED_STRIDE = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +85,12 @@ class _Placer:
         self._reshaped = {group.outputs[0]: group.inputs[0] for group in reshapes}
         lists = [x for group in groups if group.nodes[0].op is foreach for x in (*group.inputs, *group.outputs)]
         self._must_be_dense = {*self._reshaped.values(), *lists}
-        products = [group for group in groups if any(node.op in _PRODUCTS for node in group.nodes)]
-        self._around_products = {x for group in products for x in (*group.inputs, *group.outputs)}
+        self._conflict_strides = {
+            x: group.implementation.conflict_stride
+            for group in groups
+            if group.implementation and group.implementation.conflict_stride
+            for x in (*group.inputs, *group.outputs)
+        }
 
     def behind_reshapes(self, value: Value) -> Value:
         return self.behind_reshapes(self._reshaped[value]) if value in self._reshaped else value
@@ -106,10 +105,11 @@ class _Placer:
         self.views[value] = view
 
     def _fresh_view(self, value: Value) -> View:
-        """Rows a large power of two apart share a set of the cache. A product walks down many, so they are padded."""
+        """A view of a new allocation. Its rows are padded if a kernel would suffer cache conflicts between them."""
         itemsize, width = dtypes.itemsize(value.dtype), value.shape[-1] if value.rank > 1 else None
-        is_crowded = isinstance(width, int) and width * itemsize % _CROWDED_STRIDE == 0 and value.size != width
-        if not is_crowded or value in self._must_be_dense or value not in self._around_products:
+        stride = self._conflict_strides.get(value)
+        has_conflicts = stride and isinstance(width, int) and width * itemsize % stride == 0 and value.size != width
+        if not has_conflicts or value in self._must_be_dense:
             return whole_of(own_block(value), value)
         padded = (*value.shape[:-1], value.shape[-1] + CACHE_LINE // itemsize)
         return View(Block(as_extent(size_of(padded) * itemsize)), 0, strides_of(padded))

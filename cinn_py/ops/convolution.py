@@ -1,7 +1,7 @@
 """Convolutions over any number of spatial axes.
 
 Data is [batch, *spatial, channels] and filters are [*window, input channels per group, output channels].
-These are the plain definitions; `graph/algorithms.py` replaces them with faster forms.
+These are the plain definitions; `cinn_py/cpu/` replaces them with faster forms.
 """
 
 from __future__ import annotations

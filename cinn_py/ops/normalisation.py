@@ -13,14 +13,16 @@ from cinn_py.ops.parameters import Axes, Floats
 from cinn_py.ops.reducing import accurate_sum, reduced
 
 _LEAST_NORMAL_EXPONENT = -87.33
+SOFTMAX_PASSES = _POWERS, _SCALE = "powers", "scale"
+"""The names of the tensors that a fused softmax stores beside its reductions."""
 
 
 @op(axiswise=True)
 def softmax(x: Floats, axes: Axes = (-1,)) -> Tensor:
     """`exp(x)` over its sum along `axes`. The largest element is subtracted first, so nothing overflows."""
     shifted = _less_peak(x, axes)
-    powers = ir.compute(x.shape, lambda *at: _normal_exp(shifted[at]), "powers")
-    scale = reduced("scale", powers, axes, False, lambda v, r: 1 / accurate_sum(v, r))
+    powers = ir.compute(x.shape, lambda *at: _normal_exp(shifted[at]), _POWERS)
+    scale = reduced(_SCALE, powers, axes, False, lambda v, r: 1 / accurate_sum(v, r))
     return ir.compute(x.shape, lambda *at: (powers[at] * scale[without(at, *axes)]).astype(x.dtype), "softmax")
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from cinn_py.ir import Var, estimate
+from cinn_py.ir.shapes import ceil_div
 from cinn_py.ir.tensor import Role, Stage, stages_of
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
@@ -152,8 +153,8 @@ def _strip_width(columns: Loop, other_tasks: int, rows: int, cpu: Target) -> int
     extent, narrow = max(estimate(columns.extent), 1), 4 * cpu.lanes(4)
     if rows * extent * 4 <= cpu.l2_bytes // 2:
         return min(narrow, extent) if isinstance(columns.extent, int) else narrow
-    strips = max(-(-extent // _WIDEST_STRIP), 1 if other_tasks > 1 else 2)
-    return -(-extent // (strips * cpu.lanes(4))) * cpu.lanes(4)
+    strips = max(ceil_div(extent, _WIDEST_STRIP), 1 if other_tasks > 1 else 2)
+    return ceil_div(extent, strips * cpu.lanes(4)) * cpu.lanes(4)
 
 
 def _schedule_alone(s: Schedule, stage: Stage, knobs: Knobs, cpu: Target) -> None:

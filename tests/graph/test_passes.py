@@ -116,7 +116,7 @@ def test_an_image_is_resized_across_while_it_has_fewest_rows(height, order):
 
     x = random(1, 2, 5, 4)
     _, [(_, output)] = graph_of(program_of(graph, x.shape), None)
-    optimised = optimise([output], TARGETS["avx2"], is_exact=False)
+    optimised = optimise([output], TARGETS["avx2"], False, ())
     assert [node.args[1] for node in nodes_of(optimised)] == order
     assert_close(compiled(graph, x.shape)(x)[0], compiled(graph, x.shape, exact=True)(x)[0], 1e-6)
 
@@ -242,4 +242,4 @@ def test_the_arena_of_a_chain_holds_two_values():
         return x
 
     inputs, [(_, output)] = graph_of(program_of(chain, (16, 64)), None)
-    assert plan_arena(place(inputs, [output], fuse([output])))[1] == 2 * 16 * 64 * 4
+    assert plan_arena(place(inputs, [output], fuse([output], ())))[1] == 2 * 16 * 64 * 4

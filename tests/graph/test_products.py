@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 import cinn_py as cinn
-from cinn_py import ir, tiles
+from cinn_py import ir
+from cinn_py.cpu import IMPLEMENTATIONS, gemm
+from cinn_py.cpu.register_tiles import is_deep, register_tile
 from cinn_py.frontend.builder import Builder
 from cinn_py.graph.fusion import fuse
 from cinn_py.graph.passes import optimise
 from cinn_py.graph.placement import place
 from cinn_py.graph.program import graph_of
 from cinn_py.ir.tensor import Role
-from cinn_py.schedules.strategies import matmul
 from cinn_py.target import host
-from cinn_py.tiles import register_tile
 from tests.graph.running import assert_close, compiled, kernels, program_of, random
 from tests.ops.fences import fenced
 
@@ -47,13 +47,13 @@ def test_every_size_of_such_a_product_may_be_free():
     [((), 8, 128, 1056), ((), 7, 150, 1031), ((2,), 3, 70, 1024), ((), 5, 4100, 1027), ((), 9, "k", "n")],
 )
 def test_few_rows_take_a_large_right_operand_in_slabs(monkeypatch, batch, rows, depth, columns, dtype):
-    checked, pack_at = [], matmul.pack_at
+    checked, pack_at = [], gemm.pack_at
 
     def verifying(s, panels, site, lanes):
         pack_at(s, panels, site, lanes)
         checked.append((site.role, s.verify()))
 
-    monkeypatch.setattr(matmul, "pack_at", verifying)
+    monkeypatch.setattr(gemm, "pack_at", verifying)
     sizes = [(depth, columns)] if isinstance(depth, int) else [(300, 1100), (1, 1), (0, 5), (600, 30)]
     if depth == "k":
         depth, columns = ir.Dim("k", 300), ir.Dim("n", 1100)
@@ -87,8 +87,8 @@ def test_rows_a_large_power_of_two_apart_are_padded():
         return b.concat([y := b.relu(x @ first), b.softmax(y)], 1) @ second
 
     inputs, [(_, output)] = graph_of(program_of(graph, (9, 8)), None)
-    outputs = optimise([output], host(), False)
-    placement = place(inputs, outputs, fuse(outputs))
+    outputs = optimise([output], host(), False, IMPLEMENTATIONS)
+    placement = place(inputs, outputs, fuse(outputs, IMPLEMENTATIONS))
     assert {view.strides for value, view in placement.views.items() if value.shape == (9, 512)} == {(1040, 1)}
     x = random(9, 8)
     y = np.maximum(x @ first, 0)
@@ -155,7 +155,7 @@ def test_a_deep_product_is_blocked_along_its_sum(depth, columns):
     for rows in (1, 100, 811):
         x = np.rint(3 * random(rows, depth))
         np.testing.assert_array_equal(exe(fenced(x, at_end=True))[0], np.maximum(x @ w, 0))
-    assert tiles.is_deep(100, depth, 4, cpu)
+    assert is_deep(100, depth, 4, cpu)
 
 
 def test_softmax_gives_zero_for_what_would_be_subnormal():

@@ -10,16 +10,16 @@ import pytest
 from cinn_py import ir
 from cinn_py.compiler.pipeline import kernels_of
 from cinn_py.compiler.request import request_for
+from cinn_py.cpu import IMPLEMENTATIONS, winograd
+from cinn_py.cpu.winograd import Tiling
 from cinn_py.frontend.builder import Builder
-from cinn_py.graph import algorithms
 from cinn_py.graph.folding import fold_constants
 from cinn_py.graph.passes import optimise
-from cinn_py.graph.winograd_costs import Plan
 from cinn_py.ir.expr import Affine, Const, Prim
 from cinn_py.ir.rewriting import expressions, map_bodies, statements
 from cinn_py.ir.stmt import Accumulate, Allocate, For, If, Let, Store
 from cinn_py.schedules import Schedule
-from cinn_py.schedules.strategy import STRATEGIES, Knobs
+from cinn_py.schedules.strategy import Knobs
 from cinn_py.target import TARGETS
 
 OPERATIONS = {
@@ -120,7 +120,9 @@ def program_of(name, shape):
 
 def workloads(program, cpu):
     request = request_for(program, None, None, 2, False, None, target=cpu)
-    outputs = fold_constants(optimise(request.outputs, cpu, False), lambda _: list)  # no weight is ever read
+    outputs = fold_constants(
+        optimise(request.outputs, cpu, False, IMPLEMENTATIONS), lambda _: list
+    )  # no weight is ever read
     return kernels_of(request.with_outputs(outputs))[1]
 
 
@@ -154,7 +156,7 @@ def test_free_dimensions_evaluate_no_stage_more_often(name, seed):
 @pytest.mark.parametrize("block", [2, 5, 6, 10, 12, 20])
 @pytest.mark.parametrize("name", ["3x3", "3x3 after upsampling", "dilated"])
 def test_winograd_keeps_to_its_block_when_that_divides_the_tiles_of_a_row_or_image(monkeypatch, name, block):
-    monkeypatch.setattr(algorithms, "plan_winograd", lambda *_: Plan((4, 4), block, 16, 0))
+    monkeypatch.setattr(winograd, "plan_winograd", lambda *_: Tiling((4, 4), block, 16, 0))
     batch, height = ir.Dim("batch", 1), ir.Dim("height", 24)
     for shape in ([batch, 24, 40, 16], [batch, 4 * height, 40, 16]):
         b = Builder()
@@ -165,5 +167,5 @@ def test_winograd_keeps_to_its_block_when_that_divides_the_tiles_of_a_row_or_ima
 
 def test_the_cases_reach_every_strategy():
     groups = [each.group for name in CASES for each in workloads(program_of(name, [1, 40, 40, 64]), TARGETS["avx2"])]
-    reached = {STRATEGIES.get(node.op) for group in groups for node in group.nodes}
-    assert {strategy for strategy in STRATEGIES.values() if strategy.__module__.startswith("cinn_py.")} <= reached
+    reached = {group.implementation.strategy for group in groups if group.implementation}
+    assert {each.strategy for each in IMPLEMENTATIONS if each.strategy} == reached

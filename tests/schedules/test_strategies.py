@@ -9,13 +9,13 @@ from cinn_py import ir
 from cinn_py.compiler.linking import alone
 from cinn_py.compiler.pipeline import kernels_of, optimised
 from cinn_py.compiler.request import request_for
+from cinn_py.cpu import IMPLEMENTATIONS, winograd
+from cinn_py.cpu.winograd import Tiling
 from cinn_py.frontend.builder import Builder
-from cinn_py.graph import algorithms
-from cinn_py.graph.winograd_costs import Plan
 from cinn_py.ir.shapes import strides_of
 from cinn_py.runtime.executable import Executable
 from cinn_py.schedules import Schedule
-from cinn_py.schedules.strategy import STRATEGIES, Knobs
+from cinn_py.schedules.strategy import Knobs
 from cinn_py.target import host
 from tests.schedules.kernels import Kernel
 
@@ -67,9 +67,9 @@ def winograd_on_small_images(monkeypatch):
 
     def plan(images, axes, inputs, outputs, cpu):
         tile = (4, 4) if cpu.lanes(4) == 4 else (2, 2)
-        return Plan(tile, 2, cpu.lanes(4), 0) if [axis.size for axis in axes] == [3, 3] else None
+        return Tiling(tile, 2, cpu.lanes(4), 0) if [axis.size for axis in axes] == [3, 3] else None
 
-    monkeypatch.setattr(algorithms, "plan_winograd", plan)
+    monkeypatch.setattr(winograd, "plan_winograd", plan)
 
 
 def workloads(name, is_free, cpu):
@@ -101,5 +101,5 @@ def test_a_strategy_verifies_and_changes_no_result(name, is_free, cpu):
 
 def test_the_cases_reach_every_strategy():
     groups = [workload.group for name in CASES for workload in workloads(name, False, host())[0]]
-    reached = {STRATEGIES.get(node.op) for group in groups for node in group.nodes}
-    assert {strategy for strategy in STRATEGIES.values() if strategy.__module__.startswith("cinn_py.")} <= reached
+    reached = {group.implementation.strategy for group in groups if group.implementation}
+    assert {each.strategy for each in IMPLEMENTATIONS if each.strategy} == reached

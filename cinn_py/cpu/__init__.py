@@ -1,0 +1,19 @@
+"""The fast kernels. Each file holds one implementation: its selection rule, internal ops, cost and strategy.
+
+To add one, write its file and name it in `IMPLEMENTATIONS`. An op that has none is scheduled by its structure.
+"""
+
+from cinn_py.cpu import attention, canonical_forms, depthwise, direct_conv, gemm, pdist, sort, transposed_conv, winograd
+
+IMPLEMENTATIONS = (  # for each node, the first that applies wins
+    canonical_forms.CANONICAL_FORMS,
+    depthwise.BANDED_DEPTHWISE,
+    depthwise.DEPTHWISE,
+    attention.ATTENTION,
+    gemm.GEMM,
+    winograd.WINOGRAD,
+    direct_conv.DIRECT_CONV,
+    transposed_conv.TRANSPOSED_CONV,
+    sort.SORT,
+    pdist.PDIST,
+)

@@ -1,0 +1,157 @@
+"""Depthwise convolutions and pools. Each channel is on its own, so the lanes run along the channels.
+
+A large, cheap GEMM or convolution just before one joins its kernel, and is made in bands of lines that stay in L2.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from cinn_py import ir, ops
+from cinn_py.cpu import direct_conv, gemm
+from cinn_py.cpu.model import MODEL
+from cinn_py.cpu.register_tiles import rows_for
+from cinn_py.graph import kinds
+from cinn_py.graph.implementation import Implementation, Producer, ProducerOf
+from cinn_py.graph.nodes import Node, Value, apply
+from cinn_py.graph.rewriting import Context, Rules
+from cinn_py.ir import Expr, Extent, Tensor, dtypes, estimate
+from cinn_py.ir.shapes import at_most, ceil_div, size_of
+from cinn_py.ir.tensor import Role
+from cinn_py.ops.broadcasting import is_one
+from cinn_py.ops.definition import op
+from cinn_py.ops.parameters import Ints, Numbers, Paddings
+from cinn_py.ops.windows import sweeps_of, taps_of, under_window
+from cinn_py.schedules.nest import Loop
+from cinn_py.schedules.schedule import Schedule
+from cinn_py.schedules.strategies.steps import (
+    in_parts,
+    inline_all_but,
+    run_epilogue,
+    share_out,
+    steps_in,
+    with_role,
+)
+from cinn_py.schedules.strategy import Call, Knobs
+from cinn_py.target import Target
+
+RULES = Rules()
+_SPARE_PIXELS = 7
+"""Past the end of a row of free length, so that its last register tile can be computed whole."""
+_WIDEST_UNROLLED_WINDOW = 9
+_MOST_PIXELS = 8
+"""Enough to hide latency. More would save few loads, and lengthen the compile."""
+_MOST_STEPS_TO_REPEAT = 48
+"""The longest sum that is cheap enough to compute twice where two bands overlap."""
+
+
+@RULES.at(ops.conv)
+def select_depthwise(node: Node, _: Context) -> Value | None:
+    x, w, strides, paddings, dilations, groups = node.args
+    if groups == 1 or not is_one(w.shape[-2]) or w.shape[-1] > 2 * groups:
+        return None
+    copies = w.shape[-1] // groups
+    spread = x if copies == 1 else apply(ops.repeat, x, copies, -1)
+    return apply(depthwise_conv, spread, w, strides, paddings, dilations)
+
+
+def _absorb_in_bands(window: Node, producer_of: ProducerOf) -> Mapping[str, Producer] | None:
+    """Matches a GEMM or convolution that makes the window's input, if that is large and cheap to make."""
+    x, producer = window.operands[0], producer_of(window)
+    if not producer or x.rank != 4 or x.dtype != "float32":
+        return None
+    layer, *epilogue = producer
+    if layer.op not in (gemm.packed_matmul, direct_conv.packed_conv) or not all(map(kinds.is_elementwise, epilogue)):
+        return None
+    panels, size = layer.operands[1], estimate(x.size)
+    is_ungrouped = panels.rank == 3 if layer.op is gemm.packed_matmul else panels.shape[0] == 1
+    is_cheap = kinds.reductions_in(layer.signature) <= _MOST_STEPS_TO_REPEAT * size
+    return {"input": producer} if is_ungrouped and is_cheap and size >= MODEL.fewest_banded_elements else None
+
+
+@op(internal=True)
+def depthwise_conv(x: Numbers, w: Numbers, strides: Ints, paddings: Paddings, dilations: Ints) -> Tensor:
+    """`conv` with one group per channel. The filters are [*window, 1, channels], which needs no packing."""
+    sweeps = sweeps_of(x.shape, w.shape[:-2], strides, paddings, dilations)
+    taps, across = taps_of(sweeps), sweeps[-1]
+    shape = (x.shape[0], *(sweep.count() for sweep in sweeps), x.shape[-1])
+
+    def element(*at: Expr) -> Expr:
+        value, inside = under_window(x, sweeps, at[:-1], taps, at[-1])
+        if not isinstance(across.extent, int):
+            # Where a row ends is known only at run time. Reading zeros there needs no branch for each tap.
+            value = ir.select(across.holds(across.source(at[-2], taps[-1])), value, 0)
+            inside = ir.all_of(
+                sweep.holds(sweep.source(i, tap)) for sweep, i, tap in zip(sweeps[:-1], at[1:], taps, strict=False)
+            )
+        return direct_conv.window_sum(value * w[(*taps, 0, at[-1])], taps, inside)
+
+    if isinstance(across.extent, int):
+        return ir.compute(shape, element, "depthwise")
+    sums = ir.compute((*shape[:-2], shape[-2] + _SPARE_PIXELS, shape[-1]), element, "depthwise")
+    return ir.compute(shape, lambda *at: sums[at], "pixels")
+
+
+def sliding(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
+    """A register tile is a run of pixels by one vector of channels. Overlapping windows share their loads."""
+    x, producer = call.arguments["x"], call.producers.get("input")
+    inline_all_but(s, [*call.reductions, *x.stages, *producer.reductions] if producer else call.reductions)
+    (output,), (accumulator,) = s.outputs, call.reductions
+    *lines, pixels, channels = s.loops(output)
+    lanes = cpu.lanes(max(dtypes.itemsize(accumulator.outputs[0].dtype), 4))
+    work = sum(steps_in(s.loops(stage)) for stage in s.stages if stage.init) / lanes
+
+    tiles = ceil_div(estimate(pixels.extent), min(cpu.registers // 2, _MOST_PIXELS))
+    tile, pixel = s.split(pixels, knobs.size("pixels", ceil_div(estimate(pixels.extent), max(tiles, 1))))
+    if producer:
+        images, line = lines
+        band, line = in_parts(s, line, _band_count(x, producer, cpu), "band", knobs)
+        panel, channels = s.split(channels, producer.arguments["panels"].shape[-1])
+        s.reorder(band, panel, line, tile, pixel, channels)
+        lines = [images, band, panel]
+    vector, lane = s.split(channels, lanes)
+    s.peel(tile)
+    s.peel(vector)
+    s.reorder(tile, vector, pixel, lane)
+    task = share_out(s, lines, work)
+    s.unroll(pixel)
+    s.vectorize(lane)
+
+    s.compute_at(accumulator, vector)
+    *positions, lane = with_role(s.loops(accumulator), Role.SPATIAL)
+    *outer_taps, tap = with_role(s.loops(accumulator), Role.REDUCTION)
+    if isinstance(tap.extent, int) and tap.extent <= _WIDEST_UNROLLED_WINDOW:
+        s.reorder(*outer_taps, *positions, tap, lane)
+        s.unroll(tap)
+    else:
+        s.reorder(*outer_taps, tap, *positions, lane)
+    s.unroll(*positions)
+    s.vectorize(lane)
+    if producer:
+        _compute_band_at(s, x, producer, task, knobs, cpu)
+
+
+def _band_count(x: Tensor, producer: Call, cpu: Target) -> Extent:
+    """So many that one panel's band of `x`, and what it is made from, stay in L2. An even number shares out equally."""
+    panel_bytes = x.shape[1] * x.shape[2] * producer.arguments["panels"].shape[-1] * 4
+    all_bytes = panel_bytes + size_of(producer.arguments["x"].shape[1:]) * 4
+    # A small image stays whole, as the lines at a seam are made twice.
+    return at_most(ceil_div(all_bytes, cpu.l2_bytes) * 2, ceil_div(all_bytes, cpu.l2_bytes // 8))
+
+
+def _compute_band_at(s: Schedule, x: Tensor, producer: Call, task: Loop, knobs: Knobs, cpu: Target) -> None:
+    """Make the band of `x` that a task reads just before it is read. It never reaches main memory."""
+    s.compute_at(x, task)
+    *_, pixels, channels = s.loops(x)
+    width = producer.arguments["panels"].shape[-1]
+    tile, pixel = s.split(pixels, knobs.size("rows", rows_for(estimate(pixels.extent), width, 4, cpu)))
+    s.peel(tile)
+    run_epilogue(s, producer.reductions[-1], tile, pixel, channels)
+    (gemm if producer.op is gemm.packed_matmul else direct_conv).micro_kernel_at(s, producer, tile, knobs)
+
+
+_WINDOWS = (depthwise_conv, ops.max_pool, ops.avg_pool)
+BANDED_DEPTHWISE = Implementation(
+    anchors=_WINDOWS, strategy=sliding, absorb=_absorb_in_bands, conflict_stride=MODEL.conflict_stride
+)
+DEPTHWISE = Implementation(RULES, _WINDOWS, sliding)

@@ -1,0 +1,404 @@
+"""GEMM, which also serves 1x1 convolutions.
+
+The right operand is packed into panels of columns, so that the micro-kernel reads it from start to end. Packing is an
+op of its own, and for weights constant folding removes it. The micro-kernel keeps a tile of accumulators in registers
+for the whole sum, and then runs the epilogue on it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from cinn_py import ir, ops
+from cinn_py.cpu.model import MODEL
+from cinn_py.cpu.register_tiles import is_deep, register_tile, rows_for
+from cinn_py.graph.algebra import either_way
+from cinn_py.graph.implementation import Implementation
+from cinn_py.graph.nodes import Node, Result, Value, apply
+from cinn_py.graph.rewriting import Context, Rules
+from cinn_py.ir import Expr, Extent, Tensor, dtypes, estimate
+from cinn_py.ir.bounds import high_estimate
+from cinn_py.ir.shapes import as_extent, ceil_div, ravel, size_of, unravel
+from cinn_py.ir.tensor import Role, Stage
+from cinn_py.ops.broadcasting import broadcast_position, broadcast_shapes, is_one
+from cinn_py.ops.definition import op
+from cinn_py.ops.parameters import Numbers, Size
+from cinn_py.ops.reducing import LONGEST_PLAIN_SUM
+from cinn_py.ops.windows import per_axis
+from cinn_py.schedules.nest import Loop
+from cinn_py.schedules.schedule import Schedule, Tail
+from cinn_py.schedules.strategies import analysis
+from cinn_py.schedules.strategies.prefetching import prefetch_next, prefetch_next_rows, prefetch_tile
+from cinn_py.schedules.strategies.steps import (
+    hold_in_registers,
+    in_parts,
+    inline_all_but,
+    run_epilogue,
+    share_out,
+    steps_in,
+    unroll_sum,
+    with_role,
+)
+from cinn_py.schedules.strategy import Call, Knobs
+from cinn_py.target import Target
+
+RULES = Rules()
+_NARROWEST_PANEL = 3
+"""A product with fewer columns would waste most lanes, and is better vectorised along its sum."""
+_LONGEST_PLAIN_PRODUCT = 4096
+FEWEST_TASKS = 16
+_FEWEST_ROWS_PER_PACKING = 96
+_ROWS_AHEAD = 8
+_STREAMS = 4
+"""Weights that are read just once come from memory, which is a third faster at several places than at one."""
+_FEWEST_STEPS_TO_PREFETCH = 8
+_MOST_ROWS_IN_SLABS, _WIDE_GROUP = 64, 512
+_PACKED_SLAB, _DEEP_SLAB = 64, 256
+"""The terms in a slab of panels that are packed on the way, and of constant ones."""
+
+
+# ---- Selection ----
+
+
+@RULES.at(ops.conv)
+def pointwise_as_matmul(node: Node, _: Context) -> Value | None:
+    x, w, strides, paddings, _dilations, groups = node.args
+    if groups > 1 or not all(map(is_one, w.shape[:-2])) or any(side != 0 for pair in paddings for side in pair):
+        return None
+    spatial = range(1, x.rank - 1)
+    if max(strides) > 1:
+        steps = per_axis("strides", strides, len(spatial))
+        x = apply(ops.strided_slice, x, spatial, [0] * len(spatial), node.results[0].shape[1:-1], steps)
+    return apply(ops.matmul, x, apply(ops.reshape, w, w.shape[-2:]))
+
+
+@RULES.at(ops.matmul)
+def gate_right_operand(node: Node, context: Context) -> Value | None:
+    """One factor per column of the left operand, as in squeeze-and-excite, scales the right one if that is smaller."""
+    gated, y = node.operands
+    if context.is_exact or y.rank != 2 or y.dtype not in dtypes.FLOATS or not context.is_read_once(gated):
+        return None
+    for x, gate in either_way(gated) if isinstance(gated, Result) and gated.op is ops.multiply else ():
+        is_per_column = gate.rank and x.shape == gated.shape and gate.size == gate.shape[-1] == x.shape[-1]
+        if is_per_column and 2 * estimate(y.size) <= estimate(x.size):
+            return apply(ops.matmul, x, y * apply(ops.reshape, gate, (gate.size, 1)))
+    return None
+
+
+@RULES.at(ops.matmul)
+def pack_right_operand(node: Node, context: Context) -> Value | None:
+    (x, y), (result,) = node.operands, node.results
+    if y.rank < 2 or estimate(y.shape[-1]) < _NARROWEST_PANEL or 0 in (x.size, y.size):
+        return None
+    if x.rank < 2:
+        return apply(ops.reshape, apply(ops.reshape, x, (1, *x.shape)) @ y, result.shape)
+    rows = estimate(size_of(x.shape[:-1]) if y.rank == 2 else x.shape[-2])
+    if is_one(size_of(x.shape[:-1]) if y.rank == 2 else x.shape[-2]) and not y.is_constant:
+        return None  # each element is read once, so packing it would only cost time
+    itemsize = max(dtypes.itemsize(x.dtype), 4)
+    width = register_tile(rows, estimate(y.shape[-1]), itemsize, context.cpu).columns
+    # Where a partial last panel cannot get code of its own, computing it whole is far quicker than masking it.
+    is_blocked = y.is_constant and is_deep(rows, estimate(y.shape[-2]), itemsize, context.cpu)
+    needs_masks = not isinstance(y.shape[-1], int) or (is_blocked and y.shape[-1] % width)
+    granule = width if needs_masks else context.cpu.lanes(itemsize)
+    return apply(packed_matmul, x, apply(pack_matrix, y, width), y.shape[-1], granule)
+
+
+def packs_inside(reader: Node, panels: Value) -> bool:
+    """Whether the kernel of `reader` can pack each few panels just before it needs them, and packs each only once."""
+    return reader.op is packed_matmul and (panels.rank == 3 or panels.shape[:-3] == reader.results[0].shape[:-2])
+
+
+# ---- Ops ----
+
+
+@op(internal=True)
+def pack_matrix(y: Numbers, width: int) -> Tensor:
+    """[*batch, k, n] as [*batch, panels, k, width], padded with zeros."""
+    *batch, depth, columns = y.shape
+
+    def element(*at: Expr) -> Expr:
+        column = at[-3] * width + at[-1]
+        return ir.select(column < columns, y[(*at[:-3], at[-2], column)], 0)
+
+    return ir.compute((*batch, ceil_div(columns, width), depth, width), element, "packed")
+
+
+@op(internal=True)
+def packed_matmul(x: Numbers, panels: Numbers, columns: Size, lanes: int) -> Tensor:
+    """`x @ y`, given `pack_matrix(y)`. If `y` has no batch axes, those of `x` are just more rows."""
+    *right_batch, _, _, width = panels.shape
+    batch = broadcast_shapes(x.shape[:-2], tuple(right_batch)) if right_batch else ()
+    rows = x.shape[-2:-1] if right_batch else x.shape[:-1]
+
+    def element(*at: Expr) -> Expr:
+        outer, row, column = at[:-2], at[-2], at[-1]
+        left = (*broadcast_position(x.shape[: -1 - len(rows)], outer), *unravel(row, rows))
+        right = (*broadcast_position(tuple(right_batch), outer), column // width)
+        return _dot(x.shape[-1], lambda k: x[(*left, k)] * panels[(*right, k, column % width)])
+
+    product = ir.compute((*batch, size_of(rows), rounded_up(columns, lanes)), element, "product")
+    return ir.compute(
+        (*batch, *rows, columns),
+        lambda *at: product[(*at[: len(batch)], ravel(at[len(batch) : -1], rows), at[-1])],
+        "matmul",
+    )
+
+
+def _dot(depth: Extent, term: Callable[[Expr], Expr]) -> Expr:
+    """A long float32 sum is made of short ones, which are added up in float64."""
+    k = ir.reduce_axis(depth, "k")
+    if term(k).dtype != "float32" or (isinstance(depth, int) and depth <= _LONGEST_PLAIN_PRODUCT):
+        return ir.sum(term(k), k)
+    chunk, step = ir.reduce_axis(ceil_div(depth, LONGEST_PLAIN_SUM), "chunk"), ir.reduce_axis(LONGEST_PLAIN_SUM, "k")
+    position = chunk * LONGEST_PLAIN_SUM + step
+    return ir.sum(ir.sum(term(position), step, position < depth).astype("float64"), chunk).astype("float32")
+
+
+def rounded_up(extent: Extent, multiple: int) -> Extent:
+    return as_extent(ceil_div(extent, multiple) * multiple)
+
+
+# ---- Strategy: cache blocking ----
+
+
+@dataclass(frozen=True)
+class _Tiles:
+    """The loops over a product's register tiles, and the sizes that decide their order."""
+
+    batch: Sequence[Loop]
+    row_tile: Loop
+    panel: Loop
+    height: int
+    all_rows: Extent
+    depth: int
+    columns: int
+    itemsize: int
+    work: float
+
+    @property
+    def rows(self) -> int:
+        return estimate(self.all_rows)
+
+    @property
+    def is_shared_by_rows(self) -> bool:
+        """Whether threads should keep to their rows from layer to layer, and all read the whole right operand."""
+        activations, weights = self.rows * (self.depth + self.columns), self.depth * self.columns
+        return estimate(self.row_tile.extent) > 4 and MODEL.sharing_cost * activations > weights
+
+
+def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
+    """Hold a tile of the product in registers for the whole sum, then run the epilogue on it."""
+    (output,), x, panels = s.outputs, call.arguments["x"], call.arguments["panels"]
+    inline_all_but(s, [*call.reductions, *panels.stages])
+    *_, depth, width = panels.shape
+    itemsize = max(dtypes.itemsize(panels.dtype), 4)
+    *leading, columns = s.loops(output)
+    batch = leading[:-1] if panels.rank > 3 else []
+    rows = s.fuse(*leading[len(batch) :])
+    m, k, n = estimate(rows.extent), estimate(depth), estimate(columns.extent)
+
+    row_tile, row = s.split(rows, knobs.size("rows", rows_for(m, width, itemsize, cpu)))
+    panel, column = s.split(columns, width)
+    s.reorder(row_tile, panel, row, column)
+    work = steps_in(batch) * m * n * (k + 8) / cpu.lanes(itemsize)
+    tiles = _Tiles(batch, row_tile, panel, estimate(row.extent), rows.extent, k, n, itemsize, work)
+    can_take_slabs = panels.stages and isinstance(rows.extent, int) and not packs_transposed(s, panels)
+    if can_take_slabs and _wants_slabs(tiles, knobs, cpu):
+        task = _share_wide_groups(s, tiles, row, column, knobs)
+        pack_at(
+            s, panels, sum_in_slabs(s, call, task, (tiles.height, width), _PACKED_SLAB, knobs).loop, cpu.lanes(itemsize)
+        )
+        return
+    is_large = n * k * itemsize > cpu.l2_bytes // 2 or high_estimate(row_tile.extent) <= 8
+    streams = not panels.stages and knobs.flag("stream_panels", is_large)
+    if streams and is_deep(m, k, itemsize, cpu) and knobs.flag("slabs", True):
+        _sum_blocks_in_slabs(s, call, tiles, row, column, knobs, cpu)
+        return
+    if panels.stages:
+        task, tile = _keep_some_panels(s, tiles, knobs, cpu)
+    else:
+        tile = _keep_some_rows(s, tiles, knobs, cpu) if streams else _keep_all_panels(s, tiles)
+    run_epilogue(s, call.reductions[-1], tile, row, column)
+    steps = micro_kernel_at(s, call, tile, knobs, is_one_pass=streams and estimate(row_tile.extent) == 1)
+    if panels.stages:
+        pack_at(s, panels, task, cpu.lanes(itemsize))
+    elif streams and len(call.reductions) == 1 and estimate(row_tile.extent) > 1:
+        prefetch_next(s, panels, depth * width, width, steps, tile)
+    has_close_rows = estimate(x.strides[-2]) <= 2 * k
+    if (
+        not streams
+        and len(call.reductions) == 1
+        and has_close_rows
+        and high_estimate(rows.extent) * k * itemsize > cpu.l1_bytes
+    ):
+        prefetch_next(s, x, row.extent * x.strides[-2], 1, steps, tile)
+    if k >= _FEWEST_STEPS_TO_PREFETCH:
+        prefetch_tile(s, tile, (row.extent, width), cpu)
+
+
+def _keep_all_panels(s: Schedule, tiles: _Tiles) -> Loop:
+    """All the panels stay in the cache, so each row is read once and written once. Gives the innermost loop."""
+    share_out(s, [*tiles.batch, tiles.row_tile], tiles.work)
+    return tiles.panel
+
+
+def _keep_some_rows(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> Loop:
+    """A block of rows stays in the cache while the panels stream past it. Gives the innermost loop."""
+    blocks = ceil_div(tiles.all_rows * tiles.depth * tiles.itemsize, cpu.l2_bytes // 2)
+    blocks = ceil_div(blocks, 2) * 2 if tiles.is_shared_by_rows else blocks
+    block, tile = in_parts(s, tiles.row_tile, blocks, "block", knobs)
+    s.reorder(block, tiles.panel, tile)
+    share_out(s, [*tiles.batch, block, tiles.panel], tiles.work)
+    return tile
+
+
+def _keep_some_panels(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> tuple[Loop, Loop]:
+    """A task packs a group of panels, which stay in the cache while the rows stream past.
+
+    Gives the loop over tasks, and the innermost.
+    """
+    groups = ceil_div(tiles.columns * tiles.depth * tiles.itemsize, cpu.l2_bytes // 2)
+    tasks = ceil_div(FEWEST_TASKS, max(steps_in(tiles.batch), 1))
+    block, row_tile = blocks_that_pack(s, tiles.row_tile, tiles.height, ceil_div(tasks, max(groups, 1)), knobs)
+    groups = max(groups, tasks // (2 * max(estimate(block.extent), 1)))
+    group, panel = in_parts(s, tiles.panel, groups, "group", knobs)
+    s.reorder(block, group, row_tile, panel)
+    return share_out(s, [*tiles.batch, block, group], tiles.work), panel
+
+
+def _sum_blocks_in_slabs(
+    s: Schedule, call: Call, tiles: _Tiles, row: Loop, column: Loop, knobs: Knobs, cpu: Target
+) -> None:
+    """A task keeps a block of accumulators in L2, beside one slab of its panels and the next, which it prefetches."""
+    x, panels = call.arguments["x"], call.arguments["panels"]
+    width = panels.shape[-1]
+    side = cpu.l2_bytes // 4 // (_DEEP_SLAB * tiles.itemsize)
+    groups = ceil_div(tiles.columns, max(side, width))
+    group, panel = in_parts(s, tiles.panel, groups + groups % 2 * (tiles.columns > 2 * width), "group", knobs)
+    block, row_tile = in_parts(s, tiles.row_tile, ceil_div(tiles.all_rows, _DEEP_SLAB * 3 // 2), "block", knobs)
+    s.reorder(block, group, row_tile, row, panel, column)
+    s.vectorize(column)
+    task = share_out(s, [*tiles.batch, block, group], tiles.work)
+    slab = sum_in_slabs(s, call, task, (tiles.height, width), _DEEP_SLAB, knobs)
+    prefetch_next(s, panels, slab.terms * width, width, slab.steps, slab.row_tile)
+    if not x.stages and estimate(x.strides[-1]) == 1:
+        prefetch_next_rows(s, x, tiles.height, slab.terms, slab.panel)
+
+
+def _wants_slabs(tiles: _Tiles, knobs: Knobs, cpu: Target) -> bool:
+    """With few rows the packing takes most of the time, and panels of full depth would read memory in short pieces."""
+    if not 0 < tiles.rows <= _MOST_ROWS_IN_SLABS or tiles.columns < 2 * _WIDE_GROUP:
+        return False
+    return knobs.flag("slabs", tiles.depth * tiles.columns * tiles.itemsize > cpu.l3_bytes // 2)
+
+
+def _share_wide_groups(s: Schedule, tiles: _Tiles, row: Loop, column: Loop, knobs: Knobs) -> Loop:
+    """A task takes all the rows of a wide group of panels. Gives the loop over tasks."""
+    group, panel = in_parts(s, tiles.panel, 2 * ceil_div(tiles.columns, 2 * _WIDE_GROUP), "group", knobs)
+    s.reorder(group, tiles.row_tile, row, panel, column)
+    s.peel(group)
+    s.vectorize(column)
+    return share_out(s, [*tiles.batch, group], tiles.work)
+
+
+# ---- Strategy: packing and the micro-kernel ----
+
+
+def blocks_that_pack(s: Schedule, row_tile: Loop, height: int, wanted: int, knobs: Knobs) -> tuple[Loop, ...]:
+    """Up to `wanted` blocks of tiles of `height` rows. Each packs for itself, so none is short, whatever the hints."""
+    count, least = estimate(row_tile.extent), ceil_div(_FEWEST_ROWS_PER_PACKING, height)
+    blocks = max(min(wanted, count // least), 1)
+    size = ceil_div(count, blocks - blocks % 2 or 1)  # an even number, which two threads share equally
+    size = size if isinstance(row_tile.extent, int) else max(size, least)
+    return s.split(row_tile, knobs.size("block", size), tail=Tail.GUARD)
+
+
+def packs_transposed(s: Schedule, panels: Tensor) -> bool:
+    return analysis.is_consecutive(analysis.largest_read(s.nest(panels)), s.loops(panels)[-2])
+
+
+def pack_at(s: Schedule, panels: Tensor, task: Loop, lanes: int) -> None:
+    """Walk along the operand as it lies in memory. If it is transposed, squares of it are transposed in registers."""
+    source, is_transposed = analysis.largest_read(s.nest(panels)), packs_transposed(s, panels)
+    row_stride = None if source is None else analysis.stride(source, s.loops(panels)[-2].var)
+    s.compute_at(panels, task)
+    *_, panel, step, column = s.loops(panels)
+    if is_transposed:
+        (square, step), (vector, column) = s.split(step, lanes), s.split(column, lanes)
+        s.reorder(vector, square, step, column)
+        s.unroll(step)
+        s.peel(panel)
+    else:
+        s.reorder(step, panel)
+        if source is not None and row_stride is not None:
+            s.prefetch(source.tensor, panel, row_stride * _ROWS_AHEAD)
+    s.vectorize(column)
+
+
+def micro_kernel_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs, is_one_pass: bool = False) -> Loop:
+    """Compute the product in registers at each step of `tile`. Gives the innermost loop of its sum."""
+    terms, total = call.reductions[0], call.reductions[-1]
+    s.compute_at(total, tile)
+    hold_in_registers(s, total)
+    if terms is not total:
+        _sum_chunk_at(s, terms, s.loops(total)[0])
+    steps = with_role(s.loops(terms), Role.REDUCTION)[-1]
+    if is_one_pass and isinstance(steps.extent, int) and steps.extent % _STREAMS == 0:
+        part, steps = s.split(steps, steps.extent // _STREAMS)
+        s.reorder(steps, part)
+        s.unroll(part)
+        return steps
+    return unroll_sum(s, steps, knobs)
+
+
+@dataclass(frozen=True)
+class Slab:
+    """The loops of a sum that is taken `terms` at a time, outermost first."""
+
+    loop: Loop
+    row_tile: Loop
+    panel: Loop
+    steps: Loop
+    terms: int
+
+
+def sum_in_slabs(s: Schedule, call: Call, task: Loop, tile_shape: tuple[int, int], size: int, knobs: Knobs) -> Slab:
+    """Add to all of a task's results about `size` terms at a time, tile by tile."""
+    terms, total = call.reductions[0], call.reductions[-1]
+    s.compute_at(total, task)
+    *_, rows, columns, slab = s.loops(total)
+    row_tile, panel, row, column = s.tile(rows, columns, *tile_shape)
+    if terms is total:
+        slab, steps = s.split(slab, knobs.size("slab", size))
+        s.reorder(slab, row_tile, panel, steps, row, column)
+        s.cache_write(total.outputs[0], at=panel)
+    else:
+        s.reorder(slab, row_tile, panel, row, column)
+        steps = _sum_chunk_at(s, terms, panel)
+    s.peel(row_tile)
+    s.peel(panel)
+    s.unroll(row)
+    s.vectorize(column)
+    return Slab(slab, row_tile, panel, unroll_sum(s, steps, knobs), estimate(steps.extent))
+
+
+def _sum_chunk_at(s: Schedule, terms: Stage, site: Loop) -> Loop:
+    """A long sum is made of chunks, each of which is added up in registers. Gives the loop over its terms."""
+    s.compute_at(terms, site)
+    *rows, lanes, chunk, steps = s.loops(terms)
+    s.reorder(chunk, steps, *rows, lanes)
+    s.unroll(*rows)
+    s.vectorize(lanes)
+    return steps
+
+
+GEMM = Implementation(
+    RULES,
+    (packed_matmul,),
+    register_tiled,
+    packing=pack_matrix,
+    packs_inside=packs_inside,
+    conflict_stride=MODEL.conflict_stride,
+)
