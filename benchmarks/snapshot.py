@@ -11,15 +11,14 @@ folder of any Paddle model. The default is every case and every model.
 import argparse
 import difflib
 import itertools
-import re
+import multiprocessing
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from race_ops import BENCH, CASES, Ids
 
-import cinn_py as cinn
+from cinn_py import NetBuilder, inspect, load_paddle_model
 from cinn_py.graph.program import Program
 
 TARGETS = ["avx2", "avx512", "aarch64"]
@@ -28,16 +27,16 @@ LINES_SHOWN = 12
 
 def program_of(name: str) -> tuple[Program, list[object] | None]:
     if name not in CASES:
-        return cinn.load_paddle_model(BENCH / "models" / name), None
-    builder = cinn.NetBuilder(name)
+        return load_paddle_model(BENCH / "models" / name), None
+    builder = NetBuilder(name)
     types = [("int64", x.shape) if isinstance(x, Ids) else ("float32", x) for x in CASES[name].inputs]
     output = CASES[name].ours(builder, *(builder.create_input(*spec, f"in{i}") for i, spec in enumerate(types)))
     return builder.build(), [output]
 
 
 def sections(name: str, target: str) -> Iterator[str]:
-    inspection = cinn.inspect(*program_of(name), target=target)
-    yield re.sub(r"var_\d+", "var", inspection.graph)  # NetBuilder numbers the variables of the whole process
+    inspection = inspect(*program_of(name), target=target)
+    yield inspection.graph
     for key, kernel in {kernel.key: kernel for kernel in inspection.kernels}.items():
         yield from (f"==== {kernel.name} {key} {dict(kernel.options)}", kernel.loops, kernel.llvm)
 
@@ -57,8 +56,9 @@ def main() -> int:
     names = args.names or [*sorted(folder.name for folder in (BENCH / "models").iterdir()), *CASES]
     jobs, changed = list(itertools.product(names, args.targets)), 0
     args.folder.mkdir(parents=True, exist_ok=True)
-    with ProcessPoolExecutor(args.jobs) as pool:
-        for (name, target), text in zip(jobs, pool.map(snapshot, *zip(*jobs, strict=True)), strict=True):
+    # Each job gets a new process, since terms are printed in the order in which the process first made them.
+    with multiprocessing.get_context("fork").Pool(args.jobs, maxtasksperchild=1) as pool:
+        for (name, target), text in zip(jobs, pool.starmap(snapshot, jobs, chunksize=1), strict=True):
             path = args.folder / f"{Path(name).name}.{target}.txt"
             if args.action == "record":
                 path.write_text(text)
