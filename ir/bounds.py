@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import math
 from collections.abc import Set
 from typing import Any
 
 from cinn_py.ir import indices
 from cinn_py.ir.expr import Checked, Const, Dim, Expr, Extent, Prim, Var
-from cinn_py.ir.rewriting import substitution
+from cinn_py.ir.recursion import below
+from cinn_py.ir.rewriting import rebuild
 
 _LARGEST_CEILING = 2**20
 _HIGH_SCALE = 3
@@ -20,14 +22,15 @@ def extreme(e: Expr, running: Set[Any], *, upper: bool) -> Expr | None:
     terms, constant = indices.terms_of(e)
     parts = []
     for atom, coefficient in terms.items():
-        bound = _extreme_of_atom(atom, running, upper == (coefficient > 0))
+        bound = below(atom, _extreme_of_atom)(atom, frozenset(atom.free & running), upper == (coefficient > 0))
         if bound is None:
             return None
         parts.append((bound, coefficient))
     return indices.weighted_sum(parts, constant)
 
 
-def _extreme_of_atom(atom: Expr, running: Set[Any], upper: bool) -> Expr | None:
+@functools.lru_cache(maxsize=4096)
+def _extreme_of_atom(atom: Expr, running: frozenset[Any], upper: bool) -> Expr | None:
     if atom.free.isdisjoint(running):
         return atom
     match atom:
@@ -71,7 +74,13 @@ def high_estimate(extent: Extent) -> int:
 def _at_scaled_hints(extent: Extent, scale: int) -> int:
     if isinstance(extent, int):
         return extent
-    dims = [dim for dim in extent.free if isinstance(dim, Dim)]
-    value = substitution({dim: Const(dim.hint * scale if dim.hint > 1 else 1) for dim in dims})(extent)
+    value = _with_hints(extent, scale)
     assert isinstance(value, Const), f"{extent} is not a size"
     return max(int(value.value), 0)
+
+
+@functools.lru_cache(maxsize=4096)  # each extent of a chain is a formula of the last
+def _with_hints(e: Expr, scale: int) -> Expr:
+    if isinstance(e, Dim):
+        return Const(e.hint * scale if e.hint > 1 else 1)
+    return rebuild(e, tuple([below(e, _with_hints)(arg, scale) for arg in e.args]))

@@ -8,7 +8,8 @@ from typing import Any, overload
 from cinn_py.errors import ArgumentError
 from cinn_py.ir.dtypes import INDEX
 from cinn_py.ir.expr import Expr, Extent, Operand, Prim, Reduce, Var
-from cinn_py.ir.rewriting import rebuild, subexpressions
+from cinn_py.ir.recursion import below
+from cinn_py.ir.rewriting import rebuild
 from cinn_py.ir.shapes import as_shape
 from cinn_py.ir.stmt import Accumulate, Store
 from cinn_py.ir.tensor import Role, Stage, Tensor
@@ -103,11 +104,11 @@ class _Hoister:
         self._done: dict[tuple[Expr, Expr], Expr] = {}
 
     def __call__(self, e: Expr, reached: Expr | bool = True) -> Expr:
-        if not any(isinstance(node, Reduce) for node in subexpressions([e])):
+        if not e.has_reduction:
             return e
         key = (e, as_expr(reached))
         if key not in self._done:
-            self._done[key] = self._hoist(*key)
+            self._done[key] = below(e, self._hoist)(*key)
         return self._done[key]
 
     def _hoist(self, e: Expr, reached: Expr) -> Expr:

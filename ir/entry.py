@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from cinn_py.ir.expr import Dim, Extent, Shape
+from cinn_py.ir.expr import Dim, Expr, Extent, Shape
 from cinn_py.ir.stmt import Function
 from cinn_py.ir.tracing import Requirement
 
@@ -43,6 +43,13 @@ class Call:
     """To name in an error."""
     lengths: tuple[Extent, ...] = ()
     """For a list: the size of each tensor, for which `addresses` has a row. The kernel gets stretches of them."""
+    sizes: Mapping[Dim, Expr] = field(default_factory=dict)
+    """For a kernel that has free dimensions of its own: the value of each."""
+
+    @property
+    def own_dims(self) -> list[Dim]:
+        """Those that the kernel is given in place of the program's, if any."""
+        return [LENGTH] if self.lengths else list(self.sizes)
 
 
 @dataclass(frozen=True, eq=False)

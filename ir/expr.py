@@ -41,7 +41,19 @@ _NOTHING: frozenset[Any] = frozenset()
 class Expr:
     """A value of one dtype. Python's operators work on it, with numbers on either side."""
 
-    __slots__ = ("__weakref__", "args", "dtype", "free", "has_check", "hi", "lo", "reads_data", "serial")
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "depth",
+        "dtype",
+        "free",
+        "has_check",
+        "has_reduction",
+        "hi",
+        "lo",
+        "reads_data",
+        "serial",
+    )
     __array_ufunc__ = None  # makes NumPy scalars defer to the reflected operators
 
     dtype: str
@@ -50,9 +62,12 @@ class Expr:
     """Everything the value depends on."""
     reads_data: bool
     has_check: bool
+    has_reduction: bool
     lo: float
     hi: float
     """Inclusive bounds of an index; infinite where none is known."""
+    depth: int
+    """The most operations on a path to a leaf."""
     serial: int
     """Age: it puts terms in a canonical order."""
 
@@ -60,12 +75,16 @@ class Expr:
     def _make(cls, dtype: str, args: tuple[Expr, ...] = (), lo: float = -math.inf, hi: float = math.inf) -> Self:
         node = object.__new__(cls)
         node.dtype, node.args, node.lo, node.hi, node.serial = dtype, args, lo, hi, next(_serials)
-        free, reads_data, has_check = _NOTHING, False, False
+        free, reads_data, has_check, has_reduction, depth = _NOTHING, False, False, cls is Reduce, 0
         for arg in args:
+            if arg.depth >= depth:
+                depth = arg.depth + 1
             if not arg.free <= free:  # sharing a set is cheaper than making one
                 free = arg.free if free <= arg.free else free | arg.free
             reads_data, has_check = reads_data or arg.reads_data, has_check or arg.has_check
-        node.free, node.reads_data, node.has_check = free, reads_data, has_check
+            has_reduction = has_reduction or arg.has_reduction
+        node.free, node.depth = free, depth
+        node.reads_data, node.has_check, node.has_reduction = reads_data, has_check, has_reduction
         return node
 
     __hash__ = object.__hash__

@@ -21,6 +21,7 @@ Terms = dict[Expr, int]
 ZERO, ONE = Const(0), Const(1)
 TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
 _PROOF_DEPTH = 10
+_DEEPEST_SIZE, _DEEPEST_INDEX = 10, 32
 _LARGEST_MERGED_DIVISOR = 2**31
 """A long chain of halvings must not multiply its divisors out beyond 64 bits."""
 _remembered = functools.lru_cache(maxsize=4096)  # the layers of a model ask the same questions over and over
@@ -92,9 +93,9 @@ def product_of(factors: Iterable[Expr]) -> Expr:
 def collect(e: Expr, factor: Expr) -> tuple[Expr, Expr]:
     """`slope` and `rest` such that `e` is `factor * slope + rest`."""
     terms, constant = terms_of(e)
-    slope = [(quotient, n) for atom, n in terms.items() if (quotient := _cancel(atom, factor)) is not None]
-    rest = {atom: n for atom, n in terms.items() if _cancel(atom, factor) is None}
-    return weighted_sum(slope), from_terms(rest, constant)
+    quotients = {atom: _cancel(atom, factor) for atom in terms if factor.free <= atom.free}
+    slope = [(quotient, terms.pop(atom)) for atom, quotient in quotients.items() if quotient is not None]
+    return weighted_sum(slope), from_terms(terms, constant)
 
 
 @_remembered
@@ -206,7 +207,7 @@ def recombine(e: Expr) -> Expr:
 
     The remainder may be inside another division, as in `(x // 8) * 2 + x % 8 // 4`, which is `x // 4`.
     """
-    divisions = _divisions(e)
+    divisions = _divisions(e) if _is_worth_searching(e) else frozenset()
     if len(divisions) > 1:
         for remainder in sorted((division for division in divisions if division.op == "mod"), key=_age):
             candidate = _with_remainder_expanded(e, remainder)
@@ -291,7 +292,13 @@ def is_nonnegative(e: Expr, depth: int = _PROOF_DEPTH) -> bool:
         return e.lo >= 0
     if len(e.args) == 1 and isinstance(e.args[0], Var):
         return False  # the numeric bounds have said all there is
-    return any(is_nonnegative(bound, depth - 1) for bound in lower_bounds(e))
+    left = depth - 1 if _is_worth_searching(e) else min(depth - 1, 1)
+    return any(is_nonnegative(bound, left) for bound in lower_bounds(e))
+
+
+def _is_worth_searching(e: Expr) -> bool:
+    """A deep formula comes from a long chain of ops. Searching it at every link would cost far more than it finds."""
+    return e.depth <= _DEEPEST_SIZE or (e.depth <= _DEEPEST_INDEX and not is_size(e))
 
 
 def lower_bounds(e: Expr) -> list[Expr]:

@@ -20,6 +20,7 @@ from cinn_py.ir import dtypes
 from cinn_py.ir.dtypes import FLOATS, INDEX, INTEGERS
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Var
 from cinn_py.ir.overflow import GREATEST, LEAST
+from cinn_py.ir.recursion import below, with_room
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, Function, If, Let, Store, While
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.values import TRANSCENDENTALS, as_expr, is_lazy
@@ -128,7 +129,7 @@ class _Machine:
     def value(self, e: Expr, known: dict[Expr, Any] | None = None) -> Any:
         known = {} if known is None else known
         if e not in known:
-            known[e] = self._evaluate(e, known)
+            known[e] = below(e, self._evaluate)(e, known)
         return known[e]
 
     def kept(self, e: Expr) -> Any:
@@ -182,4 +183,4 @@ class _Machine:
                         self.run(inner)
                 case Allocate(tensor, inner):
                     self.memory[tensor] = {}
-                    self.run(inner)
+                    with_room(self.run, inner)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from cinn_py.ir import dtypes, indices, values
 from cinn_py.ir.dtypes import INDEX
 from cinn_py.ir.expr import Affine, Checked, Const, Expr, Extent, Load, Prim, Shape, Var, is_size
+from cinn_py.ir.recursion import below
 from cinn_py.ir.rewriting import expressions, statements, subexpressions
 from cinn_py.ir.stmt import Body, For, Let
 
@@ -64,7 +65,7 @@ class Ranges:
         if isinstance(e, Var):
             return self._variables.get(e)
         if e not in self._known:
-            found = self._derived(e)
+            found = below(e, self._derived)(e)
             self._known[e] = found and _narrowed(found, e)
         return self._known[e]
 

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import xxhash
+
 from cinn_py.ir import indices
 from cinn_py.ir.dtypes import INDEX
-from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Reduce, Var
+from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Reduce, Var, is_size
+from cinn_py.ir.recursion import below, with_room
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, Function, If, Let, Prefetch, Stmt, Store, While
 from cinn_py.specs import numpy_dtype
 
 _COMPARISON, _SUM, _PRODUCT, _PREFIX, _ATOM = 1, 6, 7, 8, 9
+_LONGEST_SIZE, _LONGEST_VALUE = 1000, 100_000
 _INFIX = {
     **{op: (sign, _COMPARISON) for op, sign in {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}.items()},
     **{"or": ("|", 2), "xor": ("^", 3), "and": ("&", 4), "shl": ("<<", 5), "shr": (">>", 5)},
@@ -31,12 +36,18 @@ def show_function(function: Function) -> str:
     return "\n".join([f"def {function.name}({inputs}) -> ({outputs}):", *printer.block(function.body)])
 
 
+@functools.lru_cache(maxsize=4096)  # ops put shapes in their messages, and each extent of a chain holds the last
+def _size_text(size: Expr) -> tuple[str, int]:
+    return _Printer().shortened(size, _LONGEST_SIZE)
+
+
 class _Printer:
     """Keeps apart the different tensors, and the nested loops, that share a name."""
 
     def __init__(self) -> None:
         self._names: dict[Any, str] = {}
         self._uses: Counter[str] = Counter()
+        self._texts: dict[Expr, tuple[str, int]] = {}
 
     def name(self, thing: Any) -> str:
         if thing not in self._names:
@@ -48,8 +59,17 @@ class _Printer:
         return f"{self.name(tensor)}: {tensor.dtype}{list(tensor.shape)}"
 
     def expr(self, e: Expr, context: int = 0) -> str:
-        text, strength = self._expr(e)
+        if e not in self._texts:
+            self._texts[e] = _size_text(e) if e.depth > 1 and is_size(e) else self.shortened(e, _LONGEST_VALUE)
+        text, strength = self._texts[e]
         return f"({text})" if strength < context else text
+
+    def shortened(self, e: Expr, longest: int) -> tuple[str, int]:
+        """A shared node prints at each use, so a text can double at each level. A digest stands for a long one."""
+        text, strength = below(e, self._expr)(e)
+        if len(text) <= longest:
+            return text, strength
+        return f"<formula {xxhash.xxh3_64_hexdigest(text.encode(errors='surrogatepass'))}>", _ATOM
 
     def _list(self, items: tuple[Expr, ...]) -> str:
         return ", ".join(map(self.expr, items))
@@ -136,8 +156,9 @@ class _Printer:
                 yield from self.block(body)
             case Allocate(tensor, body):
                 yield self.declaration(tensor)
-                yield from (line for inner in body for line in self._stmt(inner))
+                yield from with_room(list, (line for inner in body for line in self._stmt(inner)))
 
     def _forget(self, var: Var) -> None:
         del self._names[var]
+        self._texts.clear()
         self._uses[var.name] -= 1

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cinn_py.ir import indices, values
 from cinn_py.ir.dtypes import INDEX
 from cinn_py.ir.expr import Affine, Checked, Const, Expr, Load, Prim, Reduce
+from cinn_py.ir.recursion import below, with_room
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, If, Let, Prefetch, Stmt, Store, While
 
 if TYPE_CHECKING:
@@ -65,10 +66,11 @@ class _Rewriter:
             return e
         result = self.done.get(e)
         if result is None:
-            if isinstance(e, Prim) and e.op == "select" and isinstance(known := self.rewrite(e.args[0]), Const):
-                result = self.rewrite(e.args[1 if known.value else 2])
+            rewrite = below(e, self.rewrite)
+            if isinstance(e, Prim) and e.op == "select" and isinstance(known := rewrite(e.args[0]), Const):
+                result = rewrite(e.args[1 if known.value else 2])
             else:
-                result = rebuild(e, tuple([self.rewrite(arg) for arg in e.args]))
+                result = rebuild(e, tuple([rewrite(arg) for arg in e.args]))
                 result = self.rule(result) if self.rule else result
             self.done[e] = result
         return result
@@ -84,8 +86,8 @@ def load_rewriter(tensors: Set[Tensor], rule: Callable[[Load], Expr]) -> Rewrite
     return rewriter(lambda e: rule(e) if isinstance(e, Load) and e.tensor in tensors else e, tensors)
 
 
-def subexpressions(roots: Iterable[Expr]) -> Iterator[Expr]:
-    """Every distinct node, in an order that is the same on every run."""
+def subexpressions(roots: Iterable[Expr], opens: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """Every distinct node, in an order that is the same on every run, but for those inside one that `opens` rejects."""
     seen: set[Expr] = set()
     pending = list(roots)[::-1]
     while pending:
@@ -93,7 +95,8 @@ def subexpressions(roots: Iterable[Expr]) -> Iterator[Expr]:
         if e not in seen:
             seen.add(e)
             yield e
-            pending.extend(reversed(e.args))
+            if opens is None or opens(e):
+                pending.extend(reversed(e.args))
 
 
 def statements(body: Body) -> Iterator[Stmt]:
@@ -123,7 +126,7 @@ def expressions(body: Body) -> Iterator[Expr]:
 
 def accesses(body: Body) -> list[Load]:
     """Every element that `body` reads or writes."""
-    return [e for e in subexpressions(expressions(body)) if isinstance(e, Load)]
+    return [e for e in subexpressions(expressions(body), operator.attrgetter("reads_data")) if isinstance(e, Load)]
 
 
 def written(body: Body) -> list[Tensor]:
@@ -169,7 +172,7 @@ def _rewrite_stmt(stmt: Stmt, rewrite: Rewrite) -> Body:
         case While(condition, body):
             return (While(rewrite(condition), rewrite_body(body, rewrite)),)
         case Allocate(tensor, body):
-            return (Allocate(tensor, rewrite_body(body, rewrite)),)
+            return (Allocate(tensor, with_room(rewrite_body, body, rewrite)),)
 
 
 def _element(e: Expr) -> Load:
@@ -191,5 +194,5 @@ def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
         case While(condition, body):
             return While(condition, change(body))
         case Allocate(tensor, body):
-            return Allocate(tensor, change(body))
+            return Allocate(tensor, with_room(change, body))
     return stmt

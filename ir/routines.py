@@ -17,8 +17,8 @@ from dataclasses import replace
 from cinn_py.errors import ArgumentError, DTypeError
 from cinn_py.ir.bounds import extreme
 from cinn_py.ir.dtypes import BOOL, INDEX
-from cinn_py.ir.expr import Const, Dim, Expr, Extent, Load, Operand, Reduce, Var
-from cinn_py.ir.rewriting import expressions, statements, subexpressions, written
+from cinn_py.ir.expr import Const, Dim, Expr, Extent, Load, Operand, Var
+from cinn_py.ir.rewriting import expressions, statements, written
 from cinn_py.ir.shapes import as_shape
 from cinn_py.ir.stmt import Allocate, Body, For, If, Let, Mode, Prefetch, Stmt, Store, While
 from cinn_py.ir.tensor import Role, Stage, Tensor
@@ -51,7 +51,7 @@ def stage(shape: Iterable[Extent], ordered: Collection[int] = (), name: str = "s
     with _collecting() as collected:
         yield axes
     body = _scoped(collected)
-    if any(isinstance(e, Reduce) for e in subexpressions(expressions(body))):
+    if any(e.has_reduction for e in expressions(body)):
         raise ArgumentError(f"the stage {name} holds a reduction; give that an ir.compute of its own")
     roles = {var: Role.ORDERED if axis in ordered else Role.SPATIAL for axis, var in enumerate(axes)}
     made = Stage(name, roles, body, is_routine=True)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -180,11 +180,20 @@ def is_lazy(choice: Prim) -> bool:
 
 
 def _tests_indices(condition: Expr) -> bool:
-    if not isinstance(condition, Prim):
-        return False
-    if condition.op in ("and", "or", "xor", "not"):
-        return any(map(_tests_indices, condition.args))
-    return condition.args[0].dtype == INDEX
+    tests = _leaves(condition, ("and", "or", "xor", "not"))
+    return any(isinstance(test, Prim) and test.args[0].dtype == INDEX for test in tests)
+
+
+def _leaves(condition: Expr, connectives: Container[str]) -> Iterator[Expr]:
+    """What the `connectives` join, from left to right and each once."""
+    seen, pending = set(), [condition]
+    while pending:
+        if (e := pending.pop()) not in seen:
+            seen.add(e)
+            if isinstance(e, Prim) and e.op in connectives:
+                pending += reversed(e.args)
+            else:
+                yield e
 
 
 def choose(position: Expr, options: Sequence[Operand]) -> Expr:
@@ -202,9 +211,7 @@ def all_of(conditions: Iterable[Expr | bool]) -> Expr:
 
 def conjuncts(condition: Expr) -> list[Expr]:
     """The inverse of `all_of`."""
-    if isinstance(condition, Prim) and condition.op == "and":
-        return [part for side in condition.args for part in conjuncts(side)]
-    return [] if condition is Const(True, BOOL) else [condition]
+    return [part for part in _leaves(condition, ("and",)) if part is not indices.TRUE]
 
 
 def minimum(a: Operand, b: Operand) -> Expr:

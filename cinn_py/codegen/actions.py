@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Literal
 
 from cinn_py import ir
@@ -30,6 +31,7 @@ from cinn_py.ir.entry import (
     Swap,
 )
 from cinn_py.ir.expr import Dim, Extent
+from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.tracing import Requirement
 from cinn_py.ir.values import as_expr
 
@@ -75,10 +77,10 @@ class ActionEmitter:
     def working_bytes(self, run: Run) -> Value:
         """What the addresses and the most demanding kernel need of the buffer that `run` works in."""
         b, most = self.builder, I64(0)
-        asked = [each for call in run.calls for each in self._kernels[call.kernel].requirements]
-        self.check({each.condition: each for each in asked}.values())
-        scratches = (self._kernels[call.kernel].scratch for call in run.calls)
-        for common, own in dict.fromkeys((scratch.shared, scratch.per_worker) for scratch in scratches):
+        kernels = [(self._kernels[call.kernel], substitution(call.sizes)) for call in run.calls]
+        asked = {at(each.condition): each for kernel, at in kernels for each in kernel.requirements}
+        self.check(replace(each, condition=condition) for condition, each in asked.items())
+        for common, own in dict.fromkeys((at(x.scratch.shared), at(x.scratch.per_worker)) for x, at in kernels):
             if common is not indices.ZERO or own is not indices.ZERO:
                 need = b.add(self.size(common), b.mul(context.read(b, self._context, Field.THREADS), self.size(own)))
                 most = b.intrinsic("smax", [I64], I64, [most, need])
@@ -147,7 +149,8 @@ class ActionEmitter:
         if call.lengths:
             self._sweep(call)
         else:
-            b.call(kernel.function, [self._context, self._settings, scratch, *map(self._pointer, call.addresses)])
+            settings = tables.table_of(b, [0, *map(self.size, call.sizes.values())]) if call.sizes else self._settings
+            b.call(kernel.function, [self._context, settings, scratch, *map(self._pointer, call.addresses)])
         if kernel.culprits:
             context.leave_on_fault(b, self._context, renumber=len(self._faults))
             where = f" in {', '.join(call.layers)}" if call.layers else ""
@@ -194,9 +197,8 @@ class ActionEmitter:
         self._faults.append((kind, message))
 
     def _set(self, sizes: Mapping[Dim, Value]) -> None:
-        positions = {dim: position for position, dim in enumerate(self._shared.dims, 1)}
         for dim, size in sizes.items():
-            self.builder.store(size, context.slot(self.builder, self._settings, positions[dim]))
+            self.builder.store(size, context.slot(self.builder, self._settings, self._shared.slots[dim.name]))
         self._forget_sizes()
 
     def _forget_sizes(self) -> None:

@@ -12,7 +12,7 @@ from cinn_py.codegen.expressions import Shared
 from cinn_py.codegen.kernels import Kernels
 from cinn_py.codegen.llvm import I64
 from cinn_py.codegen.module import POINTER, VOID, Function
-from cinn_py.ir.entry import ARENA, LENGTH, Entry, dims_set_in, runs_in
+from cinn_py.ir.entry import ARENA, Entry, dims_set_in, runs_in
 from cinn_py.ir.overflow import Ranges
 from cinn_py.target import Target
 
@@ -28,7 +28,7 @@ def emit_program(entry: Entry, target: Target, kernels: Kernels | None = None) -
     kernels = kernels or Kernels(target)
     module, dims = kernels.module, (*entry.dims, *dims_set_in(entry.body))
     for kernel, call in {call.kernel: call for run in runs_in(entry.body) for call in run.calls}.items():
-        kernels.add(kernel, [LENGTH] if call.lengths else dims)
+        kernels.add(kernel, call.own_dims or dims)
     faults: list[FaultText] = []
 
     def begin(name: str, parameters: int = 2) -> ActionEmitter:

@@ -24,12 +24,15 @@ from cinn_py.ir import estimate, indices
 from cinn_py.ir.dtypes import BOOL, INDEX
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Var
 from cinn_py.ir.overflow import Ranges
+from cinn_py.ir.recursion import below
 from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.values import const, is_lazy
 from cinn_py.target import Target
 
 T = TypeVar("T", Value, memory.Place)
+
+_MOST_TERMS_PEELED = 16
 
 
 @dataclass
@@ -41,8 +44,14 @@ class Shared:
     dims: Sequence[Dim]
     streamed: frozenset[Tensor] = frozenset()
     ranges: Ranges = field(default_factory=Ranges)
+    on_stack: frozenset[Tensor] = frozenset()
     culprits: list[str] = field(default_factory=list)
     """Who is to blame for each fault that the kernel can report."""
+
+    @functools.cached_property
+    def slots(self) -> dict[str, int]:
+        """Where each free dimension is in the settings, by its name."""
+        return {dim.name: position for position, dim in enumerate(self.dims, 1)}
 
 
 @dataclass
@@ -157,7 +166,7 @@ class ExpressionEmitter:
                     return cast(T, entry[0])
                 break
         inner, self.scopes = self.scopes, self.scopes[: depth + 1]
-        value = emit(self.builder)
+        value = below(e, emit)(self.builder)
         self.scopes[-1].known[key] = (value, next(self._clock))
         self.scopes = inner
         return value
@@ -175,7 +184,7 @@ class ExpressionEmitter:
             return llvm.integers(I64, numbers)
         match e:
             case Dim():
-                return context.read(b, self.settings, 1 + [dim.name for dim in self.shared.dims].index(e.name))
+                return context.read(b, self.settings, self.shared.slots[e.name])
             case Affine():
                 return self._affine(b, e)
             case Load():
@@ -198,6 +207,10 @@ class ExpressionEmitter:
         terms, constant = indices.terms_of(e)
         if constant:
             return b.add(*self._operands([e - constant, Const(constant)]))
+        if len(terms) > _MOST_TERMS_PEELED:  # in aligned blocks, which the running totals of a long list share
+            cut = 1 << ((len(terms) - 1).bit_length() - 1)
+            halves = [dict(part) for part in (list(terms.items())[:cut], list(terms.items())[cut:])]
+            return b.add(*self._operands([indices.from_terms(half) for half in halves]))
         atom = max(terms, key=lambda x: (not x.free.isdisjoint(self._varying), self._depth(x), x.serial))
         if len(terms) == 1:
             return b.mul(*self._operands([atom, Const(terms[atom])]))
@@ -376,7 +389,7 @@ def _in_each_lane(index: Expr, lane: Var) -> list[int] | None:
     match index:  # the common forms on plain numbers, which is far quicker than substituting
         case Var():
             return list(steps)
-        case Affine() if all(atoms := [_in_each_lane(atom, lane) for atom in index.args]):
+        case Affine() if all(atoms := [below(atom, _in_each_lane)(atom, lane) for atom in index.args]):
             return [index.constant + sum(map(operator.mul, index.coefficients, at)) for at in zip(*atoms, strict=True)]
         case Prim("floordiv" | "mod" as op, [x, Const(divisor)]) if numbers := _in_each_lane(x, lane):
             return [divmod(number, divisor)[op == "mod"] for number in numbers]

@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
+from collections.abc import Set
 from dataclasses import dataclass
 
 from cinn_py.ir import dtypes, indices
 from cinn_py.ir.expr import Expr
 from cinn_py.ir.overflow import bytes_in_floats
+from cinn_py.ir.recursion import with_room
 from cinn_py.ir.rewriting import statements
 from cinn_py.ir.stmt import Allocate, Body, For, If, Mode, While
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.tracing import Requirement
 
 ALIGNMENT = 64
-_LARGEST_ON_STACK = 16 * 1024
+_LARGEST_ON_STACK, _STACK_BYTES = 16 * 1024, 2**20
 _LARGEST_AREA = 2**51
 
 
-def is_on_stack(tensor: Tensor) -> bool:
-    return isinstance(tensor.size, int) and tensor.size * dtypes.itemsize(tensor.dtype) <= _LARGEST_ON_STACK
+def tensors_on_stack(body: Body) -> frozenset[Tensor]:
+    """The small ones, from the smallest up for as long as they fit."""
+    copies = Counter(stmt.tensor for stmt in statements(body) if isinstance(stmt, Allocate))
+    sizes = {x: x.size * dtypes.itemsize(x.dtype) for x in copies if isinstance(x.size, int)}
+    small = sorted((x for x in sizes if sizes[x] <= _LARGEST_ON_STACK), key=sizes.__getitem__)
+    totals = itertools.accumulate((sizes[x] + ALIGNMENT) * copies[x] for x in small)
+    return frozenset(x for x, total in zip(small, totals, strict=True) if total <= _STACK_BYTES)
 
 
-def scratch_bytes(tensor: Tensor) -> Expr:
-    if is_on_stack(tensor):
+def scratch_bytes(tensor: Tensor, on_stack: Set[Tensor]) -> Expr:
+    if tensor in on_stack:
         return indices.ZERO
     size = indices.maximum(indices.ZERO + tensor.size, indices.ZERO) * dtypes.itemsize(tensor.dtype)
     return (size + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
@@ -47,13 +56,13 @@ def requirements_on_scratch(body: Body) -> list[Requirement]:
     ]
 
 
-def scratch_of(body: Body) -> Scratch:
+def scratch_of(body: Body, on_stack: Set[Tensor]) -> Scratch:
     needs = [Scratch()]
     for stmt in body:
         if isinstance(stmt, Allocate | For | If | While):
-            inner = scratch_of(stmt.body + stmt.otherwise if isinstance(stmt, If) else stmt.body)
+            inner = with_room(scratch_of, stmt.body + stmt.otherwise if isinstance(stmt, If) else stmt.body, on_stack)
             if isinstance(stmt, Allocate):
-                inner = Scratch(inner.shared + scratch_bytes(stmt.tensor), inner.per_worker)
+                inner = Scratch(inner.shared + scratch_bytes(stmt.tensor, on_stack), inner.per_worker)
             elif isinstance(stmt, For) and stmt.mode is Mode.PARALLEL:
                 inner = Scratch(per_worker=inner.shared + inner.per_worker)
             if inner.shared is not indices.ZERO or inner.per_worker is not indices.ZERO:

@@ -14,11 +14,19 @@ from cinn_py.codegen.expressions import ExpressionEmitter, Shared
 from cinn_py.codegen.flattening import flatten
 from cinn_py.codegen.llvm import I8, I64
 from cinn_py.codegen.module import POINTER, VOID, Function, Module, Type, Value
-from cinn_py.codegen.scratch import ALIGNMENT, Scratch, is_on_stack, requirements_on_scratch, scratch_bytes, scratch_of
+from cinn_py.codegen.scratch import (
+    ALIGNMENT,
+    Scratch,
+    requirements_on_scratch,
+    scratch_bytes,
+    scratch_of,
+    tensors_on_stack,
+)
 from cinn_py.codegen.unrolling import Unroller
 from cinn_py.ir import indices
 from cinn_py.ir.expr import Dim, Expr, Var
 from cinn_py.ir.overflow import Ranges
+from cinn_py.ir.recursion import with_room
 from cinn_py.ir.rewriting import expressions, statements, written
 from cinn_py.ir.stmt import Allocate, Body, For, If, Let, Mode, Prefetch, Store, While
 from cinn_py.ir.tracing import Requirement
@@ -43,7 +51,8 @@ def emit_kernel(module: Module, kernel: ir.Function, dims: Sequence[Dim], target
     # The name may be a user's. With a prefix, it means nothing to LLVM, libc or the runtime.
     name = "kernel." + re.sub(r"\W", "_", kernel.name, flags=re.ASCII)
     function = _new_function(module, [POINTER] * (3 + len(tensors)), name)
-    shared, scratch = Shared(module, target, dims, kernel.streamed, ranges_in(body)), scratch_of(body)
+    shared = Shared(module, target, dims, kernel.streamed, ranges_in(body), tensors_on_stack(body))
+    scratch = scratch_of(body, shared.on_stack)
     run_context, settings, area, *addresses = function.args
     builder = Builder(function.append_block())
     emitter = StatementEmitter(ExpressionEmitter(shared, builder, run_context, settings), area, scratch)
@@ -165,13 +174,13 @@ class StatementEmitter:
 
     def _allocate(self, stmt: Allocate) -> None:
         tensor, before = stmt.tensor, self._used
-        if is_on_stack(tensor):
+        if tensor in self.values.shared.on_stack:
             self.values.bind(tensor, self._stack_space(llvm.memory_type(tensor.dtype), ir.estimate(tensor.size)))
             self.values.private.add(tensor)
         else:
             self.values.bind(tensor, self._in_area(self._area, before))
-        self._used += scratch_bytes(tensor)
-        self.emit(stmt.body)
+        self._used += scratch_bytes(tensor, self.values.shared.on_stack)
+        with_room(self.emit, stmt.body)
         self._used = before
 
     def _in_area(self, area: Value, offset: Expr) -> Value:

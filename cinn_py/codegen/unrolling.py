@@ -13,6 +13,7 @@ from cinn_py.ir.bounds import estimate, extreme
 from cinn_py.ir.expr import Const, Dim, Expr, Load, Prim, Var, is_size
 from cinn_py.ir.lanes import obstacle_to_lanes
 from cinn_py.ir.overflow import Ranges
+from cinn_py.ir.recursion import below
 from cinn_py.ir.rewriting import (
     accesses,
     expressions,
@@ -211,7 +212,7 @@ def _with_invariants_hoisted(loop: For, ranges: Ranges) -> tuple[Body, For]:
             names[e] = Var("invariant", dtype=e.dtype)
         else:
             for arg in e.args[:1] if isinstance(e, Prim) and e.op == "select" and is_lazy(e) else e.args:
-                visit(arg)
+                below(e, visit)(arg)
 
     for stmt in steps:
         assert isinstance(stmt, Store | Accumulate)

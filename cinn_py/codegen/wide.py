@@ -15,6 +15,7 @@ from cinn_py.codegen.module import Type, Value
 from cinn_py.ir.dtypes import BOOL, FLOATS, INDEX
 from cinn_py.ir.expr import Affine, Const, Expr, Prim
 from cinn_py.ir.overflow import GREATEST, Ranges
+from cinn_py.ir.recursion import below
 
 if TYPE_CHECKING:
     from cinn_py.codegen.expressions import ExpressionEmitter
@@ -47,7 +48,7 @@ class WideEmitter:
     def _whole(self, e: Expr) -> Value:
         key = (e, self._narrow.predicate.key)
         if key not in self._known:
-            self._known[key] = self._compute(e)
+            self._known[key] = below(e, self._compute)(e)
         return self._known[key]
 
     def _compute(self, e: Expr) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -49,7 +50,8 @@ class Linked:
         runs = runs_in(self.body)
         requirements = [*self.requirements, *(requirement for run in runs for requirement in run.requirements)]
         used = [*extents, *(run.scratch.offset for run in runs), *(asked.condition for asked in requirements)]
-        kernels = {call.kernel for run in runs for call in run.calls if not call.lengths}
+        kernels = {call.kernel for run in runs for call in run.calls if not call.own_dims}
+        used += [size for run in runs for call in run.calls for size in call.sizes.values()]
         used += [e for kernel in kernels for e in expressions(kernel.body)]
         _check_dims([*dims, *dims_set_in(self.body)], used)
         return Entry(dims, tuple(self.requirements), extents, tuple(map(self._as_fetched, self.body)))
@@ -129,8 +131,8 @@ def _step_of(function: ir.Function) -> Step:
 
 
 def _check_dims(dims: Sequence[ir.Dim], used: Iterable[ir.Extent]) -> None:
-    names = [dim.name for dim in dims]
-    if repeated := [name for name in names if names.count(name) > 1]:
+    names = Counter(dim.name for dim in dims)
+    if repeated := [name for name, count in names.items() if count > 1]:
         raise ShapeError(f"two free dimensions are called {repeated[0]}, with different hints; make one Dim for both")
     for source in {source for e in used if isinstance(e, ir.Expr) for source in e.free}:
         if isinstance(source, ir.Dim) and source.name not in names:

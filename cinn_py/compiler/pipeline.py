@@ -165,7 +165,7 @@ class _Assembly:
                 return Address(workspace, block_offsets[view.home] + view.offset)
             return Address(CONSTANTS, self._offset_of(view.home) + view.offset)
 
-        identities = [kernels.identity_of(workload.group, workload.views, self.request.cpu) for workload in workloads]
+        identities = [kernels.identity_of(x.short.group, x.short.views, self.request.cpu) for x in workloads]
         self.progress.total += len(set(identities) - self._functions.keys())
         has_sizes = set(dims_in(settings)) <= set(self._dims)
         calls, requirements = [], list(requirements)
@@ -174,12 +174,13 @@ class _Assembly:
             self._steps.append(kernels.describe(group))
             views, lengths = kernels.arguments_of(group, placement.views)
             addresses = tuple(map(address, views))
-            calls.append(Call(self._function_for(workload, identity), addresses, self._steps[-1].layers, lengths))
-            for asked in calls[-1].kernel.requirements:  # those that the proof of a user's kernel rests on
+            function = self._function_for(workload, identity)
+            calls.append(Call(function, addresses, self._steps[-1].layers, lengths, workload.short.sizes))
+            for asked in function.requirements:  # those that the proof of a user's kernel rests on
                 requirements.append(replace(asked, message=f"{group.nodes[-1]}: {asked.message}"))
             # Any other has to wait until the whole program's dimensions are known, and checked.
             if self._emitted and has_sizes and not lengths and not any(custom.is_users(n.op) for n in group.nodes):
-                self._emitted.add(calls[-1].kernel, self._dims)
+                self._emitted.add(function, calls[-1].own_dims or self._dims)
         late: list[Requirement] = []
         for requirement in requirements:
             is_early = piece.always_runs and not depends_on_data([requirement.condition])

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cinn_py import ir
+from cinn_py.compiler.long_sizes import is_long
 from cinn_py.graph.nodes import dims_in
 from cinn_py.graph.program import extent_text
 from cinn_py.graph.serialising import deserialise_sizes, serialise_sizes
@@ -45,7 +46,9 @@ def reduction_flops(outputs: Sequence[ir.Tensor]) -> list[ir.Shape]:
 
 
 def step_for(kernel: str, ops: tuple[str, ...], layers: tuple[str, ...], work: Work) -> Step:
-    formulas = json.dumps(serialise_sizes(work)) if dims_in(work) else ""
+    """Long formulas are not kept, so such a step is always counted at the hints."""
+    is_short = not any(is_long(factor) for product in (*work.flops, *work.bytes) for factor in product)
+    formulas = json.dumps(serialise_sizes(work)) if is_short and dims_in(work) else ""
     return _measured(Step(kernel, ops, layers, "", 0, 0, formulas), work)
 
 

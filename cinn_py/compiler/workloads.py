@@ -12,6 +12,7 @@ import xxhash
 
 from cinn_py import ir
 from cinn_py.compiler import custom, kernels
+from cinn_py.compiler.long_sizes import ShortGroup, with_short_sizes
 from cinn_py.errors import ArgumentError, RecordWarning, ScheduleError
 from cinn_py.graph.fusion import Group
 from cinn_py.graph.nodes import Node, Value
@@ -19,6 +20,7 @@ from cinn_py.graph.placement import View
 from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.values import as_expr
 from cinn_py.ops.definition import flattened
+from cinn_py.ops.lists import foreach
 from cinn_py.ops.parameters import Setting
 from cinn_py.records import Settings
 from cinn_py.schedules import Schedule
@@ -78,17 +80,23 @@ class GraphKernel(Workload):
     def name(self) -> str:
         return kernels.name_of(self.group)
 
+    @cached_property
+    def short(self) -> ShortGroup:
+        """What is compiled. The proof of a user's kernel may rest on how its sizes are related, so it keeps them."""
+        is_kept = any(custom.is_users(node.op) or node.op is foreach for node in self.group.nodes)
+        return ShortGroup(self.group, self.views) if is_kept else with_short_sizes(self.group, self.views)
+
     def structure(self) -> str:
-        group = self.group
+        group, views, _ = self.short
         values = [*group.inputs, *(result for node in group.nodes for result in node.results)]
         names = {value: f"%{position}" for position, value in enumerate(values)}
-        layouts = [(value, self.views[value].strides) for value in (*group.inputs, *group.outputs)]
+        layouts = [(value, views[value].strides) for value in (*group.inputs, *group.outputs)]
         calls = [(node.op, node.arguments(names.__getitem__)) for node in group.nodes]
         sizes = flattened([*(value.shape for value in values), *(strides for _, strides in layouts)])
         return repr((layouts, calls, [ir.estimate(size) for size in sizes if isinstance(size, ir.Expr)]))
 
     def schedule(self, knobs: Knobs, cpu: Target) -> Scheduled:
-        return kernels.scheduled(self.group, self.views, knobs, cpu, self.runs_once)
+        return kernels.scheduled(self.short.group, self.short.views, knobs, cpu, self.runs_once)
 
     def function(self, knobs: Knobs, cpu: Target) -> ir.Function:
         users = [node for node in self.group.nodes if custom.is_users(node.op)]
@@ -96,7 +104,7 @@ class GraphKernel(Workload):
             schedule, inputs = self.schedule(knobs, cpu)
             if users:
                 return schedule.verify(inputs, self.name)
-            return replace(schedule.lower(inputs, self.name), is_trusted=not any(map(_is_huge, self.group.nodes)))
+            return replace(schedule.lower(inputs, self.name), is_trusted=not any(map(_is_huge, self.short.group.nodes)))
         except ScheduleError as error:
             raise ScheduleError(f"{(users or self.group.nodes)[0]}: {error}") from error
 

@@ -8,8 +8,9 @@ kernel: they say where values lie.
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -24,6 +25,8 @@ _MOST_NODES = 24
 """Bounds the depth of a kernel's expressions."""
 _MOST_REREADS = 4
 """A reduction of more steps than this per operand element would repeat the work of a fused producer too often."""
+_MOST_PLACES = 8
+"""At which a kernel may evaluate one member for one element. In a chain of shifted sums they double at each step."""
 _FEW_CHANNELS = 4
 
 
@@ -155,12 +158,26 @@ class _Fuser:
             )
             return not others and packs_inside is not None and packs_inside(reader, value)
         size, later = max(estimate(value.size), 1), self._downstream(node, group)
+        if self._places(node, later) > _MOST_PLACES:
+            return False
         if kinds.checks_indices(node.signature) and any(map(kinds.may_skip_elements, later)):
             return False  # a bad index is an error even where its element is thrown away
         if any(kinds.reductions_in(member.signature) > _MOST_REREADS * size for member in later):
             return _is_strided_view(node)
         spreads = (x.op not in self._packing_ops and estimate(x.results[0].size) > size for x in later)
         return kinds.only_moves(node.signature) or not any(spreads)  # packing only adds zeros
+
+    def _places(self, node: Node, later: set[Node]) -> int:
+        """At how many positions the `later` members read `node`. Element-wise ones pass their own positions on."""
+        places: dict[Node, set[Hashable]] = {}
+        for member in sorted((node, *later), key=self._order.__getitem__, reverse=True):
+            places[member] = set()
+            for reader in self._readers[member.results[0]] & later:
+                reads = range(kinds.reads_per_element(reader.signature) if kinds.is_light(reader.signature) else 1)
+                theirs = places[reader] or {None}
+                is_in_place = kinds.is_elementwise(reader)
+                places[member].update(theirs if is_in_place else itertools.product([reader], reads, theirs))
+        return len(places[node])
 
     def _downstream(self, node: Node, group: set[Node]) -> set[Node]:
         """The members that evaluate `node` wherever they read it. The search ends at a packing, which is stored."""

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
 from cinn_py.graph.inference import Signature, kept_with_signature
 from cinn_py.graph.nodes import Node
 from cinn_py.ir import estimate
-from cinn_py.ir.expr import Const, Load, Prim, Var
+from cinn_py.ir.expr import Const, Expr, Load, Prim, Var, is_size
 from cinn_py.ir.rewriting import accesses, expressions, subexpressions
 from cinn_py.ir.shapes import size_of
 from cinn_py.ir.stmt import Store
@@ -32,8 +36,13 @@ def _reads_in_place(signature: Signature) -> bool:
     return is_light(signature) and bool(signature.operands) and all(map(_is_aligned, stages))
 
 
+def _beside_sizes(roots: Iterable[Expr]) -> Iterator[Expr]:
+    """The nodes, without those of formulas of sizes, which a long chain of ops makes long."""
+    return (e for e in subexpressions(roots, lambda e: not is_size(e)) if not is_size(e))
+
+
 def _is_aligned(stage: Stage) -> bool:
-    nodes = list(subexpressions(expressions(stage.body)))
+    nodes = list(_beside_sizes(expressions(stage.body)))
     if any(isinstance(arg, Var) for e in nodes if not isinstance(e, Load) for arg in e.args):
         return False
     result = stage.outputs[0]
@@ -46,6 +55,13 @@ def _is_aligned(stage: Stage) -> bool:
         any(read.tensor.rank >= -axis and read.tensor.shape[axis] == result.shape[axis] for read in reads)
         for axis in range(-result.rank, 0)
     )
+
+
+@kept_with_signature
+def reads_per_element(signature: Signature) -> int:
+    """The most places at which one element's formula reads any one tensor."""
+    reads = [Counter(x.tensor for x in accesses(stage.body)) for stage in stages_of(signature.outputs)]
+    return math.prod(max(counts.values(), default=1) for counts in reads)
 
 
 @kept_with_signature
@@ -64,7 +80,7 @@ def may_skip_elements(node: Node) -> bool:
     """Whether some element of an operand may never be evaluated, were that operand fused into it."""
     if not is_light(node.signature):
         return not node.op.is_axiswise
-    nodes = subexpressions(e for stage in stages_of(node.signature.outputs) for e in expressions(stage.body))
+    nodes = _beside_sizes(e for stage in stages_of(node.signature.outputs) for e in expressions(stage.body))
     return not is_elementwise(node) or any(isinstance(e, Prim) and e.op == "select" for e in nodes)
 
 
@@ -72,7 +88,7 @@ def may_skip_elements(node: Node) -> bool:
 def divides_positions(signature: Signature) -> bool:
     """Its indices hold quotients or remainders, which can keep a loop from reading whole vectors."""
     indexes = [i for stage in stages_of(signature.outputs) for access in accesses(stage.body) for i in access.args]
-    return any(isinstance(e, Prim) and e.op in ("floordiv", "mod") for e in subexpressions(indexes))
+    return any(isinstance(e, Prim) and e.op in ("floordiv", "mod") for e in _beside_sizes(indexes))
 
 
 @kept_with_signature

@@ -93,7 +93,9 @@ class _Placer:
         }
 
     def behind_reshapes(self, value: Value) -> Value:
-        return self.behind_reshapes(self._reshaped[value]) if value in self._reshaped else value
+        while value in self._reshaped:
+            value = self._reshaped[value]
+        return value
 
     def deliver(self, value: Value, view: View, layer: str) -> None:
         """Have `value` made at `view`, or failing that, copied there."""

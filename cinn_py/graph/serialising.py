@@ -22,6 +22,7 @@ from cinn_py.graph.first_release import FIRST_RELEASE_OPS
 from cinn_py.graph.nodes import Constant, Input, Node, Value, in_layer, make_node, nodes_of
 from cinn_py.ir import indices, values
 from cinn_py.ir.expr import Affine, Const, Dim, Expr, Prim
+from cinn_py.ir.recursion import below
 from cinn_py.ops.definition import BUILT_IN_OPS, USER_OPS, Op
 from cinn_py.snapshots import Frozen, Snapshot
 from cinn_py.specs import numpy_dtype
@@ -85,7 +86,7 @@ class _Writer:
                 return {"value": self._value_numbers[arg]}
             case Expr():
                 if arg not in self._size_numbers:
-                    self.sizes.append(self._size(arg))
+                    self.sizes.append(below(arg, self._size)(arg))
                     self._size_numbers[arg] = len(self.sizes) - 1
                 return {"size": self._size_numbers[arg]}
             case None | bool() | int() | float() | str():

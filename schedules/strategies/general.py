@@ -21,6 +21,8 @@ from cinn_py.target import Target
 
 _CHEAP = 4
 """The most instructions that are worth repeating to save a store and a load."""
+_MOST_LOADS = 64
+"""That inlining may multiply out. Along a chain of stencils they would grow exponentially."""
 _WIDEST_STRIP = 2048
 _FEW_TASKS = 8
 _SMALLEST_PART, _FEWEST_STEPS = 2**15, 128
@@ -50,6 +52,9 @@ def _is_worth_inlining(s: Schedule, stage: Stage) -> bool:
     nest = s.nest(stage)
     reads = [(reader, a) for reader in s.readers(stage) for a in reader.accesses if a.tensor in stage.outputs]
     evaluations = sum(steps_in(reader.loops) * (8 if analysis.has_inner_loops(reader) else 1) for reader, _ in reads)
+    loads = sum(access.tensor in nest.reads for access in nest.accesses)
+    if len(reads) > 1 and loads > 1 and len(reads) * loads > _MOST_LOADS:
+        return False
     return analysis.step_cost(nest) <= _CHEAP or evaluations <= steps_in(nest.loops)
 
 

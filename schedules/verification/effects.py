@@ -14,6 +14,7 @@ from cinn_py.ir.dtypes import INDEX
 from cinn_py.ir.expr import Checked, Dim, Expr, Load, Prim, Var
 from cinn_py.ir.indices import lower_bounds
 from cinn_py.ir.overflow import Ranges
+from cinn_py.ir.recursion import below, with_room
 from cinn_py.ir.rewriting import accesses, statements, written
 from cinn_py.ir.routines import Cursor
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, Function, If, Let, Mode, Prefetch, Stmt, Store, While
@@ -142,7 +143,7 @@ class Checker:
                     self._leave(effects, None)
                 return effects
             case Allocate(tensor, body):
-                effects = self._body(body, where)
+                effects = with_room(self._body, body, where)
                 self._check_needs([need for need in effects.needs if need.access.tensor is tensor])
                 effects.fills.pop(tensor, None)
                 return replace(effects, touches=[t for t in effects.touches if t.access.tensor is not tensor])
@@ -194,8 +195,8 @@ class Checker:
             seen.add(e)
             if isinstance(e, Prim) and e.op == "select" and is_lazy(e):
                 holds = self._isl.condition(e.args[0])
-                effects.append(self._reads(e.args[1:2], where.intersect(holds)))
-                effects.append(self._reads(e.args[2:], where.subtract(holds)))
+                effects.append(below(e, self._reads)(e.args[1:2], where.intersect(holds)))
+                effects.append(below(e, self._reads)(e.args[2:], where.subtract(holds)))
                 pending.append(e.args[0])
                 continue
             pending += reversed(e.args)

@@ -21,6 +21,7 @@ from cinn_py.ir.bounds import extreme
 from cinn_py.ir.dtypes import BOOL, INDEX, itemsize
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Prim, Var, is_size
 from cinn_py.ir.overflow import Ranges
+from cinn_py.ir.recursion import below
 from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.tensor import Tensor
 
@@ -95,12 +96,12 @@ class Translator:
 
     def condition(self, e: Expr) -> Set:
         if e not in self._known:
-            self._known[e] = self._condition(e)
+            self._known[e] = below(e, self._condition)(e)
         return self._known[e]
 
     def number(self, e: Expr) -> Piecewise:
         if e not in self._known:
-            self._known[e] = self._number(self._at_sizes(e) if is_size(e) else e)
+            self._known[e] = below(e, self._number)(self._at_sizes(e) if is_size(e) else e)
         return self._known[e]
 
     def _condition(self, e: Expr) -> Set:

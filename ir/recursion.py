@@ -1,0 +1,40 @@
+"""Lets a recursive walk go as deep as its expression does, such as a sum of thousands of terms.
+
+Python's recursion limit is one setting for the whole process, so it is left alone. Each thread counts its own depth,
+though, so a walk that runs short of room carries on in a new thread and waits for it.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+if TYPE_CHECKING:
+    from cinn_py.ir.expr import Expr
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_SHALLOW = 16
+"""An expression of this depth is walked in what is left of any stack."""
+
+
+def with_room(function: Callable[P, T], *args: P.args, **named: P.kwargs) -> T:
+    """Call `function` with at least two thirds of the recursion limit to spare."""
+    try:
+        sys._getframe(sys.getrecursionlimit() // 3)
+    except ValueError:
+        pass
+    else:
+        with ThreadPoolExecutor(1, "cinn_py") as thread:
+            return thread.submit(contextvars.copy_context().run, functools.partial(function, *args, **named)).result()
+    return function(*args, **named)
+
+
+def below(e: Expr, visit: Callable[P, T]) -> Callable[P, T]:
+    """`visit`, for a walk to call on its way down from `e`."""
+    return visit if e.depth <= _SHALLOW else functools.partial(with_room, visit)
