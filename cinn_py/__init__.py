@@ -26,8 +26,8 @@ __version__ = "0.1.0"
 _SUBMODULES = ("common", "framework", "frontend", "inference", "ir", "lang", "ops", "runtime", "schedules")
 _HOMES = {
     "build": "compiler.api",
-    "built_in_strategy": "compiler.custom",
-    "clear_strategies": "compiler.custom",
+    "built_in_strategy": "compiler.user_strategies",
+    "clear_strategies": "compiler.user_strategies",
     "compile": "compiler",
     "Executable": "runtime.executable",
     "from_torch": "frontend.torch",
@@ -36,7 +36,7 @@ _HOMES = {
     "load_paddle_model": "frontend.paddle",
     "NetBuilder": "frontend.netbuilder",
     "profile": "insight.profiling",
-    "strategy": "compiler.custom",
+    "strategy": "compiler.user_strategies",
     "TensorSpec": "specs",
     "tune": "tuning",
     "verify": "insight.verification",
@@ -126,7 +126,7 @@ if TYPE_CHECKING:
     )
     from cinn_py.compiler import compile
     from cinn_py.compiler.api import build, load
-    from cinn_py.compiler.custom import built_in_strategy, clear_strategies, strategy
+    from cinn_py.compiler.user_strategies import built_in_strategy, clear_strategies, strategy
     from cinn_py.frontend.netbuilder import NetBuilder
     from cinn_py.frontend.paddle import load_paddle_model
     from cinn_py.frontend.torch import from_torch

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from cinn_py.errors import ArgumentError, UnsupportedError
-from cinn_py.system import require_linux
+from cinn_py.support.system import require_linux
 
 KIB = 1024
 CACHE_LINE = 64

@@ -11,15 +11,15 @@ import numpy as np
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, CinnError
-from cinn_py.float_mode import default_float_mode
-from cinn_py.graph import compositions, selections
-from cinn_py.graph.complex_numbers import PART_OF, Complex
-from cinn_py.graph.einsum import einsum
-from cinn_py.graph.flow import Flow
+from cinn_py.graph.composite import dynamic, layers
+from cinn_py.graph.composite.complex_numbers import PART_OF, Complex
+from cinn_py.graph.composite.control_flow import Flow
+from cinn_py.graph.composite.einsum import einsum
 from cinn_py.graph.nodes import Constant, Input, Value, in_layer, make_node
 from cinn_py.graph.program import Program
 from cinn_py.ops.definition import Op, op_for_attribute
-from cinn_py.snapshots import StoredArray
+from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.snapshots import StoredArray
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -71,24 +71,24 @@ def _method(composition: Callable[P, R]) -> staticmethod[P, R]:
 class Builder(Flow):
     """Each op is a method: `b.add(x, 1.0)` gives a value, and an op with several results gives a list."""
 
-    squeeze = _method(compositions.squeeze)
-    expand_dims = _method(compositions.expand_dims)
-    moveaxis = _method(compositions.moveaxis)
-    channels_last = _method(compositions.channels_last)
-    channels_first = _method(compositions.channels_first)
-    split = _method(compositions.split)
-    stack = _method(compositions.stack)
-    unstack = _method(compositions.unstack)
-    slice = _method(compositions.slice)
-    batch_norm = _method(compositions.batch_norm)
+    squeeze = _method(layers.squeeze)
+    expand_dims = _method(layers.expand_dims)
+    moveaxis = _method(layers.moveaxis)
+    channels_last = _method(layers.channels_last)
+    channels_first = _method(layers.channels_first)
+    split = _method(layers.split)
+    stack = _method(layers.stack)
+    unstack = _method(layers.unstack)
+    slice = _method(layers.slice)
+    batch_norm = _method(layers.batch_norm)
     einsum = _method(einsum)
 
-    provided = selections.provided
-    nonzero = selections.nonzero
-    flat_nonzero = selections.flat_nonzero
-    masked_select = selections.masked_select
-    repeat_each = selections.repeat_each
-    unique = selections.unique
+    provided = dynamic.provided
+    nonzero = dynamic.nonzero
+    flat_nonzero = dynamic.flat_nonzero
+    masked_select = dynamic.masked_select
+    repeat_each = dynamic.repeat_each
+    unique = dynamic.unique
 
     def __init__(self, name: str = "") -> None:
         super().__init__()

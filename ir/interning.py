@@ -12,7 +12,7 @@ import threading
 import weakref
 from typing import Any, TypeVar
 
-from cinn_py.system import at_fork
+from cinn_py.support.system import at_fork
 
 T = TypeVar("T")
 

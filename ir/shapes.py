@@ -9,12 +9,12 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from cinn_py import limits
 from cinn_py.errors import ShapeError
 from cinn_py.ir import indices
 from cinn_py.ir.dtypes import INDEX
 from cinn_py.ir.expr import Const, Expr, Extent, Shape, is_size
 from cinn_py.ir.values import as_expr
+from cinn_py.support import limits
 
 T = TypeVar("T")
 

@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 
 from cinn_py.errors import ArgumentError, DTypeError
-from cinn_py.float_mode import default_float_mode
 from cinn_py.ir import dtypes, indices
 from cinn_py.ir.dtypes import ALL, BOOL, FLOATS, INDEX, INTEGERS, NUMBERS
 from cinn_py.ir.expr import Const, Expr, Operand, Prim
 from cinn_py.specs import numpy_dtype
+from cinn_py.support.float_mode import default_float_mode
 
 TRANSCENDENTALS = (
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc", "cbrt", "pow", "atan2", "fmod"),

@@ -16,11 +16,11 @@ from cinn_py.ir.stmt import Accumulate, Allocate, Body, Store
 from cinn_py.ir.tensor import Role, Tensor
 from cinn_py.ir.tightening import tighten_all
 from cinn_py.ir.values import all_of, conjuncts
-from cinn_py.schedules.lookaheads import prefetches
 from cinn_py.schedules.nest import Binding, Loop, Nest
 from cinn_py.schedules.peeling import branch_on, peeled_loop, plain_loop
-from cinn_py.schedules.plan import Plan
+from cinn_py.schedules.primitives.prefetch import prefetches
 from cinn_py.schedules.regions import resolution
+from cinn_py.schedules.state import Plan
 
 _OUTSIDE = -1
 """The depth of what does not depend on a nest's own loops."""

@@ -13,7 +13,7 @@ from cinn_py.ir.rewriting import Rewrite, rewriter
 from cinn_py.ir.shapes import as_extent
 from cinn_py.ir.tensor import Stage
 from cinn_py.schedules.nest import Loop, Nest, Span
-from cinn_py.schedules.plan import Plan
+from cinn_py.schedules.state import Plan
 
 
 def resolution(values: Mapping[Var, Expr]) -> Rewrite:

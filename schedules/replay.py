@@ -12,7 +12,7 @@ from cinn_py.ir.expr import Expr, Var
 from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.tensor import Stage, Tensor
 from cinn_py.schedules.nest import Loop
-from cinn_py.schedules.plan import Plan
+from cinn_py.schedules.state import Plan
 
 
 class Step(NamedTuple):

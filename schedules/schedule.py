@@ -14,13 +14,13 @@ from cinn_py.ir.lanes import scalar_loops
 from cinn_py.ir.stmt import Function
 from cinn_py.ir.tensor import Stage, Tensor, stages_of
 from cinn_py.ir.tracing import Requirement
-from cinn_py.schedules import loops as looping
-from cinn_py.schedules import placing, staging
-from cinn_py.schedules.layouts import Layout
 from cinn_py.schedules.lowering import lower
 from cinn_py.schedules.nest import Loop, Nest
-from cinn_py.schedules.plan import Plan
+from cinn_py.schedules.primitives import caching, compute_at
+from cinn_py.schedules.primitives import loops as looping
+from cinn_py.schedules.primitives.layout import Layout
 from cinn_py.schedules.replay import Script, Step, labels_of
+from cinn_py.schedules.state import Plan
 
 Computed: TypeAlias = Tensor | Stage | str
 """A stage, a tensor that it is the last to write, or the name of either."""
@@ -81,7 +81,7 @@ class Schedule:
 
     def obstacle_to_moving(self, producer: Computed) -> str | None:
         """Why a stage can be neither inlined nor computed at a loop of a reader, if there is a reason."""
-        return placing.obstacle_to_moving(self._plan, self.nest(producer))
+        return compute_at.obstacle_to_moving(self._plan, self.nest(producer))
 
     def why_not_vectorized(self) -> list[str]:
         """A line for each loop that is marked as vector but will run one step at a time."""
@@ -152,7 +152,7 @@ class Schedule:
     def compute_inline(self, producer: Computed) -> None:
         """Store nothing: each reader computes the elements it needs, where it needs them."""
         nest = self.nest(producer)
-        self._take(placing.compute_inline(self._plan, nest), "compute_inline", nest.stage)
+        self._take(compute_at.compute_inline(self._plan, nest), "compute_inline", nest.stage)
 
     def compute_at(self, producer: Computed, site: Loop) -> None:
         """At each step of `site`, compute and store just the box of `producer` that the step reads.
@@ -160,7 +160,7 @@ class Schedule:
         The producer gets new loops over that box, so place it first and schedule it afterwards.
         """
         nest = self.nest(producer)
-        self._take(placing.compute_at(self._plan, nest, site), "compute_at", nest.stage, site)
+        self._take(compute_at.compute_at(self._plan, nest, site), "compute_at", nest.stage, site)
 
     def reverse_compute_at(self, consumer: Computed, site: Loop) -> None:
         """At the end of each step of `site`, compute the part of `consumer` that reads the tile just finished.
@@ -168,14 +168,14 @@ class Schedule:
         The consumer gets new loops, like the spatial ones inside `site`. Schedule them afterwards.
         """
         nest = self.nest(consumer)
-        self._take(placing.reverse_compute_at(self._plan, nest, site), "reverse_compute_at", nest.stage, site)
+        self._take(compute_at.reverse_compute_at(self._plan, nest, site), "reverse_compute_at", nest.stage, site)
 
     # Adding storage
 
     def cache_read(self, tensor: Tensor | str, at: Loop | None = None) -> Tensor:
         """Make the readers of `tensor` read a copy: of all of it, or of the box that each step of `at` reads."""
         tensor = self._tensor(tensor)
-        plan, cache = staging.cache_read(self._plan, tensor, at)
+        plan, cache = caching.cache_read(self._plan, tensor, at)
         self._take(plan, "cache_read", tensor, at=at)
         self._all_stages += cache.stages
         return cache
@@ -186,14 +186,14 @@ class Schedule:
         The tile has an axis for each spatial loop inside `at`. If those are unrolled or vector, it is in registers.
         """
         nest = self.nest(computed)
-        self._take(staging.cache_write(self._plan, nest, at), "cache_write", nest.stage, at=at)
+        self._take(caching.cache_write(self._plan, nest, at), "cache_write", nest.stage, at=at)
 
     def rfactor(self, loop: Loop) -> Tensor:
         """Make a stage of partial results, with the reduction loop `loop` as its last spatial axis.
 
         The new stage has plain loops. The old one keeps `loop`, over which it combines the partial results.
         """
-        plan, partial = staging.rfactor(self._plan, loop)
+        plan, partial = caching.rfactor(self._plan, loop)
         self._take(plan, "rfactor", loop)
         self._all_stages += partial.stages
         return partial
@@ -202,7 +202,7 @@ class Schedule:
         """Store the element at `i, j, ...` at `position(i, j, ...)`, such as `(j // 8, i, j % 8)`."""
         tensor = self._tensor(tensor)
         layout = Layout.of(tensor, position)
-        self._take(staging.transform_layout(self._plan, tensor, layout), "transform_layout", tensor, layout)
+        self._take(caching.transform_layout(self._plan, tensor, layout), "transform_layout", tensor, layout)
 
     def stream(self, output: Tensor | str) -> None:
         """Write the aligned vectors of `output` past the caches, which saves reading its old contents.
@@ -210,7 +210,7 @@ class Schedule:
         That pays only if it would not stay in the last cache, is written in order, and is not read here.
         """
         output = self._tensor(output)
-        self._take(staging.stream(self._plan, output), "stream", output)
+        self._take(caching.stream(self._plan, output), "stream", output)
 
     # Finishing
 

@@ -6,7 +6,7 @@ import textwrap
 import tomllib
 from pathlib import Path
 
-from cinn_py import extras
+from cinn_py.support import extras
 
 REFUSALS = """
 from cinn_py import *

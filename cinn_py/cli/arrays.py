@@ -9,10 +9,10 @@ import numpy as np
 
 from cinn_py.cli import models
 from cinn_py.cli.options import Shapes
+from cinn_py.compiler.samples import Array, random_inputs
 from cinn_py.errors import ArgumentError
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.inputs import in_order
-from cinn_py.samples import Array, random_inputs
 from cinn_py.specs import TensorSpec
 
 

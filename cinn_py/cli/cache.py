@@ -2,8 +2,8 @@
 
 import click
 
-from cinn_py.reports import counted
 from cinn_py.runtime import cache as store
+from cinn_py.support.reports import counted
 
 
 @click.command()

@@ -35,7 +35,7 @@ def compile(model: str, output: str, emit: str, **build: Any) -> None:
     request = request_for(program, None, **build)
     with progress_bar("Compiling") as progress:
         if emit == "c":
-            from cinn_py.compiler.embedding import emit_c
+            from cinn_py.compiler.export_c import emit_c
 
             written = list(emit_c(request, as_path(output), progress))
         else:

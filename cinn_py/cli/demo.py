@@ -5,8 +5,8 @@ import numpy as np
 
 import cinn_py as cinn
 from cinn_py.cli import models, options, timing
+from cinn_py.compiler.samples import Array
 from cinn_py.demo import MODEL_PATH, load_samples
-from cinn_py.samples import Array
 
 _SHADES = " .+#"  # from paper to ink
 _SHOWN_DIGITS = (2, 4, 7, 9)

@@ -8,11 +8,11 @@ import click
 import cinn_py as cinn
 from cinn_py.cli import models, options
 from cinn_py.cli.display import show_table
+from cinn_py.compiler.samples import random_inputs
 from cinn_py.compiler.subjects import request_of
 from cinn_py.graph.nodes import nodes_of
 from cinn_py.graph.program import Program
-from cinn_py.reports import duration
-from cinn_py.samples import random_inputs
+from cinn_py.support.reports import duration
 
 if TYPE_CHECKING:
     from cinn_py.insight.inspection import Inspection

@@ -8,7 +8,7 @@ import click
 import cinn_py as cinn
 from cinn_py.cli.display import progress_bar
 from cinn_py.graph.program import Program
-from cinn_py.reports import counted, duration
+from cinn_py.support.reports import counted, duration
 
 Build = dict[str, Any]
 """The options of `compile` that the user gave, by their names in Python."""

@@ -8,8 +8,8 @@ import click
 
 import cinn_py as cinn
 from cinn_py.cli.display import progress_bar
-from cinn_py.reports import counted, duration
-from cinn_py.samples import Array
+from cinn_py.compiler.samples import Array
+from cinn_py.support.reports import counted, duration
 
 _USUAL_SECONDS, _MOST_RUNS = 1.0, 1000
 

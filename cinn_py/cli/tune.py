@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 import cinn_py as cinn
-from cinn_py import extras
 from cinn_py.cli import models, options
+from cinn_py.support import extras
 
 _INTERRUPTED = 130
 

@@ -1,0 +1,1 @@
+"""From a tree of loops to LLVM IR and object code."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Literal
 
 from cinn_py import ir
-from cinn_py.codegen import context, heap, llvm, sweeps, tables
+from cinn_py.codegen import context, foreach, heap, llvm, tables
 from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.context import Field
 from cinn_py.codegen.expressions import ExpressionEmitter, Shared
@@ -174,8 +174,8 @@ class ActionEmitter:
                 *(x for at in call.addresses[row * width : (row + 1) * width] for x in located(at)),
             ]
         fields = (self._context, self._buffers, tables.table_of(b, cells))
-        tasks = self.size(sweeps.task_count(call.lengths))
-        sweeps.emit_sweep(b, call.kernel, self._kernels[call.kernel].function, len(call.lengths), tasks, fields)
+        tasks = self.size(foreach.task_count(call.lengths))
+        foreach.emit_sweep(b, call.kernel, self._kernels[call.kernel].function, len(call.lengths), tasks, fields)
 
     def _repeat(self, loop: Repeat) -> None:
         b = self.builder

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from llvmlite import binding as llvm
 
-from cinn_py.machine import parsed_module, target_machine
+from cinn_py.support.llvm_target import parsed_module, target_machine
 from cinn_py.target import Target
 
 

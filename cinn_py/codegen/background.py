@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import Any, Protocol, TypeVar
 
-from cinn_py.machine import llvm_lock
+from cinn_py.support.llvm_target import llvm_lock
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from cinn_py import ir
 from cinn_py.codegen import context, llvm, memory
 from cinn_py.codegen.builder import Builder
-from cinn_py.codegen.counters import Counters
 from cinn_py.codegen.expressions import ExpressionEmitter, Shared
 from cinn_py.codegen.flattening import flatten
+from cinn_py.codegen.induction import Counters
 from cinn_py.codegen.llvm import I8, I64
 from cinn_py.codegen.module import POINTER, VOID, Function, Module, Type, Value
 from cinn_py.codegen.scratch import (
@@ -22,7 +22,7 @@ from cinn_py.codegen.scratch import (
     scratch_of,
     tensors_on_stack,
 )
-from cinn_py.codegen.unrolling import Unroller
+from cinn_py.codegen.vectorize import Unroller
 from cinn_py.ir import indices
 from cinn_py.ir.expr import Dim, Expr, Var
 from cinn_py.ir.overflow import Ranges

@@ -1,4 +1,4 @@
-"""`compile` for programs. `api.py` has `build` for single kernels and `load`, and `custom.py` has `strategy`."""
+"""The driver. `pipeline.py` lists the steps from a graph to native code."""
 
 from cinn_py.compiler.programs import compile
 

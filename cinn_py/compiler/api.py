@@ -7,23 +7,23 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
-from cinn_py.collector import collector_paused
-from cinn_py.compiler.keys import cache_key
+from cinn_py.compiler.cache_keys import cache_key
 from cinn_py.compiler.origins import Built, Compiled, Loaded, request_in, usable_target
 from cinn_py.compiler.request import Request, recorded_in
 from cinn_py.errors import ArgumentError, CinnError, ModelFormatError, ModelNotFoundError
-from cinn_py.float_mode import default_float_mode
 from cinn_py.runtime import cache
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image_file import read_image
 from cinn_py.runtime.saved_file import as_path, read_saved
 from cinn_py.runtime.threads import thread_count
+from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.gc_pause import collector_paused
 from cinn_py.target import host
 
 if TYPE_CHECKING:
+    from cinn_py.compiler.records import Path
     from cinn_py.compiler.workloads import Scheduled
     from cinn_py.ir import Tensor
-    from cinn_py.records import Path
     from cinn_py.schedules import Schedule
     from cinn_py.schedules.strategy import Knobs
 
@@ -59,7 +59,7 @@ def build(
 
     In place of both, give a function from knobs to a schedule and its inputs, and the `records` of its tuning.
     """
-    from cinn_py.compiler.linking import alone
+    from cinn_py.compiler.assembly import alone
     from cinn_py.compiler.workloads import UserKernel
     from cinn_py.schedules import Schedule
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from cinn_py.cpu.model import MODEL
-from cinn_py.graph.fusion import Group
 from cinn_py.graph.nodes import Value
-from cinn_py.graph.placement import View
+from cinn_py.graph.passes.buffers import View
+from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir import dtypes, estimate
 from cinn_py.target import Target
 

@@ -7,22 +7,22 @@ from dataclasses import replace
 
 from cinn_py import ir, ops
 from cinn_py.compiler import lists
-from cinn_py.compiler.custom import CustomOp
 from cinn_py.compiler.footprints import outgrows_cache
 from cinn_py.compiler.steps import reduction_flops, step_for, work_of
-from cinn_py.graph import kinds
-from cinn_py.graph.fusion import Group
+from cinn_py.compiler.user_strategies import CustomOp
+from cinn_py.graph import patterns
 from cinn_py.graph.inference import Signature, exact_key
 from cinn_py.graph.nodes import Value
-from cinn_py.graph.placement import View
+from cinn_py.graph.passes.buffers import View
+from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir.tensor import stages_of
 from cinn_py.ir.tracing import tracing
 from cinn_py.ops.lists import foreach
 from cinn_py.runtime.image import Step
 from cinn_py.schedules import Schedule
-from cinn_py.schedules.strategies.general import by_structure
-from cinn_py.schedules.strategies.steps import inline_all_but
+from cinn_py.schedules.strategies.common import inline_all_but
 from cinn_py.schedules.strategies.streaming import stream_outputs
+from cinn_py.schedules.strategies.structural import by_structure
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 
@@ -61,7 +61,7 @@ def scheduled(
             result = node.op.function(*arguments)
         requirements += trace.requirements
         results = [result] if isinstance(result, ir.Tensor) else list(result)
-        if not kinds.is_light(node.signature):
+        if not patterns.is_light(node.signature):
             earlier = set(stages_of(tensors[operand] for operand in node.operands))
             own = [stage for stage in stages_of(results) if stage not in earlier]
             by_name = dict(zip(node.op.signature.parameters, arguments, strict=True))
@@ -95,7 +95,7 @@ def _is_quick(group: Group) -> bool:
     """Whether plain loops would be done sooner than fast ones could be compiled."""
     if any(stage.is_routine for node in group.nodes for stage in stages_of(node.signature.outputs)):
         return False
-    steps = (kinds.reductions_in(node.signature) + ir.estimate(node.results[0].size) for node in group.nodes)
+    steps = (patterns.reductions_in(node.signature) + ir.estimate(node.results[0].size) for node in group.nodes)
     return sum(steps) <= _MOST_PLAIN_STEPS
 
 
@@ -126,5 +126,5 @@ def describe(group: Group) -> Step:
 
 def _is_arithmetic(signature: Signature) -> bool:
     if signature.has_own_kernel:
-        return not kinds.reductions_in(signature)
-    return kinds.is_light(signature) and not kinds.only_moves(signature)
+        return not patterns.reductions_in(signature)
+    return patterns.is_light(signature) and not patterns.only_moves(signature)

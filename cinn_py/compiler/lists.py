@@ -1,4 +1,4 @@
-"""The kernel of a `foreach`: a plain vector loop over one stretch. `codegen/sweeps.py` shares the list out."""
+"""The kernel of a `foreach`: a plain vector loop over one stretch. `codegen/foreach.py` shares the list out."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from cinn_py import ir
+from cinn_py.graph.foreach import rows_in
 from cinn_py.graph.inference import exact_key
-from cinn_py.graph.lists import rows_in
 from cinn_py.graph.nodes import Node, Value
-from cinn_py.graph.placement import View
+from cinn_py.graph.passes.buffers import View
 from cinn_py.ir import dtypes
 from cinn_py.ops.lists import row_kernel
 from cinn_py.schedules import Schedule
+from cinn_py.schedules.strategies.common import inline_all_but
 from cinn_py.schedules.strategies.prefetching import prefetch_runs
-from cinn_py.schedules.strategies.steps import inline_all_but
 
 
 def identity_of(node: Node) -> Hashable:

@@ -12,9 +12,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cinn_py import ir
-from cinn_py.graph.fusion import Group
 from cinn_py.graph.nodes import Input, Node, Value, dims_in
-from cinn_py.graph.placement import View
+from cinn_py.graph.passes.buffers import View
+from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir import indices
 from cinn_py.ir.expr import Affine, Dim, Expr
 from cinn_py.ir.rewriting import rewriter, substitution

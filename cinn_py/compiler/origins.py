@@ -9,13 +9,13 @@ from typing import BinaryIO
 from cinn_py.compiler.programs import Rebuildable
 from cinn_py.compiler.request import Request
 from cinn_py.errors import UnsupportedError
-from cinn_py.float_mode import default_float_mode
 from cinn_py.ir import Dim
 from cinn_py.runtime.cache import source_digest
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.origin import Origin
 from cinn_py.runtime.saved_file import SavedFile, write_saved
-from cinn_py.snapshots import Frozen
+from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.snapshots import Frozen
 from cinn_py.target import Target
 
 

@@ -13,22 +13,21 @@ from numpy.typing import NDArray
 from cinn_py import ir
 from cinn_py.codegen.background import Start, at_once, second_thread
 from cinn_py.codegen.kernels import Kernels
-from cinn_py.compiler import custom, kernels
-from cinn_py.compiler.linking import Linked, dims_of
+from cinn_py.compiler import kernels, user_strategies
+from cinn_py.compiler.assembly import Linked, dims_of
 from cinn_py.compiler.request import Request
 from cinn_py.compiler.requirements import requirements_of
 from cinn_py.compiler.workloads import GraphKernel
 from cinn_py.cpu import IMPLEMENTATIONS
 from cinn_py.errors import RecordWarning
-from cinn_py.float_mode import default_float_mode
-from cinn_py.graph.arena import plan_arena
-from cinn_py.graph.cutting import Piece, cut
-from cinn_py.graph.folding import fold_constants
-from cinn_py.graph.fusion import fuse
 from cinn_py.graph.nodes import Constant, Input, Value, depends_on_data, dims_in, nodes_of
-from cinn_py.graph.overwriting import place_with_updates
-from cinn_py.graph.passes import optimise
-from cinn_py.graph.placement import Argument, Block, Placement, View
+from cinn_py.graph.passes.arena import plan_arena
+from cinn_py.graph.passes.buffers import Argument, Block, Placement, View
+from cinn_py.graph.passes.folding import fold_constants
+from cinn_py.graph.passes.fusion import fuse
+from cinn_py.graph.passes.inplace import place_with_updates
+from cinn_py.graph.passes.optimise import optimise
+from cinn_py.graph.passes.partition import Piece, cut
 from cinn_py.graph.program import input_ports, ports_of
 from cinn_py.graph.rewriting import replaced
 from cinn_py.ir import dtypes
@@ -38,6 +37,7 @@ from cinn_py.ir.tracing import Requirement
 from cinn_py.runtime import memory
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image import ALIGNMENT, Image, Step
+from cinn_py.support.float_mode import default_float_mode
 from cinn_py.target import host
 
 
@@ -111,9 +111,11 @@ def optimised(request: Request, progress: Progress | None = None, start: Start =
         image, arrays = assembly.linked(assembly.run_of).emit(cpu, emitted), [weight.array for weight in weights]
         return start(lambda: Executable(image(), request.threads)(*arrays))
 
-    outputs = custom.customised(request.outputs) if request.is_customised else request.outputs
+    outputs = user_strategies.customised(request.outputs) if request.is_customised else request.outputs
     outputs = fold_constants(optimise(outputs, request.cpu, request.is_exact, IMPLEMENTATIONS), evaluate)
-    return request.with_outputs(custom.customised(outputs, only_internal=True) if request.is_customised else outputs)
+    return request.with_outputs(
+        user_strategies.customised(outputs, only_internal=True) if request.is_customised else outputs
+    )
 
 
 def kernels_of(request: Request) -> tuple[Placement, list[GraphKernel]]:
@@ -179,7 +181,12 @@ class _Assembly:
             for asked in function.requirements:  # those that the proof of a user's kernel rests on
                 requirements.append(replace(asked, message=f"{group.nodes[-1]}: {asked.message}"))
             # Any other has to wait until the whole program's dimensions are known, and checked.
-            if self._emitted and has_sizes and not lengths and not any(custom.is_users(n.op) for n in group.nodes):
+            if (
+                self._emitted
+                and has_sizes
+                and not lengths
+                and not any(user_strategies.is_users(n.op) for n in group.nodes)
+            ):
                 self._emitted.add(function, calls[-1].own_dims or self._dims)
         late: list[Requirement] = []
         for requirement in requirements:

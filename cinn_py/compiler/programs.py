@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from cinn_py.collector import collector_paused
 from cinn_py.graph.program import Program
-from cinn_py.runtime import cache, shortcuts
+from cinn_py.runtime import cache, model_index
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.origin import Origin
+from cinn_py.support.gc_pause import collector_paused
 from cinn_py.target import TargetChoice, host, target_from
 
 if TYPE_CHECKING:
+    from cinn_py.compiler.records import Path
     from cinn_py.compiler.request import Request, Shapes
-    from cinn_py.records import Path
 
 
 @collector_paused()
@@ -45,8 +45,8 @@ def compile(
     """
     digest = program.digest if isinstance(program, Program) and records is None else None
     options = _as_text(outputs=outputs, shapes=shapes, hints=hints, target=target, exact=exact) if digest else None
-    if digest and options and shortcuts.are_open():
-        key = shortcuts.key_of(digest, options)
+    if digest and options and model_index.are_open():
+        key = model_index.key_of(digest, options)
         if key and (image := cache.load(key)):
             return Executable(image, threads, _Recalled(target_from(target), _unpickled, program, options))
 
@@ -57,7 +57,7 @@ def compile(
 
     def note(key: str) -> None:
         if digest and options:
-            shortcuts.remember(digest, program.inputs, program.outputs, options, key)
+            model_index.remember(digest, program.inputs, program.outputs, options, key)
 
     return executable_for(request, progress, note)
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from cinn_py.errors import ArgumentError
-from cinn_py.float_mode import default_float_mode
 from cinn_py.graph.nodes import Input, Value
+from cinn_py.graph.passes.specialise import converted_for, sizes_from, specialise
 from cinn_py.graph.program import Program, complex_names_of, graph_of, input_ports, updates_of
-from cinn_py.graph.specialising import converted_for, sizes_from, specialise
 from cinn_py.ir import Dim
 from cinn_py.runtime.threads import thread_count
+from cinn_py.support.float_mode import default_float_mode
 from cinn_py.target import Target, TargetChoice, host, target_from
 
 if TYPE_CHECKING:
-    from cinn_py.records import Path, Settings
+    from cinn_py.compiler.records import Path, Settings
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -102,6 +102,6 @@ def request_for(
 def recorded_in(records: Path | None, threads: int, cpu: Target | None = None) -> Mapping[str, Settings]:
     if records is None:
         return {}
-    from cinn_py.records import best_settings
+    from cinn_py.compiler.records import best_settings
 
     return best_settings(records, cpu or host(), threads)

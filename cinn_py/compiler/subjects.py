@@ -13,7 +13,7 @@ from cinn_py.runtime.executable import Executable
 from cinn_py.target import TargetChoice
 
 if TYPE_CHECKING:
-    from cinn_py.records import Path
+    from cinn_py.compiler.records import Path
 
 
 def request_of(

@@ -11,18 +11,18 @@ from functools import cached_property
 import xxhash
 
 from cinn_py import ir
-from cinn_py.compiler import custom, kernels
+from cinn_py.compiler import kernels, user_strategies
 from cinn_py.compiler.long_sizes import ShortGroup, with_short_sizes
+from cinn_py.compiler.records import Settings
 from cinn_py.errors import ArgumentError, RecordWarning, ScheduleError
-from cinn_py.graph.fusion import Group
 from cinn_py.graph.nodes import Node, Value
-from cinn_py.graph.placement import View
+from cinn_py.graph.passes.buffers import View
+from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.values import as_expr
 from cinn_py.ops.definition import flattened
 from cinn_py.ops.lists import foreach
 from cinn_py.ops.parameters import Setting
-from cinn_py.records import Settings
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.strategy import Knobs
 from cinn_py.target import Target
@@ -83,7 +83,7 @@ class GraphKernel(Workload):
     @cached_property
     def short(self) -> ShortGroup:
         """What is compiled. The proof of a user's kernel may rest on how its sizes are related, so it keeps them."""
-        is_kept = any(custom.is_users(node.op) or node.op is foreach for node in self.group.nodes)
+        is_kept = any(user_strategies.is_users(node.op) or node.op is foreach for node in self.group.nodes)
         return ShortGroup(self.group, self.views) if is_kept else with_short_sizes(self.group, self.views)
 
     def structure(self) -> str:
@@ -99,7 +99,7 @@ class GraphKernel(Workload):
         return kernels.scheduled(self.short.group, self.short.views, knobs, cpu, self.runs_once)
 
     def function(self, knobs: Knobs, cpu: Target) -> ir.Function:
-        users = [node for node in self.group.nodes if custom.is_users(node.op)]
+        users = [node for node in self.group.nodes if user_strategies.is_users(node.op)]
         try:
             schedule, inputs = self.schedule(knobs, cpu)
             if users:

@@ -16,7 +16,7 @@ from cinn_py.cpu.gemm import (
 )
 from cinn_py.cpu.model import MODEL
 from cinn_py.cpu.register_tiles import rows_for
-from cinn_py.graph import kinds
+from cinn_py.graph import patterns
 from cinn_py.graph.implementation import Implementation, Producer, ProducerOf
 from cinn_py.graph.nodes import Node
 from cinn_py.ir import dtypes, estimate
@@ -24,7 +24,7 @@ from cinn_py.ir.shapes import ceil_div
 from cinn_py.ops.normalisation import SOFTMAX_PASSES
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
-from cinn_py.schedules.strategies.steps import (
+from cinn_py.schedules.strategies.common import (
     inline_all_but,
     run_epilogue,
     share_out,
@@ -40,7 +40,7 @@ def _absorb_scores(gemm: Node, producer_of: ProducerOf) -> Mapping[str, Producer
     if not weights or weights[0].op is not ops.softmax or not (scores := producer_of(weights[0])):
         return None
     scoring, softmax = scores[0], weights[0]
-    if scoring.op is not packed_matmul or not all(map(kinds.is_elementwise, scores[1:])):
+    if scoring.op is not packed_matmul or not all(map(patterns.is_elementwise, scores[1:])):
         return None
     shape, (_, axes) = softmax.results[0].shape, softmax.args
     has_one_batch = all(x.results[0].shape[:-2] == shape[:-2] and x.operands[1].rank > 3 for x in (scoring, gemm))

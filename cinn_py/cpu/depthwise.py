@@ -11,7 +11,7 @@ from cinn_py import ir, ops
 from cinn_py.cpu import direct_conv, gemm
 from cinn_py.cpu.model import MODEL
 from cinn_py.cpu.register_tiles import rows_for
-from cinn_py.graph import kinds
+from cinn_py.graph import patterns
 from cinn_py.graph.implementation import Implementation, Producer, ProducerOf
 from cinn_py.graph.nodes import Node, Value, apply
 from cinn_py.graph.rewriting import Context, Rules
@@ -24,7 +24,7 @@ from cinn_py.ops.parameters import Ints, Numbers, Paddings
 from cinn_py.ops.windows import sweeps_of, taps_of, under_window
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
-from cinn_py.schedules.strategies.steps import (
+from cinn_py.schedules.strategies.common import (
     in_parts,
     inline_all_but,
     run_epilogue,
@@ -61,11 +61,11 @@ def _absorb_in_bands(window: Node, producer_of: ProducerOf) -> Mapping[str, Prod
     if not producer or x.rank != 4 or x.dtype != "float32":
         return None
     layer, *epilogue = producer
-    if layer.op not in (gemm.packed_matmul, direct_conv.packed_conv) or not all(map(kinds.is_elementwise, epilogue)):
+    if layer.op not in (gemm.packed_matmul, direct_conv.packed_conv) or not all(map(patterns.is_elementwise, epilogue)):
         return None
     panels, size = layer.operands[1], estimate(x.size)
     is_ungrouped = panels.rank == 3 if layer.op is gemm.packed_matmul else panels.shape[0] == 1
-    is_cheap = kinds.reductions_in(layer.signature) <= _MOST_STEPS_TO_REPEAT * size
+    is_cheap = patterns.reductions_in(layer.signature) <= _MOST_STEPS_TO_REPEAT * size
     return {"input": producer} if is_ungrouped and is_cheap and size >= MODEL.fewest_banded_elements else None
 
 

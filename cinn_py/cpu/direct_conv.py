@@ -20,8 +20,7 @@ from cinn_py.ops.reducing import accurate_sum
 from cinn_py.ops.windows import sweeps_of, taps_of, under_window
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
-from cinn_py.schedules.strategies.prefetching import prefetch_tile
-from cinn_py.schedules.strategies.steps import (
+from cinn_py.schedules.strategies.common import (
     hold_in_registers,
     inline_all_but,
     run_epilogue,
@@ -30,6 +29,7 @@ from cinn_py.schedules.strategies.steps import (
     unroll_sum,
     with_role,
 )
+from cinn_py.schedules.strategies.prefetching import prefetch_tile
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from cinn_py import ir, ops
 from cinn_py.cpu.model import MODEL
 from cinn_py.cpu.register_tiles import is_deep, register_tile, rows_for
-from cinn_py.graph.algebra import either_way
 from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.nodes import Node, Result, Value, apply
+from cinn_py.graph.passes.algebra import either_way
 from cinn_py.graph.rewriting import Context, Rules
 from cinn_py.ir import Expr, Extent, Tensor, dtypes, estimate
 from cinn_py.ir.bounds import high_estimate
@@ -29,8 +29,7 @@ from cinn_py.ops.windows import per_axis
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule, Tail
 from cinn_py.schedules.strategies import analysis
-from cinn_py.schedules.strategies.prefetching import prefetch_next, prefetch_next_rows, prefetch_tile
-from cinn_py.schedules.strategies.steps import (
+from cinn_py.schedules.strategies.common import (
     hold_in_registers,
     in_parts,
     inline_all_but,
@@ -40,6 +39,7 @@ from cinn_py.schedules.strategies.steps import (
     unroll_sum,
     with_role,
 )
+from cinn_py.schedules.strategies.prefetching import prefetch_next, prefetch_next_rows, prefetch_tile
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 

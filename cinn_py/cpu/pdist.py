@@ -21,7 +21,7 @@ from cinn_py.ops.distances import PLAIN_NORMS, is_extreme, norm_term, scale_for
 from cinn_py.ops.parameters import Floats
 from cinn_py.ops.reducing import LONGEST_PLAIN_SUM
 from cinn_py.schedules.schedule import Schedule
-from cinn_py.schedules.strategies.general import by_structure
+from cinn_py.schedules.strategies.structural import by_structure
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 

@@ -31,12 +31,12 @@ from cinn_py.ops.parameters import Floats, Ints, Paddings
 from cinn_py.ops.windows import Sweep, per_axis, sweeps_of, under_window
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule, Tail
-from cinn_py.schedules.strategies.prefetching import is_far, prefetch_next, prefetch_tile
-from cinn_py.schedules.strategies.steps import (
+from cinn_py.schedules.strategies.common import (
     hold_in_registers,
     inline_all_but,
     unroll_sum,
 )
+from cinn_py.schedules.strategies.prefetching import is_far, prefetch_next, prefetch_tile
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from cinn_py import ir, ops
 from cinn_py.errors import CinnError
-from cinn_py.float_mode import default_float_mode
 from cinn_py.graph.inference import Signature, TensorType, infer
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import as_shape, size_of
 from cinn_py.ops import Op
 from cinn_py.ops.definition import flattened
-from cinn_py.snapshots import Frozen, StoredArray, frozen
+from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.snapshots import Frozen, StoredArray, frozen
 
 _LONGEST_SHOWN = 12
 

@@ -24,8 +24,8 @@ from cinn_py.ir import indices, values
 from cinn_py.ir.expr import Affine, Const, Dim, Expr, Prim
 from cinn_py.ir.recursion import below
 from cinn_py.ops.definition import BUILT_IN_OPS, USER_OPS, Op
-from cinn_py.snapshots import Frozen, Snapshot
 from cinn_py.specs import numpy_dtype
+from cinn_py.support.snapshots import Frozen, Snapshot
 
 Json = dict[str, Any]
 Fetches = Sequence[tuple[str, Value]]

@@ -11,20 +11,20 @@ from cinn_py import ir
 from cinn_py.codegen import backend
 from cinn_py.codegen.entry import emit_program
 from cinn_py.compiler import kernels
-from cinn_py.compiler.linking import in_place
+from cinn_py.compiler.assembly import in_place
 from cinn_py.compiler.pipeline import kernels_of, optimised, pieces_of
+from cinn_py.compiler.records import Label, Path, Settings
 from cinn_py.compiler.request import Request, Shapes, recorded_in
 from cinn_py.compiler.subjects import request_of
 from cinn_py.compiler.workloads import GraphKernel, Scheduled, UserKernel, Workload
-from cinn_py.float_mode import default_float_mode
 from cinn_py.graph.nodes import Constant, Node, Value, nodes_of
 from cinn_py.graph.program import Program, extent_text
 from cinn_py.insight.vectorisation import explain
-from cinn_py.records import Label, Path, Settings
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.threads import thread_count
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.strategy import Knobs
+from cinn_py.support.float_mode import default_float_mode
 from cinn_py.target import Target, TargetChoice, target_from
 
 

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from cinn_py.compiler import compile
+from cinn_py.compiler.records import Path
 from cinn_py.compiler.request import Shapes
+from cinn_py.compiler.samples import checked_inputs, random_inputs
 from cinn_py.compiler.steps import at_sizes
 from cinn_py.compiler.subjects import refuse_options
 from cinn_py.errors import ArgumentError
 from cinn_py.graph.program import Program
-from cinn_py.insight.limits import Limits, limits
-from cinn_py.records import Path
-from cinn_py.reports import chart, counted, duration, first_and_last, table, writing
+from cinn_py.insight.roofline import Limits, limits
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image import Step
-from cinn_py.samples import checked_inputs, random_inputs
+from cinn_py.support.reports import chart, counted, duration, first_and_last, table, writing
 from cinn_py.target import TargetChoice
 
 _SHORTEST = 1e-9

@@ -15,15 +15,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cinn_py.compiler.api import executable_for
+from cinn_py.compiler.records import Path
 from cinn_py.compiler.request import Request, Shapes
+from cinn_py.compiler.samples import (
+    Array,
+    checked_inputs,
+    departure,
+    input_specs,
+    random_inputs,
+    rounding_of,
+    usual_shapes,
+)
 from cinn_py.compiler.subjects import request_of
 from cinn_py.errors import ArgumentError, RecordWarning
-from cinn_py.float_mode import default_float_mode
 from cinn_py.graph.nodes import Value, nodes_of
 from cinn_py.graph.program import Program
-from cinn_py.records import Path
 from cinn_py.runtime.executable import Executable
-from cinn_py.samples import Array, checked_inputs, departure, input_specs, random_inputs, rounding_of, usual_shapes
+from cinn_py.support.float_mode import default_float_mode
 from cinn_py.target import TargetChoice
 
 

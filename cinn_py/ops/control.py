@@ -1,4 +1,4 @@
-"""The nodes that steer a run instead of computing. They state only their types: `graph/cutting.py` gives them meaning.
+"""Control-flow nodes. They state only their types, and `graph/passes/partition.py` gives them meaning.
 
 The graph stays flat. A branch or a loop body is whatever its results need that nothing has computed yet, and
 `captured` lists the values from outside that it reads, which are computed first. A size that comes from data is a

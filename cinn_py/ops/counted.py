@@ -1,4 +1,4 @@
-"""What fills a tensor whose size comes from data, once `graph/selections.py` has counted its elements."""
+"""What fills a tensor whose size comes from data, once `graph/composite/dynamic.py` has counted its elements."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The part of a recurrent layer that must run step by step. `graph/recurrent.py` does the rest in large products."""
+"""The part of a recurrent layer that must run step by step. `graph/composite/rnn.py` does the rest in large GEMMs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The parts of signal processing that `graph/fourier.py` cannot make from other ops."""
+"""The parts of signal processing that `graph/composite/fft.py` cannot make from other ops."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The new values that updates in place compute. `graph/overwriting.py` decides where they are written."""
+"""The new values that updates in place compute. `graph/passes/inplace.py` decides where they are written."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ import xxhash
 from cinn_py.errors import AllocationError, ModelFormatError
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.image_file import read_image, write_image
-from cinn_py.system import IMPORT_TIME
+from cinn_py.support.system import IMPORT_TIME
 
 MAX_BYTES = 4 << 30
 MAX_ENTRIES = 2048

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.runtime import memory, native
+from cinn_py.runtime.call_plan import Plan, Planner
+from cinn_py.runtime.dynamic_outputs import redeemed
 from cinn_py.runtime.faults import fault_error
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.inputs import conform, in_order, require_uncopied
 from cinn_py.runtime.linker import Library
 from cinn_py.runtime.origin import Origin
-from cinn_py.runtime.plan import Plan, Planner
-from cinn_py.runtime.receipts import redeemed
 from cinn_py.runtime.saved_file import as_path, write_atomically
 from cinn_py.runtime.threads import thread_count
 

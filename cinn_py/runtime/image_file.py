@@ -17,8 +17,8 @@ import xxhash
 from cinn_py.errors import ModelFormatError
 from cinn_py.runtime import memory
 from cinn_py.runtime.image import Fault, Image, Step
-from cinn_py.snapshots import CHUNK_BYTES
 from cinn_py.specs import TensorSpec
+from cinn_py.support.snapshots import CHUNK_BYTES
 
 _FORMAT = b"cinnpy04"  # change it with the layout: the cached support code outlives releases
 _TRAILER = struct.Struct("<QQ8s")  # the sizes of the constants and of the code, and the format

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from llvmlite import binding as llvm
 
-from cinn_py.machine import llvm_lock, target_machine
+from cinn_py.support.llvm_target import llvm_lock, target_machine
 from cinn_py.target import host
 
 _library_numbers = itertools.count()

@@ -11,10 +11,10 @@ from typing import Any, cast
 import llvmlite
 import numpy as np
 
-from cinn_py.machine import llvm_lock, parsed_module, target_machine
 from cinn_py.runtime import cache
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.linker import Library
+from cinn_py.support.llvm_target import llvm_lock, parsed_module, target_machine
 from cinn_py.target import Target, host
 
 FaultRecord = tuple[int, int, int]  # the context's fault, value and extent

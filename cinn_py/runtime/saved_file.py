@@ -26,7 +26,7 @@ import xxhash
 from cinn_py.errors import ArgumentError, ModelFormatError, UnsupportedError
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.image_file import CHECKSUM_BYTES, write_image
-from cinn_py.snapshots import Frozen, Snapshot, snapshot_of
+from cinn_py.support.snapshots import Frozen, Snapshot, snapshot_of
 
 MAGIC = b"\x89CINN\r\n\x1a"  # like PNG's, it does not survive a transfer as text
 VERSION = 1

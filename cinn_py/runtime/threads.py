@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cinn_py.errors import ArgumentError
-from cinn_py.system import require_linux
+from cinn_py.support.system import require_linux
 
 MAX_THREADS = 1024  # the length of the arrays in pool.ll
 

@@ -1,7 +1,7 @@
 """`tune`: finds the knobs with which each kernel runs fastest on this kind of processor.
 
 `subjects.py` turns what the user gave into tasks. `tuner.py` shares the budget among them, and `search.py`
-proposes the candidates for one. `bench.py` checks and times those, in a process of its own (`sandbox.py`),
+proposes the candidates for one. `measure.py` checks and times those, in a process of its own (`sandbox.py`),
 here or on other machines (`cluster.py`).
 """
 

@@ -9,19 +9,19 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from cinn_py import extras
 from cinn_py.errors import ArgumentError
-from cinn_py.float_mode import default_float_mode
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.threads import thread_count
+from cinn_py.support import extras
+from cinn_py.support.float_mode import default_float_mode
 from cinn_py.tuning.results import Tuning
 
 if TYPE_CHECKING:
+    from cinn_py.compiler.records import Path
     from cinn_py.compiler.request import Shapes
     from cinn_py.compiler.workloads import Scheduled
     from cinn_py.graph.program import Program
     from cinn_py.ops import Op
-    from cinn_py.records import Path
     from cinn_py.schedules.strategy import Knobs
     from cinn_py.target import TargetChoice
     from cinn_py.tuning.jobs import Machines
@@ -62,7 +62,7 @@ def tune(
     extras.require("tune")
     with closing(_machines(cluster)) as machines:  # first, so that a worker starts up while the graph is optimised
         from cinn_py.tuning.progress import showing
-        from cinn_py.tuning.subjects import tasks_of
+        from cinn_py.tuning.tasks import tasks_of
         from cinn_py.tuning.tuner import Tuner
 
         tasks = tasks_of(subject, arguments, outputs, shapes, hints, threads, target, exact)

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cinn_py import ir
-from cinn_py.compiler.linking import in_place
+from cinn_py.compiler.assembly import in_place
+from cinn_py.compiler.samples import Array, random_inputs
 from cinn_py.runtime import memory
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image import ALIGNMENT
-from cinn_py.samples import Array, random_inputs
 from cinn_py.specs import TensorSpec, numpy_dtype
 
 _MOST_STREAMED_BYTES = 96 << 20

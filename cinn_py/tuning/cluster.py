@@ -18,8 +18,8 @@ from pathlib import Path
 
 from distributed import Client, KilledWorker
 
+from cinn_py.compiler.records import cpu_name
 from cinn_py.errors import TuningError
-from cinn_py.records import cpu_name
 from cinn_py.target import host
 from cinn_py.tuning.jobs import POLL_SECONDS, Deadline, Job, Reading
 from cinn_py.tuning.sandbox import Sandbox

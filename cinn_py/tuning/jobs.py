@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from cinn_py.records import Label, Outcome, Settings
+from cinn_py.compiler.records import Label, Outcome, Settings
 
 POLL_SECONDS = 0.05
 """How soon a wait notices that its deadline has moved."""

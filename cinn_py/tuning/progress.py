@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress
 
-from cinn_py.reports import counted
+from cinn_py.support.reports import counted
 from cinn_py.tuning.results import Tuning
 
 _LINES = 10

@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cinn_py.records import Path, Settings, Trial
-from cinn_py.reports import chart, counted, duration, table
+from cinn_py.compiler.records import Path, Settings, Trial
+from cinn_py.support.reports import chart, counted, duration, table
 
 _PLOTTED_KERNELS = 8
 

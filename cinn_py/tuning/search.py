@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
-from cinn_py.records import Label, Settings, Trial
+from cinn_py.compiler.records import Label, Settings, Trial
 
 _FIRST_TRIALS = 8
 """Optuna's model needs some to learn from."""

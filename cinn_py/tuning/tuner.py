@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
-from cinn_py import records
+from cinn_py.compiler import records
 from cinn_py.errors import TuningError
-from cinn_py.tuning.contest import Contest
 from cinn_py.tuning.jobs import Deadline, Job, Machines, Reading
+from cinn_py.tuning.kernel_tuner import Contest
 from cinn_py.tuning.results import Moment, Tuning
-from cinn_py.tuning.subjects import Task
+from cinn_py.tuning.tasks import Task
 
 _SAVE_EVERY_SECONDS = 30.0
 _SECONDS_AFTER_INTERRUPT = 4.0

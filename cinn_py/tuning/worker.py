@@ -6,7 +6,7 @@ import signal
 import sys
 from multiprocessing.connection import Connection
 
-from cinn_py.tuning.bench import measure
+from cinn_py.tuning.measure import measure
 
 _GRACE_SECONDS = 5.0
 

@@ -10,12 +10,12 @@ from weakref import WeakSet
 import numpy as np
 
 from cinn_py.errors import ArgumentError, CinnError
-from cinn_py.float_mode import default_float_mode
 from cinn_py.frontend.netbuilder.variables import Variable
 from cinn_py.graph.nodes import Value, brief, in_layer
 from cinn_py.ops.definition import flattened
 from cinn_py.ops.parameters import as_list
-from cinn_py.snapshots import frozen
+from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.snapshots import frozen
 
 if TYPE_CHECKING:
     from cinn_py.frontend.netbuilder.program import Program

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from cinn_py import limits
 from cinn_py.errors import CinnError, ModelNotFoundError
 from cinn_py.frontend.paddle import files
 from cinn_py.frontend.paddle.contents import TELLING_BYTES, Damage, blaming, check_kind
+from cinn_py.support import limits
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
-from cinn_py.graph.flow import NO_ITEMS
+from cinn_py.graph.composite.control_flow import NO_ITEMS
 from cinn_py.graph.nodes import Value, depends_on_data
 from cinn_py.ir.shapes import as_extent, inserted, replaced
 

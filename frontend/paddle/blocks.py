@@ -12,7 +12,7 @@ from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.arrays import TensorArray
 from cinn_py.frontend.paddle.model import Block, Op, Slots
-from cinn_py.graph.flow import Held
+from cinn_py.graph.composite.control_flow import Held
 from cinn_py.graph.nodes import Constant, Value
 
 UNASSIGNED = Constant(np.zeros((), "float32"))

@@ -17,7 +17,7 @@ from cinn_py.frontend.paddle.dtypes import DTYPE_BY_CODE, dtype_of_code
 from cinn_py.frontend.paddle.feeds import RankGuesses
 from cinn_py.frontend.paddle.known import Datum, Evaluator
 from cinn_py.frontend.paddle.model import Format, Op, Slot
-from cinn_py.graph.complex_numbers import PART_OF, Complex
+from cinn_py.graph.composite.complex_numbers import PART_OF, Complex
 from cinn_py.graph.nodes import Value
 
 _REQUIRED: Any = object()

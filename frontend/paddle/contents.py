@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cinn_py import limits
 from cinn_py.errors import ModelFormatError
-from cinn_py.snapshots import Snapshot, snapshot_of
+from cinn_py.support import limits
+from cinn_py.support.snapshots import Snapshot, snapshot_of
 
 COPY_AGAIN = "Download or copy it again, or export the model again."
 EXPORT_CHECKPOINT = "Load it into its network in Paddle, and export that with paddle.jit.save."

@@ -21,10 +21,10 @@ from cinn_py.frontend.paddle.files import model_name
 from cinn_py.frontend.paddle.known import Evaluator
 from cinn_py.frontend.paddle.model import Block, Fetch, Format, Op, PaddleModel, Variable
 from cinn_py.frontend.paddle.registry import Converter, find_converter
-from cinn_py.graph.broadcasts import settled_extents
+from cinn_py.graph.composite.broadcasts import settled_extents
 from cinn_py.graph.nodes import Result, Value, dims_in
+from cinn_py.graph.passes.specialise import specialise
 from cinn_py.graph.program import ImportedProgram, Program
-from cinn_py.graph.specialising import specialise
 from cinn_py.specs import TensorSpec
 
 _MAIN_RESULT = ("Out", "Output", "Y", "Result", "Loss", "out")

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import xxhash
 
-from cinn_py import limits
-from cinn_py.collector import collector_paused
-from cinn_py.float_mode import default_float_mode
 from cinn_py.frontend.paddle import files
 from cinn_py.frontend.paddle.contents import check_kind, check_program_size, open_weight_file, read_program_file
 from cinn_py.graph.program import DeferredProgram, Program
-from cinn_py.runtime import cache, shortcuts
-from cinn_py.snapshots import Snapshot
+from cinn_py.runtime import cache, model_index
+from cinn_py.support import limits
+from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.gc_pause import collector_paused
+from cinn_py.support.snapshots import Snapshot
 
 
 @collector_paused()
@@ -48,7 +48,7 @@ def load_paddle_buffers(program: bytes, weights: bytes) -> Program:
 
 def _has_only_built_in_converters() -> bool:
     """Only then do a model's files decide its graph, so that the cache may know it by their digest."""
-    if shortcuts.are_open():
+    if model_index.are_open():
         return True
     from cinn_py.frontend.paddle import converters, registry
 
@@ -56,7 +56,7 @@ def _has_only_built_in_converters() -> bool:
 
 
 def _program_from(source: _Source) -> Program:
-    specs = shortcuts.specs_of(source.digest) if shortcuts.are_open() else None
+    specs = model_index.specs_of(source.digest) if model_index.are_open() else None
     convert = functools.partial(_converted, source)
     program = DeferredProgram(source.name, *specs, convert) if specs else convert()
     program.digest = source.digest

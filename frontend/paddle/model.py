@@ -18,7 +18,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cinn_py.snapshots import Frozen
+from cinn_py.support.snapshots import Frozen
 
 Format: TypeAlias = Literal["pir", "legacy"]
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from cinn_py.errors import ModelFormatError, ModelNotFoundError
-from cinn_py.float_mode import default_float_mode
 from cinn_py.frontend.paddle import files
 from cinn_py.frontend.paddle.contents import Damage, blaming, read_program_file
 from cinn_py.frontend.paddle.model import PaddleModel, ProgramFile, Variable
 from cinn_py.frontend.paddle.pir import decode_pir
 from cinn_py.frontend.paddle.weights import read_weights, weights_in
-from cinn_py.snapshots import Frozen, Snapshot
+from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.snapshots import Frozen, Snapshot
 
 
 @default_float_mode()

@@ -16,7 +16,7 @@ from cinn_py.errors import ModelFormatError
 from cinn_py.frontend.paddle.contents import Damage, blaming, open_weight_file
 from cinn_py.frontend.paddle.dtypes import DTYPE_BY_CODE, numpy_dtype
 from cinn_py.frontend.paddle.model import Variable
-from cinn_py.snapshots import Frozen, Snapshot
+from cinn_py.support.snapshots import Frozen, Snapshot
 
 # The protobuf keys of TensorDesc's two fields.
 _DTYPE_KEY = 0x08

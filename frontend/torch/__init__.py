@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from cinn_py import extras
-from cinn_py.float_mode import default_float_mode
+from cinn_py.support import extras
+from cinn_py.support.float_mode import default_float_mode
 
 if TYPE_CHECKING:
     import torch

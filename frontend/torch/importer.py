@@ -13,7 +13,6 @@ from torch.utils._pytree import tree_leaves
 
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
-from cinn_py.float_mode import default_float_mode
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.torch.converters.common import as_value, b, reshaped
 from cinn_py.frontend.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, Call, find_converter
@@ -22,6 +21,7 @@ from cinn_py.frontend.torch.tensors import as_array, dtype_of, example_of, is_co
 from cinn_py.graph.nodes import Input, Value, apply
 from cinn_py.graph.program import Program
 from cinn_py.ops.requirements import required
+from cinn_py.support.float_mode import default_float_mode
 
 
 class Importer:

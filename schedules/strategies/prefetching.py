@@ -14,7 +14,7 @@ from cinn_py.ir.tensor import Role
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
 from cinn_py.schedules.strategies import analysis
-from cinn_py.schedules.strategies.steps import steps_in
+from cinn_py.schedules.strategies.common import steps_in
 from cinn_py.target import CACHE_LINE, Target
 
 _ROWS_AHEAD, _MOST_LINES_PER_ROW, _BYTES_AHEAD = 8, 16, 1024

@@ -17,7 +17,7 @@ from cinn_py.ir.tracing import Requirement
 from cinn_py.ir.values import as_expr
 from cinn_py.schedules.lowering import lower
 from cinn_py.schedules.nest import Nest
-from cinn_py.schedules.plan import Plan
+from cinn_py.schedules.state import Plan
 from cinn_py.schedules.verification.checks import with_accesses_checked
 from cinn_py.schedules.verification.effects import Checker, Doubts, RaceError
 from cinn_py.schedules.verification.sizes import nonlinear_dims, sample_sizes

@@ -11,7 +11,7 @@ from cinn_py.ir.rewriting import load_rewriter, map_bodies
 from cinn_py.ir.stmt import Body, Prefetch
 from cinn_py.ir.tensor import Tensor, stages_of
 from cinn_py.ir.values import as_expr
-from cinn_py.schedules.plan import Plan
+from cinn_py.schedules.state import Plan
 
 
 def with_accesses_checked(plan: Plan, unproved: Set[Tensor]) -> Plan:

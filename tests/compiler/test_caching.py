@@ -68,7 +68,7 @@ def test_a_second_process_notices_other_weights(first_result, model):
 
 def test_a_second_process_runs_the_weights_that_it_loaded(first_result, model):
     script = """
-        from cinn_py import snapshots
+        from cinn_py.support import snapshots
         snapshots._SMALLEST_LEFT_ON_DISK = 1
         program = loaded()
         open(sys.argv[1] + "/model.pdiparams", "w").close()

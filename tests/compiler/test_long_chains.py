@@ -12,7 +12,7 @@ from cinn_py.compiler.request import request_for
 from cinn_py.frontend.builder import Builder
 from cinn_py.ir.rewriting import accesses, expressions
 from cinn_py.schedules import Schedule
-from cinn_py.schedules.strategies.general import by_structure
+from cinn_py.schedules.strategies.structural import by_structure
 from cinn_py.schedules.strategy import Knobs
 from cinn_py.target import host
 

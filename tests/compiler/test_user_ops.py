@@ -18,7 +18,7 @@ from cinn_py.frontend.paddle import CONVERTERS, converter
 from cinn_py.graph.nodes import apply
 from cinn_py.graph.serialising import deserialise, serialise
 from cinn_py.ops.definition import BUILT_IN_OPS, USER_OPS
-from cinn_py.snapshots import Snapshot
+from cinn_py.support.snapshots import Snapshot
 from tests.graph.running import compiled, program_of
 
 pytestmark = pytest.mark.usefixtures("own_ops")

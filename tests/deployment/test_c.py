@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import cinn_py as cinn
 from cinn_py import ir, schedules
 from cinn_py.cli import main
-from cinn_py.compiler.embedding import emit_c
+from cinn_py.compiler.export_c import emit_c
 from cinn_py.compiler.request import request_for
 from cinn_py.demo import MODEL_PATH, load_samples
 from cinn_py.frontend.builder import Builder

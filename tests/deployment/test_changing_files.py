@@ -11,9 +11,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cinn_py as cinn
-from cinn_py import demo, inference, snapshots
+from cinn_py import demo, inference
 from cinn_py.compiler import origins
 from cinn_py.frontend.builder import Builder
+from cinn_py.support import snapshots
 
 SAMPLES = demo.load_samples()
 IMAGES, PROBABILITIES = SAMPLES.images[:2], SAMPLES.paddle_probabilities[:2]

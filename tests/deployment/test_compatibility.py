@@ -11,7 +11,7 @@ import cinn_py as cinn
 from cinn_py.frontend.builder import Builder
 from cinn_py.graph.nodes import nodes_of
 from cinn_py.graph.serialising import deserialise, serialise
-from cinn_py.snapshots import Snapshot
+from cinn_py.support.snapshots import Snapshot
 from tests.deployment.record import FILTERS, SAMPLE, SAVED_OPS, SIGNATURES, signature_of
 from tests.ops.cases import Cases
 from tests.ops.rows import ROWS

@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 
 import cinn_py as cinn
-from cinn_py import limits
 from cinn_py.demo import MODEL_PATH
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle import read_model
 from cinn_py.frontend.paddle.legacy_schema import parse_program
+from cinn_py.support import limits
 
 ROOT = Path(__file__).parents[2]
 PROGRAM, WEIGHTS = MODEL_PATH.read_bytes(), MODEL_PATH.with_suffix(".pdiparams").read_bytes()

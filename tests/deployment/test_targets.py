@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import cinn_py as cinn
 from cinn_py.codegen.backend import assembly
-from cinn_py.compiler.embedding import emit_c
+from cinn_py.compiler.export_c import emit_c
 from cinn_py.compiler.pipeline import Progress, link_graph
 from cinn_py.compiler.request import request_for
 from cinn_py.demo import MODEL_PATH, load_samples

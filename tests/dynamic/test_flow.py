@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 import cinn_py as cinn
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
-from cinn_py.graph import flow
-from cinn_py.graph.flow import NO_ITEMS
+from cinn_py.graph.composite import control_flow
+from cinn_py.graph.composite.control_flow import NO_ITEMS
 from cinn_py.target import host
 from tests.runtime.allocations import allocated_bytes
 
@@ -131,7 +131,7 @@ def test_loops_whose_shapes_take_too_long_to_settle_are_refused(monkeypatch):
     def nested(b, x, n, depth):
         return b.while_loop(n, [None], lambda _: (n, nested(b, x, n, depth - 1))) if depth else [x]
 
-    monkeypatch.setattr(flow, "_MOST_TRACES", 100)
+    monkeypatch.setattr(control_flow, "_MOST_TRACES", 100)
     with pytest.raises(cinn.UnsupportedError, match="more than 100 passes"):
         program_of(lambda b, x, n: nested(b, x, n, 30))
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from cinn_py import ir
-from cinn_py.graph.arena import plan_arena
-from cinn_py.graph.fusion import fuse
 from cinn_py.graph.nodes import nodes_of
-from cinn_py.graph.passes import optimise
-from cinn_py.graph.placement import place
+from cinn_py.graph.passes.arena import plan_arena
+from cinn_py.graph.passes.buffers import place
+from cinn_py.graph.passes.fusion import fuse
+from cinn_py.graph.passes.optimise import optimise
 from cinn_py.graph.program import graph_of
 from cinn_py.target import TARGETS
 from tests.graph.running import assert_close, compiled, conv, kernels, program_of, random

@@ -10,9 +10,9 @@ from cinn_py import ir
 from cinn_py.cpu import IMPLEMENTATIONS, gemm
 from cinn_py.cpu.register_tiles import is_deep, register_tile
 from cinn_py.frontend.builder import Builder
-from cinn_py.graph.fusion import fuse
-from cinn_py.graph.passes import optimise
-from cinn_py.graph.placement import place
+from cinn_py.graph.passes.buffers import place
+from cinn_py.graph.passes.fusion import fuse
+from cinn_py.graph.passes.optimise import optimise
 from cinn_py.graph.program import graph_of
 from cinn_py.ir.tensor import Role
 from cinn_py.target import host

@@ -9,11 +9,12 @@ import pytest
 from click.testing import CliRunner
 
 import cinn_py as cinn
-from cinn_py import ir, records
+from cinn_py import ir
 from cinn_py.cli import main
+from cinn_py.compiler import records
 from cinn_py.demo import MODEL_PATH
 from cinn_py.frontend.builder import Builder
-from cinn_py.insight.limits import Limits
+from cinn_py.insight.roofline import Limits
 from cinn_py.target import TARGETS, host
 
 HINTS = {"x": (40, 16)}

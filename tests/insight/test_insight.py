@@ -9,12 +9,12 @@ from click.testing import CliRunner
 import cinn_py as cinn
 from cinn_py import ir, ops, schedules
 from cinn_py.cli import main
+from cinn_py.compiler.samples import departure
 from cinn_py.demo import MODEL_PATH
 from cinn_py.frontend.builder import Builder
-from cinn_py.graph import algebra
 from cinn_py.graph.nodes import apply
-from cinn_py.insight.limits import Limits
-from cinn_py.samples import departure
+from cinn_py.graph.passes import algebra
+from cinn_py.insight.roofline import Limits
 
 MODEL = [str(MODEL_PATH), "--shape", "image=2,1,8,8"]
 

@@ -8,9 +8,9 @@ from unittest import mock
 import numpy as np
 
 from cinn_py.compiler import api, pipeline
-from cinn_py.compiler.keys import cache_key
-from cinn_py.graph.arena import plan_arena
-from cinn_py.runtime import plan
+from cinn_py.compiler.cache_keys import cache_key
+from cinn_py.graph.passes.arena import plan_arena
+from cinn_py.runtime import call_plan
 from cinn_py.runtime.memory import OutputAllocator
 from tests.ops.sampling import EFFORT
 
@@ -53,7 +53,7 @@ def fences(at_end):
         mock.patch.object(
             api, "cache_key", lambda request: (key := cache_key(request)) and f"{key} {temporaries_at_end}"
         ),
-        mock.patch.object(plan, "reusable_block", arena),
+        mock.patch.object(call_plan, "reusable_block", arena),
         mock.patch.object(OutputAllocator, "for_shape", output),
     ):
         yield

@@ -13,8 +13,8 @@ from cinn_py.compiler.request import request_for
 from cinn_py.cpu import IMPLEMENTATIONS, winograd
 from cinn_py.cpu.winograd import Tiling
 from cinn_py.frontend.builder import Builder
-from cinn_py.graph.folding import fold_constants
-from cinn_py.graph.passes import optimise
+from cinn_py.graph.passes.folding import fold_constants
+from cinn_py.graph.passes.optimise import optimise
 from cinn_py.ir.expr import Affine, Const, Prim
 from cinn_py.ir.rewriting import expressions, map_bodies, statements
 from cinn_py.ir.stmt import Accumulate, Allocate, For, If, Let, Store

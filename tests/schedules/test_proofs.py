@@ -10,7 +10,7 @@ import cinn_py as cinn
 from cinn_py import ir, ops
 from cinn_py.codegen.backend import optimised_llvm
 from cinn_py.codegen.entry import emit_program
-from cinn_py.compiler.linking import alone
+from cinn_py.compiler.assembly import alone
 from cinn_py.compiler.pipeline import kernels_of, optimised
 from cinn_py.compiler.request import request_for
 from cinn_py.frontend.builder import Builder

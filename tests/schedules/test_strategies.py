@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cinn_py import ir
-from cinn_py.compiler.linking import alone
+from cinn_py.compiler.assembly import alone
 from cinn_py.compiler.pipeline import kernels_of, optimised
 from cinn_py.compiler.request import request_for
 from cinn_py.cpu import IMPLEMENTATIONS, winograd

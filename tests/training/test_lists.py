@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cinn_py as cinn
 from cinn_py import ir
-from cinn_py.compiler import linking
+from cinn_py.compiler import assembly
 from cinn_py.frontend.builder import Builder
-from cinn_py.graph.lists import map_rows
+from cinn_py.graph.foreach import map_rows
 from cinn_py.ir import dtypes
 from cinn_py.schedules import Schedule
 from cinn_py.specs import numpy_dtype
@@ -129,8 +129,8 @@ def test_a_list_runs_inside_a_loop_on_sizes_from_data():
 
 
 def test_the_code_is_the_same_for_any_number_of_tensors(monkeypatch):
-    programs, emit = [], linking.emit_program
-    monkeypatch.setattr(linking, "emit_program", lambda *args: programs.append(emit(*args)) or programs[-1])
+    programs, emit = [], assembly.emit_program
+    monkeypatch.setattr(assembly, "emit_program", lambda *args: programs.append(emit(*args)) or programs[-1])
     for count in (2, 150):
         arrays = [np.full((n + 1, 3), -n, "float32") for n in range(count)]
         results = compiled(lambda b, *xs: b.foreach_abs(xs, inplace=True), *arrays)(*arrays)

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import cinn_py as cinn
-from cinn_py import records
+from cinn_py.compiler import records
 from cinn_py.compiler.pipeline import kernels_of, optimised
+from cinn_py.compiler.records import Record, Trial
 from cinn_py.compiler.request import request_for
-from cinn_py.records import Record, Trial
 from cinn_py.target import host
 
 SAMPLE = Path(__file__).with_name("records_v1.jsonl")
@@ -66,7 +66,7 @@ def test_a_bad_line_is_skipped_with_a_warning_and_does_not_spoil_the_next(tmp_pa
 def test_several_processes_append_at_once(tmp_path):
     script = """if True:
         import sys
-        from cinn_py.records import Record, append
+        from cinn_py.compiler.records import Record, append
         print(flush=True), sys.stdin.read()
         for i in range(50):
             append("records.jsonl", [Record(f"{sys.argv[1]}{i}", "cpu", 1, "k" * 20_000, {}, 1, 1)])

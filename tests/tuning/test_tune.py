@@ -17,8 +17,9 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 import cinn_py as cinn
-from cinn_py import ir, ops, records
+from cinn_py import ir, ops
 from cinn_py.cli import main
+from cinn_py.compiler import records
 from cinn_py.demo import MODEL_PATH
 from cinn_py.ops.parameters import Floats
 from tests.tuning.kernels import SIZE, treacherous, wasteful

@@ -7,11 +7,11 @@ from collections import Counter
 
 import pytest
 
-from cinn_py import records
+from cinn_py.compiler import records
 from cinn_py.runtime.image import Step
 from cinn_py.schedules import Knobs
 from cinn_py.tuning import jobs, tuner
-from cinn_py.tuning.subjects import Task
+from cinn_py.tuning.tasks import Task
 
 
 class Simulation:

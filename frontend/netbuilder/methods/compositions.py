@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from cinn_py.frontend.netbuilder.methods.definition import Floats, Tensor, Tensors, method
-from cinn_py.graph import compositions, einsum
+from cinn_py.graph.composite import einsum, layers
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ops.parameters import Holds, Ints
@@ -13,27 +13,27 @@ from cinn_py.ops.parameters import Holds, Ints
 
 @method()
 def stack(xs: Tensors, axis: int = 0) -> Value:
-    return compositions.stack(xs, axis)
+    return layers.stack(xs, axis)
 
 
 @method()
 def unstack(x: Tensor, axis: int = 0) -> list[Value]:
-    return compositions.unstack(x, axis)
+    return layers.unstack(x, axis)
 
 
 @method()
 def moveaxis(x: Tensor, source: Ints, destination: Ints) -> Value:
-    return compositions.moveaxis(x, source, destination)
+    return layers.moveaxis(x, source, destination)
 
 
 @method()
 def channels_last(x: Tensor) -> Value:
-    return compositions.channels_last(x)
+    return layers.channels_last(x)
 
 
 @method()
 def channels_first(x: Tensor) -> Value:
-    return compositions.channels_first(x)
+    return layers.channels_first(x)
 
 
 @method()
@@ -46,7 +46,7 @@ def batch_norm(
     epsilon: float = 1e-5,
     axis: int = 1,
 ) -> Value:
-    return compositions.batch_norm(x, mean, variance, scale, bias, epsilon, axis)
+    return layers.batch_norm(x, mean, variance, scale, bias, epsilon, axis)
 
 
 @method("einsum")
@@ -56,4 +56,4 @@ def sum_products(equation: str, *xs: Annotated[Value, Holds(dtypes.ALL, many=Tru
 
 sum_products.__doc__ = einsum.einsum.__doc__
 for _function in (stack, unstack, moveaxis, channels_last, channels_first, batch_norm):
-    _function.__doc__ = getattr(compositions, _function.__name__).__doc__
+    _function.__doc__ = getattr(layers, _function.__name__).__doc__

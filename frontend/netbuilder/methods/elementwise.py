@@ -8,8 +8,8 @@ from typing import Literal
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, ShapeError
+from cinn_py.frontend.netbuilder.methods.common import c_cast, converted, require_shape, widened
 from cinn_py.frontend.netbuilder.methods.definition import Bools, Floats, Numbers, Tensor, Tensors, alias, method, plain
-from cinn_py.frontend.netbuilder.methods.habits import c_cast, converted, require_shape, widened
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ops.broadcasting import broadcast_shapes, is_one
 from cinn_py.ops.definition import BUILT_IN_OPS

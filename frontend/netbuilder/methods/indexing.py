@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from cinn_py.errors import ShapeError
+from cinn_py.frontend.netbuilder.methods.common import as_index, converted, require_shape
 from cinn_py.frontend.netbuilder.methods.definition import Integers, Numbers, Tensor, method, plain
-from cinn_py.frontend.netbuilder.methods.habits import as_index, converted, require_shape
-from cinn_py.graph import compositions
+from cinn_py.graph.composite import layers
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import replaced
 from cinn_py.ops.parameters import Axis, DType, Size
@@ -46,7 +46,7 @@ def lookup_table(table: Tensor, ids: Integers, padding_idx: int = -1) -> Value:
     """The row of `table` for each of `ids`, whose last extent is 1. `padding_idx`, unless -1, gives zeros."""
     if not ids.rank or ids.shape[-1] != 1:
         raise ShapeError("the last extent of `ids` must be 1; use expand_dims")
-    return plain.embedding(table, as_index(compositions.squeeze(ids, -1)), None if padding_idx == -1 else padding_idx)
+    return plain.embedding(table, as_index(layers.squeeze(ids, -1)), None if padding_idx == -1 else padding_idx)
 
 
 @method()

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from cinn_py.errors import ArgumentError, DTypeError, ShapeError
+from cinn_py.frontend.netbuilder.methods.common import converted
 from cinn_py.frontend.netbuilder.methods.definition import Anything, Tensors, method, plain
-from cinn_py.frontend.netbuilder.methods.habits import converted
-from cinn_py.graph.lists import map_rows
+from cinn_py.graph.foreach import map_rows
 from cinn_py.graph.nodes import Constant, Value
 from cinn_py.ir import const, dtypes
 from cinn_py.ops import OPS, Op, activations, arithmetic, bits, conditions, rounding, transcendentals

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from cinn_py import ir
 from cinn_py.errors import ShapeError
+from cinn_py.frontend.netbuilder.methods.common import at_least_1d, require_shape
 from cinn_py.frontend.netbuilder.methods.definition import Tensor, alias, method, plain
-from cinn_py.frontend.netbuilder.methods.habits import at_least_1d, require_shape
-from cinn_py.graph import compositions
+from cinn_py.graph.composite import layers
 from cinn_py.graph.nodes import Value
 from cinn_py.ops.parameters import Axis, Ints, Shape, Sizes, normal_axes, normal_axis
 
@@ -44,13 +44,13 @@ def repeat(x: Tensor, repeats: int, axis: int) -> Value:
 @method(x="a")
 def squeeze(a: Tensor, axes: Ints = ()) -> Value:
     """Without `axes`, whose extents must be 1; by default, without all such axes."""
-    return at_least_1d(compositions.squeeze(at_least_1d(a), axes or None))
+    return at_least_1d(layers.squeeze(at_least_1d(a), axes or None))
 
 
 @method()
 def expand_dims(x: Tensor, axes: Ints) -> Value:
     """With new axes of extent 1, which are `axes` of the result."""
-    return compositions.expand_dims(x, axes)
+    return layers.expand_dims(x, axes)
 
 
 @method()
@@ -63,7 +63,7 @@ def broadcast_to(x: Tensor, out_shape: Shape, broadcast_axes: Ints | None = None
         if len(axes) != x.rank:
             raise ShapeError("give one of `broadcast_axes` for each axis of `x`")
         in_order = plain.transpose(x, sorted(range(x.rank), key=axes.__getitem__))
-        x = compositions.expand_dims(in_order, [axis for axis in range(len(out_shape)) if axis not in axes])
+        x = layers.expand_dims(in_order, [axis for axis in range(len(out_shape)) if axis not in axes])
     return plain.broadcast_to(x, out_shape)
 
 
@@ -72,14 +72,14 @@ def split(x: Tensor, num_or_sections: Sizes, axis: Axis = 0) -> list[Value]:
     """`[n]` gives n equal parts. A longer list holds their sizes, of which one may be -1."""
     match num_or_sections:
         case [int(count)]:
-            return compositions.split(x, count, axis)
-    return compositions.split(x, num_or_sections, axis)
+            return layers.split(x, count, axis)
+    return layers.split(x, num_or_sections, axis)
 
 
 def _window(
     x: Value, axes: Sequence[int], starts: ir.Shape, ends: ir.Shape, strides: Sequence[int]
 ) -> tuple[Sequence[ir.Extent], ...]:
-    return compositions.slice_window(x.shape, axes or range(len(starts)), starts, ends, strides or None)
+    return layers.slice_window(x.shape, axes or range(len(starts)), starts, ends, strides or None)
 
 
 @method("slice")
@@ -96,7 +96,7 @@ def take_slice(
     part = plain.strided_slice(x, *_window(x, axes, starts, ends, strides))
     if part.size == 0 and x.size != 0:
         raise ShapeError(f"the slice is empty: its shape would be {list(part.shape)}")
-    return at_least_1d(compositions.squeeze(part, decrease_axis)) if decrease_axis else part
+    return at_least_1d(layers.squeeze(part, decrease_axis)) if decrease_axis else part
 
 
 @method()

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Literal
 
 from cinn_py.errors import ShapeError
+from cinn_py.frontend.netbuilder.methods.common import at_least_1d, converted, require_shape, widened
 from cinn_py.frontend.netbuilder.methods.definition import Floats, Layout, method, plain
-from cinn_py.frontend.netbuilder.methods.habits import at_least_1d, converted, require_shape, widened
-from cinn_py.graph import compositions
+from cinn_py.graph.composite import layers
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import replaced, size_of, without
@@ -57,7 +57,7 @@ def batchnorm(
     """`[y]`. In training: y, the batch's mean and variance, and the running ones, with `momentum` of the old."""
     channels = _Channels(x, data_layout)
     if is_test:
-        return [compositions.batch_norm(x, mean, variance, scale, bias, epsilon, channels.axis)]
+        return [layers.batch_norm(x, mean, variance, scale, bias, epsilon, channels.axis)]
     wide = widened(x)
     batch_mean = channels.mean(wide)
     centred = wide - batch_mean

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from cinn_py.errors import ShapeError
+from cinn_py.frontend.netbuilder.methods.common import at_least_1d
 from cinn_py.frontend.netbuilder.methods.definition import Floats, Numbers, method, plain
-from cinn_py.frontend.netbuilder.methods.habits import at_least_1d
-from cinn_py.graph import compositions
+from cinn_py.graph.composite import layers
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import size_of
 
 
 def _transposed(x: Value, is_wanted: bool = True) -> Value:
     """With the last two axes swapped. A vector stays as it is."""
-    return compositions.moveaxis(x, -1, -2) if is_wanted and x.rank > 1 else x
+    return layers.moveaxis(x, -1, -2) if is_wanted and x.rank > 1 else x
 
 
 @method()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Literal
 
 from cinn_py.errors import DTypeError, ShapeError
+from cinn_py.frontend.netbuilder.methods.common import converted, widened
 from cinn_py.frontend.netbuilder.methods.definition import Floats, Numbers, Tensor, method, plain
-from cinn_py.frontend.netbuilder.methods.habits import converted, widened
 from cinn_py.graph.nodes import Value
 from cinn_py.ops.broadcasting import is_one
 

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, ShapeError
+from cinn_py.frontend.netbuilder.methods.common import converted, require_shape, widened
 from cinn_py.frontend.netbuilder.methods.definition import Floats, Layout, Numbers, Tensor, method, plain
-from cinn_py.frontend.netbuilder.methods.habits import converted, require_shape, widened
-from cinn_py.graph import compositions
+from cinn_py.graph.composite import layers
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import as_extent, ceil_div
@@ -24,11 +24,11 @@ Pairs = list[tuple[ir.Extent, ir.Extent]]
 def _nhwc(x: Value, layout: str) -> Value:
     if x.rank != 4:
         raise ShapeError(f"images and filters have four axes, and {list(x.shape)} has {x.rank}")
-    return x if layout == "NHWC" else compositions.channels_last(x)
+    return x if layout == "NHWC" else layers.channels_last(x)
 
 
 def _in_layout(x: Value, layout: str) -> Value:
-    return x if layout == "NHWC" else compositions.channels_first(x)
+    return x if layout == "NHWC" else layers.channels_first(x)
 
 
 def _paddings(image: Value, window: ir.Shape, strides: Sequence[int], given: Sequence[int], algorithm: str) -> Pairs:
@@ -64,7 +64,7 @@ def conv(
     # A gradient is checked as the convolution that it comes from, with zeros for the operand that it lacks.
     dy, missing = w, plain.full(output_shape, 0, x.dtype)
     x, w = {"forward": (x, w), "backward_data": (missing, x), "backward_filter": (x, missing)}[conv_type]
-    image, filters = _nhwc(x, data_format), compositions.moveaxis(_nhwc(w, data_format), 0, -1)
+    image, filters = _nhwc(x, data_format), layers.moveaxis(_nhwc(w, data_format), 0, -1)
     pairs = _paddings(image, filters.shape[:2], strides, per_axis("paddings", paddings, 2), padding_algorithm)
     settings = (strides, pairs, (1,) if padding_algorithm == "SAME" else dilations, groups)  # as in Paddle
     y = _in_layout(plain.conv(image, filters, *settings), data_format)
@@ -74,7 +74,7 @@ def conv(
     if conv_type == "backward_data":
         return _in_layout(_data_gradient(image.shape, filters, _nhwc(dy, data_format), *settings), data_format)
     gradient = plain.conv_filter_gradient(image, _nhwc(dy, data_format), filters.shape[:2], *settings)
-    return _in_layout(compositions.moveaxis(gradient, -1, 0), data_format)
+    return _in_layout(layers.moveaxis(gradient, -1, 0), data_format)
 
 
 def _data_gradient(

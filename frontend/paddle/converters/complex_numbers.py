@@ -12,8 +12,8 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import VALUE_LISTS, cast, reshape
 from cinn_py.frontend.paddle.registry import Convert, complex_converter, converter
-from cinn_py.graph.broadcasts import broadcast_together, expand, joint_shape
-from cinn_py.graph.complex_numbers import PART_OF, Complex, product
+from cinn_py.graph.composite.broadcasts import broadcast_together, expand, joint_shape
+from cinn_py.graph.composite.complex_numbers import PART_OF, Complex, product
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 

@@ -10,7 +10,7 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import cast, positions, reshape
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.drawing import multinomial
+from cinn_py.graph.composite.multinomial import multinomial
 from cinn_py.graph.nodes import Value
 
 

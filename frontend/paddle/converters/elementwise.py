@@ -18,7 +18,7 @@ from cinn_py.frontend.paddle.converters.common import (
     scalar_like,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.broadcasts import broadcast_together
+from cinn_py.graph.composite.broadcasts import broadcast_together
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import ceil_div

@@ -13,7 +13,7 @@ from cinn_py.frontend.paddle.converters.common import (
     reshape,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.broadcasts import expand, joint_shape, stretched_to
+from cinn_py.graph.composite.broadcasts import expand, joint_shape, stretched_to
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import without

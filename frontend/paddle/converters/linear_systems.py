@@ -11,7 +11,7 @@ from cinn_py.frontend.paddle.converters.common import (
     transposed,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.broadcasts import broadcast_batches, expand, joint_shape
+from cinn_py.graph.composite.broadcasts import broadcast_batches, expand, joint_shape
 from cinn_py.graph.nodes import Value
 
 _LARGEST_UNROLLED = 32

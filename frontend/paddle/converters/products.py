@@ -14,7 +14,7 @@ from cinn_py.frontend.paddle.converters.common import (
     transposed,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.broadcasts import broadcast_batches, stretched_to
+from cinn_py.graph.composite.broadcasts import broadcast_batches, stretched_to
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import size_of
 

@@ -7,8 +7,8 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import reshape
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.rnn import recurrent_layer
 from cinn_py.graph.nodes import Value
-from cinn_py.graph.recurrent import recurrent_layer
 
 _CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 

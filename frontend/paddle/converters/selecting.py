@@ -7,9 +7,9 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import cast, largest_or, reshape
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.broadcasts import broadcast_together
+from cinn_py.graph.composite.broadcasts import broadcast_together
+from cinn_py.graph.composite.dynamic import Distinct
 from cinn_py.graph.nodes import Value
-from cinn_py.graph.selections import Distinct
 
 
 @converter("nonzero", "where_index")

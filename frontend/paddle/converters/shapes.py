@@ -28,7 +28,7 @@ from cinn_py.frontend.paddle.converters.common import (
     to_channels_last,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph import broadcasts
+from cinn_py.graph.composite import broadcasts
 from cinn_py.graph.nodes import Value, apply, depends_on_data
 from cinn_py.ir.shapes import as_extent, inserted, replaced, size_of, without
 from cinn_py.ops.broadcasting import may_be_one

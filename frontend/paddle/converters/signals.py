@@ -9,8 +9,8 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import reshape, transposed
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.complex_numbers import Complex
-from cinn_py.graph.fourier import one_sided_transform, real_transform, scaled, transform
+from cinn_py.graph.composite.complex_numbers import Complex
+from cinn_py.graph.composite.fft import one_sided_transform, real_transform, scaled, transform
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ops import signals
 from cinn_py.ops.parameters import normal_axes

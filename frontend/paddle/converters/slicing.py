@@ -20,8 +20,8 @@ from cinn_py.frontend.paddle.converters.common import (
     reshape,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.broadcasts import expand
-from cinn_py.graph.compositions import slice_window
+from cinn_py.graph.composite.broadcasts import expand
+from cinn_py.graph.composite.layers import slice_window
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir.shapes import as_extent, without
 from cinn_py.ops.parameters import normal_axes

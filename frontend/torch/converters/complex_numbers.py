@@ -11,7 +11,7 @@ from cinn_py.frontend.torch.converters import reductions
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, filled, is_number
 from cinn_py.frontend.torch.registry import Call, complex_converter, converter
 from cinn_py.frontend.torch.tensors import example_of, is_complex
-from cinn_py.graph.complex_numbers import Complex
+from cinn_py.graph.composite.complex_numbers import Complex
 from cinn_py.graph.nodes import Value
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from cinn_py import ir
 from cinn_py.frontend.torch.registry import Call, converter
-from cinn_py.graph.complex_numbers import Complex
-from cinn_py.graph.fourier import one_sided_transform, real_transform, scaled, transform
+from cinn_py.graph.composite.complex_numbers import Complex
+from cinn_py.graph.composite.fft import one_sided_transform, real_transform, scaled, transform
 from cinn_py.graph.nodes import Value
 
 

@@ -24,7 +24,7 @@ from cinn_py.frontend.torch.preconditions import fitting
 from cinn_py.frontend.torch.registry import Call, converter
 from cinn_py.frontend.torch.tensors import is_complex
 from cinn_py.frontend.torch.views import base_of
-from cinn_py.graph.compositions import slice_window
+from cinn_py.graph.composite.layers import slice_window
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import replaced, size_of
 from cinn_py.ops.broadcasting import is_one

@@ -12,7 +12,7 @@ from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, factor, filled, promoted, refused_where
 from cinn_py.frontend.torch.registry import Call, converter
-from cinn_py.graph.drawing import multinomial
+from cinn_py.graph.composite.multinomial import multinomial
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 

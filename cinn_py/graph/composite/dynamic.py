@@ -1,0 +1,96 @@
+"""Operations whose results have sizes that depend on data. Each counts, makes the count a dimension, and fills."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from cinn_py import ops
+from cinn_py.graph.composite.control_flow import Flow
+from cinn_py.graph.composite.layers import moveaxis, stack
+from cinn_py.graph.nodes import Value, apply
+from cinn_py.ir.shapes import size_of, strides_of
+from cinn_py.ops.counted import repeated_positions
+from cinn_py.ops.requirements import required
+
+
+class Distinct(NamedTuple):
+    values: Value
+    first: Value
+    """Where each occurs first."""
+    inverse: Value
+    """For each slice of the operand, which of the values it is."""
+    counts: Value
+
+
+def provided(flow: Flow, condition: Value, x: Value, message: str) -> Value:
+    """`x`, if all of `condition` is true. Otherwise a call that needs it raises a ShapeError with `message`."""
+    return apply(required, x, flow.size_from(apply(ops.reduce_all, condition), 1), message)
+
+
+def flat_nonzero(flow: Flow, x: Value) -> Value:
+    """The row-major positions of the elements that are not 0."""
+    mask = _flat(x if x.dtype == "bool" else apply(ops.cast, x, "bool"))
+    total = flow.size_from(apply(ops.reduce_sum, apply(ops.cast, mask, "int64")), x.size)
+    return apply(repeated_positions, mask, total)
+
+
+def nonzero(flow: Flow, x: Value) -> Value:
+    """The int64 coordinates of the elements that are not 0, a row for each, in row-major order."""
+    positions = flat_nonzero(flow, x)
+    if not x.rank:
+        return apply(ops.full, (positions.size, 0), 0, "int64")
+    steps = [apply(ops.floor_divide, positions, stride) for stride in strides_of(x.shape)]
+    return stack([apply(ops.remainder, count, extent) for count, extent in zip(steps, x.shape, strict=True)], 1)
+
+
+def masked_select(flow: Flow, x: Value, mask: Value) -> Value:
+    """A vector of the elements of `x` where `mask` is true. The two broadcast."""
+    shape = apply(ops.where, mask, x, x).shape
+    x, mask = (apply(ops.broadcast_to, operand, shape) for operand in (x, mask))
+    return apply(ops.take, _flat(x), flat_nonzero(flow, mask))
+
+
+def repeat_each(flow: Flow, x: Value, repeats: Value, axis: int) -> Value:
+    """Slice `i` along `axis`, `repeats[i]` times in a row."""
+    repeats = apply(ops.broadcast_to, apply(ops.cast, repeats, "int64"), [x.shape[axis]])
+    fits = apply(ops.equal, repeats, apply(ops.clip, repeats, 0, 2**31))  # so that their sum cannot wrap
+    repeats = provided(flow, fits, repeats, "a count of repeats is negative or beyond 2**31")
+    total = flow.size_from(apply(ops.reduce_sum, repeats), x.shape[axis])
+    return apply(ops.take, x, apply(repeated_positions, repeats, total), axis)
+
+
+def unique(flow: Flow, x: Value, axis: int | None = None, consecutive: bool = False) -> Distinct:
+    """The distinct slices along `axis`, or elements, in ascending order. With `consecutive`, one from each run."""
+    x, axis = (_flat(x), 0) if axis is None else (x, axis)
+    slices = moveaxis(x, axis, 0)
+    rows = apply(ops.reshape, slices, (length := x.shape[axis], size_of(slices.shape[1:])))
+    places = apply(ops.arange, 0, length)
+    order = places if consecutive else _lexical_order(flow, rows)
+    ordered = apply(ops.take, rows, order)
+    differs = apply(ops.reduce_any, apply(ops.not_equal, ordered, apply(ops.roll, ordered, 1, 0)), 1)
+    is_start = apply(ops.logical_or, differs, apply(ops.equal, places, 0))
+    starts = flat_nonzero(flow, is_start)
+    first = apply(ops.take, order, starts)
+    runs = apply(ops.cumsum, apply(ops.cast, is_start, "int64"), 0) - 1
+    ends = apply(ops.pad, starts, 0, [(-1, 1)], "constant", length)
+    return Distinct(apply(ops.take, x, first, axis), first, apply(ops.scatter, runs, order, runs), ends - starts)
+
+
+def _lexical_order(flow: Flow, rows: Value) -> Value:
+    """A stable sort by each column, from the last to the first."""
+    length, columns = rows.shape
+    if columns == 1:
+        return apply(ops.argsort, _flat(rows))
+
+    def by_column(left: Value, order: Value) -> tuple[Value, list[Value]]:
+        keys = apply(ops.take, apply(ops.take, rows, left - 1, 1), order)
+        return apply(ops.greater, left, 1), [left - 1, apply(ops.take, order, apply(ops.argsort, keys))]
+
+    count = apply(ops.full, (), columns, "int64")
+    _, order = flow.while_loop(count, [count, apply(ops.arange, 0, length)], by_column)
+    assert order is not None
+    return order
+
+
+def _flat(x: Value) -> Value:
+    return apply(ops.reshape, x, [x.size])

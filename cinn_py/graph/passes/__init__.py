@@ -1,0 +1,1 @@
+"""The passes over the graph. `compiler/pipeline.py` lists them in order."""

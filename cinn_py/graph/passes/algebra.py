@@ -1,0 +1,126 @@
+"""Rewrites that change roundings, and that `exact=True` therefore leaves out.
+
+None moves a shift past a product: if the shift centres the data, the two sums that result would cancel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cinn_py import ops
+from cinn_py.graph.nodes import Node, Result, Value, apply
+from cinn_py.graph.passes.constant_values import approximate_value
+from cinn_py.graph.rewriting import Context, Rules
+from cinn_py.ir import estimate
+from cinn_py.ops.broadcasting import is_one
+
+RULES = Rules()
+_LARGEST_FACTOR = 2.0**32
+
+
+def either_way(node: Node | Result) -> Iterator[tuple[Value, Value]]:
+    """The operands of a commutative op, in both orders."""
+    a, b = node.args
+    yield from ((a, b), (b, a))
+
+
+def _number(value: Value) -> float | None:
+    array = approximate_value(value) if value.size == 1 else None
+    return None if array is None else float(array.item())
+
+
+def _is_moderate(factor: Value) -> bool:
+    """Whether weights can be scaled by it with no risk that they overflow, or all vanish."""
+    array = approximate_value(factor)
+    return array is not None and bool(1 / _LARGEST_FACTOR <= abs(array).max(initial=0) <= _LARGEST_FACTOR)
+
+
+def _is_per_channel(factor: Value, x: Value) -> bool:
+    """A constant that varies along the last axis at most, and does not enlarge `x`."""
+    leading_ones = all(map(is_one, factor.shape[:-1]))
+    fits = bool(factor.size == 1 or factor.shape[-1] == x.shape[-1])
+    return factor.is_constant and factor.rank <= x.rank and leading_ones and fits
+
+
+def _is_layer(value: Value, context: Context) -> bool:
+    """A convolution or matrix product with constant weights, whose result has one reader."""
+    match value:
+        case Result(ops.conv | ops.conv_transpose | ops.matmul, [x, w, *_]) if w.is_constant and not x.is_constant:
+            return context.is_read_once(value) and w.rank > 1 and value.dtype in ("float32", "float64")
+    return False
+
+
+def _biased_layer(value: Value, context: Context) -> tuple[Value, Value] | None:
+    if isinstance(value, Result) and value.op is ops.add and context.is_read_once(value):
+        for layer, bias in either_way(value):
+            if _is_layer(layer, context) and _is_per_channel(bias, layer):
+                return layer, bias
+    return None
+
+
+@RULES.at(ops.multiply)
+def scale_weights(node: Node, context: Context) -> Value | None:
+    """A constant factor after a layer, such as that of a batch norm, goes into its weights and bias."""
+    for x, factor in either_way(node):
+        if x.is_constant or not x.rank or not _is_per_channel(factor, x):
+            continue
+        layer, bias = _biased_layer(x, context) or (x, None)
+        if isinstance(layer, Result) and _is_layer(layer, context) and _is_moderate(factor):
+            data, w, *settings = layer.args
+            scaled = apply(layer.op, data, w * apply(ops.reshape, factor, [-1]), *settings)
+            return scaled if bias is None else scaled + bias * factor
+    return None
+
+
+@RULES.at(ops.add)
+def merge_biases(node: Node, context: Context) -> Value | None:
+    for x, shift in either_way(node):
+        if x.rank and _is_per_channel(shift, x) and (found := _biased_layer(x, context)):
+            layer, bias = found
+            return layer + (bias + shift)
+    return None
+
+
+@RULES.at(ops.reduce_mean)
+def pool_before_pointwise(node: Node, _: Context) -> Value | None:
+    """The mean over the pixels of a 1x1 convolution that adds channels is that convolution of a smaller mean.
+
+    In squeeze-and-excite, the convolution then has one reader left, which becomes its epilogue.
+    """
+    match node.args:
+        case [Result(ops.conv, [x, w, strides, paddings, _, 1]) as y, axes, True] if x.rank - 1 not in axes:
+            keeps_pixels = max(strides) == 1 and all(side == 0 for pair in paddings for side in pair)
+            is_pointwise = keeps_pixels and all(map(is_one, w.shape[:-2]))
+            if is_pointwise and y.dtype == "float32" and estimate(w.shape[-2]) < estimate(w.shape[-1]):
+                return apply(ops.conv, apply(ops.reduce_mean, x, axes, True), w)
+    return None
+
+
+@RULES.at(ops.resize)
+def enlarge_inner_axis_first(node: Node, context: Context) -> Value | None:
+    """Along an inner axis, each element has its own position and weights. So do that while there are few rows."""
+    match node.args:
+        case [Result(ops.resize, [x, outer, size, "linear" | "cubic", *_]) as first, inner, _, "linear" | "cubic", *_]:
+            if outer < inner and estimate(size) > estimate(x.shape[outer]) and context.is_read_once(first):
+                return apply(ops.resize, apply(ops.resize, x, *node.args[1:]), *first.args[1:])
+    return None
+
+
+@RULES.at(ops.divide)
+def recognise_hard_swish(node: Node, _: Context) -> Value | None:
+    """`x * clip(x + offset, 0, limit) / limit`, as older exporters spell it."""
+    product, limit = node.args[0], _number(node.args[1])
+    if not (isinstance(product, Result) and product.op is ops.multiply and limit and limit > 0):
+        return None
+    if not _is_moderate(node.args[1]):
+        return None
+    for x, gate in either_way(product):
+        match gate:
+            case Result(ops.clip, [Result(ops.add) as shifted, Value() as low, Value() as high]):
+                offsets = [_number(offset) for y, offset in either_way(shifted) if y is x]
+                # Scaling a larger offset before it is added would lose the digits that the gate depends on.
+                is_small = offsets and offsets[0] is not None and abs(offsets[0]) <= limit
+                is_spelled = is_small and (_number(low), _number(high)) == (0, limit)
+                if is_spelled and x.dtype.startswith("float") and x.shape == node.results[0].shape:
+                    return apply(ops.hard_swish, x, 1 / limit, (offsets[0] or 0) / limit)
+    return None

@@ -1,0 +1,52 @@
+"""Packs the blocks of intermediate values into one arena, reusing the memory of those that are no longer read."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+
+from cinn_py.graph.passes.buffers import Block, Placement
+from cinn_py.ir import Extent, estimate, indices
+from cinn_py.ir.shapes import as_extent, ceil_div
+from cinn_py.ir.values import as_expr
+
+ALIGNMENT = 64
+
+
+@dataclass(eq=False)
+class _Slot:
+    """Memory that blocks take in turn. Its size is their maximum, which works for free dimensions too."""
+
+    blocks: list[Block] = field(default_factory=list)
+    typical_bytes: int = 0
+    busy_until: int = -1
+
+
+def plan_arena(placement: Placement) -> tuple[dict[Block, Extent], Extent]:
+    """The offset of each block, and the size of the arena."""
+    first_use: dict[Block, int] = {}
+    last_use: dict[Block, int] = {}
+    for step, kernel in enumerate(placement.kernels):
+        for value in (*kernel.inputs, *kernel.outputs):
+            if isinstance(block := placement.views[value].home, Block):
+                first_use.setdefault(block, step)
+                last_use[block] = step
+    slots: list[_Slot] = []
+    for block, step in first_use.items():
+        size = estimate(block.bytes)
+        idle = [slot for slot in slots if slot.busy_until < step]
+        if not idle:
+            idle.append(_Slot())
+            slots += idle
+        # One that need not grow, and of those the one last used, which is likeliest to be in the cache.
+        slot = min(idle, key=lambda slot: (max(size - slot.typical_bytes, 0), -slot.busy_until))
+        slot.blocks.append(block)
+        slot.typical_bytes, slot.busy_until = max(slot.typical_bytes, size), last_use[block]
+    offsets: dict[Block, Extent] = {}
+    end: Extent = 0
+    for slot in slots:
+        largest = functools.reduce(indices.maximum, dict.fromkeys(as_expr(b.bytes) for b in slot.blocks))
+        # Centred, so that a thread's share of one block lies on its share of the last, which is in its own cache.
+        offsets |= {b: as_extent(end + (largest - b.bytes) // (2 * ALIGNMENT) * ALIGNMENT) for b in slot.blocks}
+        end = as_extent(end + ceil_div(largest, ALIGNMENT) * ALIGNMENT)
+    return offsets, end

@@ -1,0 +1,175 @@
+"""Puts the new values of updated inputs in the caller's arrays.
+
+The graph is functional: an update is one more output, which is first given a block of its own. It moves into the
+input's array, and costs no copy, if its kernel runs after every other reader of the old value and after every kernel
+that can fail. Otherwise it is copied there at the very end.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from cinn_py.graph import patterns
+from cinn_py.graph.foreach import map_rows, rows_in
+from cinn_py.graph.nodes import Input, Node, Result, Value
+from cinn_py.graph.passes.buffers import Argument, Block, Home, Placement, View, own_block, place, whole_of
+from cinn_py.graph.passes.fusion import Group
+from cinn_py.ir.shapes import strides_of
+from cinn_py.ops.lists import foreach
+from cinn_py.ops.updates import lamb, write_run
+
+
+def place_with_updates(
+    inputs: Sequence[Input], outputs: Sequence[Value], groups: Sequence[Group], overwrites: Mapping[int, int]
+) -> Placement:
+    """`place`, where `overwrites` gives for some positions among the outputs that of the input which they replace."""
+    if not overwrites:
+        return place(inputs, outputs, groups)
+    updates = {outputs[position] for position in overwrites}
+    # Where an update is an output too, it is the output that is the copy.
+    both = [position for position, value in enumerate(outputs) if value in updates and position not in overwrites]
+    copies, copying = _copies([outputs[position] for position in both])
+    outputs = list((dict(enumerate(outputs)) | dict(zip(both, copies, strict=True))).values())
+    blocks = {position: own_block(outputs[position]) for position in overwrites}
+    placement = place(inputs, outputs, [*groups, *copying], blocks)
+    targets = {blocks[position]: Argument(feed) for position, feed in overwrites.items()}
+
+    uses = _Uses(placement)
+    lineages = {block: uses.lineage(block, targets) for block in targets}
+    uses = _Uses(_postponed(placement, {block for lineage in lineages.values() for block in lineage}))
+    moves: dict[Home, Home] = {}
+    for block, target in targets.items():
+        fitting = [blocks for blocks in (lineages[block], [block]) if uses.may_replace(target, blocks[0])]
+        moves |= dict.fromkeys(fitting[0] if fitting else (), target)
+    views = {x: replace(view, home=moves.get(view.home, view.home)) for x, view in placement.views.items()}
+    kernels = [_without_copy(kernel, views) for kernel in uses.kernels]
+
+    waiting = {Input("", inputs[to.position].shape, inputs[to.position].dtype): at for at, to in targets.items()}
+    waiting = {value: block for value, block in waiting.items() if block not in moves}
+    copies, copying = _copies(list(waiting))
+    for (value, block), copy in zip(waiting.items(), copies, strict=True):
+        views[value], views[copy] = whole_of(block, value), whole_of(targets[block], copy)
+    return Placement([*kernels, *copying], views)
+
+
+def _copies(values: Sequence[Value]) -> tuple[list[Value], list[Group]]:
+    copies = map_rows("identity", [[value] for value in values])
+    return copies, [Group((node,)) for node in dict.fromkeys(x.node for x in copies if isinstance(x, Result))]
+
+
+def _postponed(placement: Placement, blocks: set[Home]) -> Placement:
+    """The kernels that write `blocks`, and all that depend on them, after the others."""
+    early, late, changed = [], [], set[Home]()
+    for kernel in placement.kernels:
+        read, written = ({placement.views[x].home for x in side} for side in (kernel.inputs, kernel.outputs))
+        if written & blocks or read & changed:
+            late.append(kernel)
+            changed |= written
+        else:
+            early.append(kernel)
+    return Placement(early + late, placement.views)
+
+
+class _Uses:
+    """Which kernels, by their number, read and write each home."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.kernels, self._views = placement.kernels, placement.views
+        self._reads: dict[Home, list[tuple[int, Value]]] = defaultdict(list)
+        self._writes: dict[Home, list[tuple[int, Value]]] = defaultdict(list)
+        self._replaceable: dict[Value, Sequence[Value]] = {}
+        self._last_to_fail = -1
+        for step, kernel in enumerate(self.kernels):
+            for uses, values in ((self._reads, kernel.inputs), (self._writes, kernel.outputs)):
+                for value in values:
+                    uses[self._views[value].home].append((step, value))
+            self._replaceable |= _replaceable_operands(kernel)
+            if any(patterns.can_fail(node.signature) for node in kernel.nodes):
+                self._last_to_fail = step
+
+    def may_replace(self, old: Home, new: Home) -> bool:
+        """Whether `new` can lie in the caller's array `old`."""
+        return all(step > self._last_to_fail for step, _ in self._writes[new]) and self._may_share(old, new)
+
+    def lineage(self, block: Block, targets: Mapping[Block, Argument]) -> list[Home]:
+        """The blocks of the values that an input takes in turn, if each can be written over the last."""
+        chain: list[Home] = [block]
+        while sources := self._sources(chain[0]):
+            if targets[block] in sources:
+                return chain
+            passing = [home for home in sources if isinstance(home, Block) and home not in targets]
+            earlier = [home for home in passing if self._may_share(home, chain[0])]
+            if not earlier:
+                break
+            chain.insert(0, earlier[0])
+        return [block]
+
+    def _sources(self, home: Home) -> list[Home]:
+        """Those whose elements the only writer of `home` turns into its own."""
+        if len(writes := self._writes[home]) != 1:
+            return []
+        result = writes[0][1]
+        return [self._views[x].home for x in self._replaceable[result] if self._coincide(x, result)]
+
+    def _coincide(self, a: Value, b: Value) -> bool:
+        return (
+            (a.shape, a.dtype) == (b.shape, b.dtype)
+            and _fills_home(a, self._views[a])
+            and _fills_home(b, self._views[b])
+        )
+
+    def _may_share(self, old: Home, new: Home) -> bool:
+        return all(
+            read < written or (read == written and x in self._replaceable[result] and self._coincide(x, result))
+            for written, result in self._writes[new]
+            for read, x in self._reads[old]
+        )
+
+
+def _fills_home(value: Value, view: View) -> bool:
+    is_all = not isinstance(view.home, Block) or view.home.bytes == own_block(value).bytes
+    return bool(is_all and view.offset == 0 and view.strides == strides_of(value.shape))
+
+
+def _replaceable_operands(kernel: Group) -> dict[Value, Sequence[Value]]:
+    """For each result, the inputs in which the kernel reads no element after it has stored that of the result."""
+    last = kernel.nodes[-1]
+    if last.op is foreach:
+        rows = rows_in(last)
+        readers: dict[Value, set[Value]] = defaultdict(set, {x: {x} for x in last.operands[len(last.args[1]) :]})
+        for result, row in zip(last.results, rows, strict=True):
+            for x in row:
+                readers[x].add(result)
+        return {y: [x for x in row if readers[x] == {y}] for y, row in zip(last.results, rows, strict=True)}
+    if last.op in (lamb, write_run):
+        reads = [x for node in kernel.nodes for x in node.operands]
+        own = [None, *last.operands[1:3]] if last.op is lamb else last.operands[:1]
+        return {
+            y: [x] if x in kernel.inputs and reads.count(x) == 1 else [] for y, x in zip(last.results, own, strict=True)
+        }
+    return {y: [x for x in kernel.inputs if _is_read_in_place(x, kernel.nodes)] for y in last.results}
+
+
+def _is_read_in_place(x: Value, nodes: Sequence[Node]) -> bool:
+    derived = {x}
+    for node in nodes:
+        if not derived.isdisjoint(node.operands):
+            if not patterns.is_elementwise(node) or node.results[0].shape != x.shape:
+                return False
+            derived.add(node.results[0])
+    return True
+
+
+def _without_copy(kernel: Group, views: Mapping[Value, View]) -> Group:
+    """A run that is written over its own tensor leaves the rest of it alone."""
+    *earlier, last = kernel.nodes
+    if last.op is not write_run or last.operands[0] not in kernel.inputs:
+        return kernel
+    old, new = views[last.operands[0]], views[last.results[0]]
+    if (old.home, old.offset) != (new.home, new.offset):
+        return kernel
+    node = Node(write_run, (*last.args[:-1], False), last.layer)
+    node.results = last.results  # the same value, made with less work
+    return Group((*earlier, node))

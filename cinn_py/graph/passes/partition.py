@@ -1,0 +1,164 @@
+"""Cuts a graph at its control nodes into pieces that have none, and gives the actions that run those.
+
+A piece is an ordinary graph, for which a size from data is one more free dimension, so no later pass meets a
+branch or a loop. A buffer whose value is dead is handed on rather than copied, so a trip of a loop costs only what it
+changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import cast
+
+from cinn_py.graph.nodes import Input, Node, Result, Value, apply, depends_on_data, in_layer, nodes_of
+from cinn_py.graph.passes.dependences import Dependences, defined_by
+from cinn_py.graph.passes.partial_updates import update_of
+from cinn_py.graph.rewriting import replaced
+from cinn_py.ir import Extent
+from cinn_py.ir.entry import FIRST_ARGUMENT, Action, Branch, Buffer, HandOver, Heap, ReadSize, Repeat, SetSizes, Swap
+from cinn_py.ops import control
+
+Stored = Mapping[Value, Buffer]
+"""Where the values that have been computed lie."""
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    inputs: Sequence[Input]
+    outputs: Sequence[Value]
+    buffers: Sequence[Buffer]
+    """For each input and then each output."""
+    always_runs: bool = True
+    keeps_contents: bool = False
+    """It writes only part of its output, whose buffer holds the rest already."""
+
+    @property
+    def overwrites(self) -> dict[int, int]:
+        """For each output that goes into one of the caller's inputs, the position of that among `inputs`."""
+        sources = {at: position for position, at in enumerate(self.buffers[: len(self.inputs)]) if isinstance(at, int)}
+        return {position: sources[at] for position, at in enumerate(self.buffers[len(self.inputs) :]) if at in sources}
+
+
+def cut(
+    inputs: Sequence[Input], outputs: Sequence[Value], overwrites: Mapping[int, int], lower: Callable[[Piece], Action]
+) -> list[Action]:
+    """The actions of a run. `lower` makes the one for each piece, and is called in the order of the program's text."""
+    nodes = nodes_of(outputs)
+    positions = [*range(len(inputs)), *(overwrites.get(i, len(inputs) + i) for i in range(len(outputs)))]
+    arguments = [FIRST_ARGUMENT + position for position in positions]
+    if not any(node.op.is_control for node in nodes):
+        return [lower(Piece(inputs, outputs, arguments))]
+    cutter = _Cutter(Dependences(nodes), lower)
+    outputs = [x.args[0] if isinstance(x, Result) and x.op is control.with_sizes else x for x in outputs]
+    targets: list[Buffer] = list(arguments[len(inputs) :])
+    handing_over = []
+    for position, output in enumerate(outputs):
+        if depends_on_data(output.shape):
+            handing_over.append(HandOver(Heap(), arguments[len(inputs) + position], output.shape))
+            targets[position] = handing_over[-1].heap
+    stored: Stored = dict(zip(inputs, arguments, strict=False))
+    return [*cutter.block(outputs, targets, _Place(stored, always_runs=True)), *handing_over]
+
+
+@dataclass(frozen=True)
+class _Place:
+    """What a block knows of its surroundings."""
+
+    stored: Stored
+    owned: Set[Value] = frozenset()
+    """Values on the heap that nothing reads after the block, which may therefore overwrite or move them."""
+    is_in_loop: bool = False
+    always_runs: bool = False
+
+
+class _Cutter:
+    def __init__(self, dependences: Dependences, lower: Callable[[Piece], Action]) -> None:
+        self._dependences, self._lower = dependences, lower
+
+    def block(self, wanted: Sequence[Value], targets: Sequence[Buffer], around: _Place) -> list[Action]:
+        """The actions that put `wanted` in `targets`."""
+        stored, owned = dict(around.stored), set(around.owned)
+        steps = self._dependences.steps(wanted, stored, owned if around.is_in_loop else None)
+        last_reads = self._dependences.last_reads([*steps, wanted], stored)
+        actions: list[Action] = []
+        for number, step in enumerate(steps):
+            place = replace(around, stored=stored, owned={x for x in owned if last_reads.get(x, 0) <= number})
+            made = step.results if isinstance(step, Node) else step
+            homes = [Heap() for _ in made]
+            if not isinstance(step, Node):
+                actions.append(self._piece(made, homes, place))
+            elif step.op is control.define_size:
+                actions.append(ReadSize(step.args[1][0], stored[step.operands[0]], step.layer))
+            elif step.op is control.branch:
+                actions.append(self._branch(step, homes, place))
+            else:
+                actions += (self._loop if step.op is control.loop else self._update)(step, homes, place)
+            stored |= dict(zip(made, homes, strict=True))
+            owned.update(made)
+        return [*actions, *self._deliver(wanted, targets, replace(around, stored=stored, owned=owned))]
+
+    def _deliver(self, wanted: Sequence[Value], targets: Sequence[Buffer], place: _Place) -> list[Action]:
+        """The last piece of a block. A value that is ready and owned changes buffers with its target instead."""
+        moves: dict[Value, Action] = {}
+        rest: dict[Buffer, Value] = {}
+        for x, target in zip(wanted, targets, strict=True):
+            if x in place.owned and x not in moves and isinstance(target, Heap):
+                moves[x] = Swap(target, cast(Heap, place.stored[x]))
+            else:
+                rest[target] = x
+        return [*([self._piece(list(rest.values()), list(rest), place)] if rest else []), *moves.values()]
+
+    def _piece(self, wanted: Sequence[Value], targets: Sequence[Buffer], place: _Place, keeps: bool = False) -> Action:
+        stored = place.stored
+        read = [*(x for node in nodes_of(wanted, stored) for x in node.operands), *wanted]
+        read += [x for x, at in stored.items() if isinstance(at, int) and at in targets]  # to be overwritten
+        sources = [x for x in dict.fromkeys(read) if x in stored]
+        inputs = [x if isinstance(x, Input) else Input(f"kept{i}", x.shape, x.dtype) for i, x in enumerate(sources)]
+        outputs = replaced(wanted, dict(zip(sources, inputs, strict=True)))
+        return self._lower(Piece(inputs, outputs, [*(stored[x] for x in sources), *targets], place.always_runs, keeps))
+
+    def _update(self, node: Node, homes: Sequence[Heap], place: _Place) -> list[Action]:
+        """Take over the buffer of the old value and write only what changes, unless something still reads that."""
+        old, update = node.operands[0], update_of(node)
+        if update is None or old not in place.owned:
+            return [self._piece(node.results, homes, place)]
+        # The write gets a piece of its own, whose operands are inputs: no pass can fold it or fuse a read of `old`.
+        fresh = {x: Heap() for x in update.operands if x is old or x not in place.stored}
+        actions = [self._piece(list(fresh), list(fresh.values()), place)] if fresh else []
+        given: Stored = {
+            Input(f"update{i}", x.shape, x.dtype): fresh.get(x) or place.stored[x]
+            for i, x in enumerate(update.operands)
+        }
+        with in_layer(node.layer):
+            written = apply(update.op, *given, node.results[0].shape, *update.settings)
+        writing = self._piece([written], homes, replace(place, stored=given), keeps=True)
+        return [*actions, Swap(homes[0], cast(Heap, place.stored[old])), writing]
+
+    def _branch(self, node: Node, homes: Sequence[Heap], around: _Place) -> Branch:
+        condition, _, *sides, _, _ = node.args
+        place = replace(around, stored={**around.stored, node.results[0]: homes[0]}, always_runs=False)
+        then, otherwise = ((*self.block(side, homes, place), _resized(node, side)) for side in sides)
+        return Branch(around.stored[condition], then, otherwise)
+
+    def _loop(self, node: Node, homes: Sequence[Heap], around: _Place) -> list[Action]:
+        variables, initial, following, _, _ = node.args
+        outside = {**around.stored, node.results[0]: homes[0]}  # with it, the loop's dimensions count as defined
+        stored = outside | dict(zip(variables, homes, strict=True))
+        spent = around.owned - self._dependences.reads(following, stored)
+        start = [*self.block(initial, homes, _Place(outside, spent, around.is_in_loop)), _resized(node, initial)]
+
+        hoisted = {x: Heap() for x in self._dependences.invariants(node, stored)}
+        once = [self._piece(list(hoisted), list(hoisted.values()), _Place(stored))] if hoisted else []
+        spares = [Heap() for _ in homes]  # the body may read a variable after it has made the next value
+        body = self.block(following, spares, _Place(stored | hoisted, set(variables), is_in_loop=True))
+        trips = Repeat(homes[0], (*body, _resized(node, following), *map(Swap, homes, spares)))
+        return [*start, Branch(homes[0], (*once, trips), ())]  # a loop with no trips must not fail in its body
+
+
+def _resized(node: Node, values: Sequence[Value]) -> SetSizes:
+    """Gives the dimensions that `node` defines the extents that `values` have in their places."""
+    given: dict[Extent, Extent] = {}
+    for result, value in zip(node.results, values, strict=True):
+        given |= dict(zip(result.shape, value.shape, strict=True))
+    return SetSizes({dim: given[dim] for dim in defined_by(node)})

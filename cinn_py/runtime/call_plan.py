@@ -1,0 +1,111 @@
+"""Works out, from the shapes of a call's inputs, everything else about the call."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cinn_py.errors import AllocationError, ShapeError
+from cinn_py.runtime.dynamic_outputs import blank_receipt
+from cinn_py.runtime.faults import fault_error, given_shapes
+from cinn_py.runtime.image import Image
+from cinn_py.runtime.inplace_checks import TargetCheck
+from cinn_py.runtime.memory import ListAllocator, OutputAllocator, reusable_block
+from cinn_py.runtime.native import EntryPoint
+from cinn_py.specs import TensorSpec
+
+Shape = tuple[int, ...]
+
+_MANY_OUTPUTS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    input_shapes: tuple[Shape, ...]
+    settings: memoryview  # as `cinn_run` takes them, with timing off
+    arena_bytes: int
+    output_makers: tuple[Callable[[], NDArray[Any]], ...]
+    make_list: Callable[[], tuple[NDArray[Any], ...]] | None  # in their place, if there are many outputs
+    check_targets: TargetCheck | None
+
+    def new_arena(self) -> memoryview:
+        return reusable_block(self.arena_bytes, "the intermediate tensors")
+
+    def settings_with(self, ticks: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Settings that make `cinn_run` time its steps into `ticks`."""
+        return np.array([ticks.ctypes.data, *self.settings[1:]], np.int64)
+
+
+class Planner:
+    def __init__(self, image: Image, prepare: EntryPoint) -> None:
+        self._image = image
+        self._prepare = prepare
+        self._allocators = [OutputAllocator(spec) for spec in image.outputs]
+        self._lists = ListAllocator()
+        self.foreign_outputs: dict[int, Callable[[Shape], Callable[[], Any]]] = {}
+        """By position, the outputs that a framework allocates: for a shape, a function that makes a buffer."""
+
+    def plan(self, *shapes: Shape) -> Plan:
+        """The plan for inputs of these shapes, or the reason why the program cannot take them."""
+        image = self._image
+        dims = _bind_dims(image, shapes)
+        settings = np.array([0, *(dims[name] for name in image.dims)], np.int64)
+        sizes = np.zeros(1 + sum(len(spec.shape) for spec in image.inputs + image.outputs), np.int64)
+        if fault := self._prepare(settings, sizes):
+            raise fault_error(image, fault, shapes)
+
+        reported = iter(sizes.tolist())
+        arena_bytes = next(reported)
+        for spec, shape in zip(image.inputs, shapes, strict=True):
+            expected = tuple(itertools.islice(reported, len(shape)))
+            if shape != expected:
+                bindings = ", ".join(f"{name} = {extent}" for name, extent in dims.items())
+                raise _wrong_shape(spec, shape, f", which is {list(expected)} for {bindings}")
+        output_makers, kinds = [], []
+        for position, (spec, allocator) in enumerate(zip(image.outputs, self._allocators, strict=True)):
+            shape = tuple(itertools.islice(reported, len(spec.shape)))
+            if any(extent < 0 for extent in shape):
+                raise ShapeError(f"output {spec.name!r} would have shape {list(shape)}{given_shapes(image, shapes)}")
+            foreign = self.foreign_outputs.get(position)
+            output_makers.append(foreign(shape) if foreign else allocator.for_shape(shape))
+            kinds.append(((0,) if foreign else shape, spec.dtype))
+        for position in image.handed_over:
+            output_makers[position] = functools.partial(blank_receipt, image.outputs[position])
+        if arena_bytes < 0:
+            raise AllocationError(f"the size of the intermediate tensors overflows{given_shapes(image, shapes)}")
+        check_targets = TargetCheck(image, shapes) if image.updated else None
+        if len(kinds) >= _MANY_OUTPUTS:  # those that are handed over have no elements here, so they keep their makers
+            make_list = self._lists.for_shapes(kinds, output_makers)
+            return Plan(shapes, settings.data, arena_bytes, (), make_list, check_targets)
+        return Plan(shapes, settings.data, arena_bytes, tuple(output_makers), None, check_targets)
+
+
+def _bind_dims(image: Image, shapes: Sequence[Shape]) -> dict[str, int]:
+    """The value of each free dimension. Checks ranks and fixed extents on the way; `cinn_prepare` knows the rest."""
+    values: dict[str, int] = {}
+    sources: dict[str, str] = {}
+    for spec, shape in zip(image.inputs, shapes, strict=True):
+        if len(shape) != len(spec.shape):
+            raise _wrong_shape(spec, shape, f", of rank {len(spec.shape)}")
+        for axis, (declared, extent) in enumerate(zip(spec.shape, shape, strict=True)):
+            if isinstance(declared, int):
+                if extent != declared:
+                    raise _wrong_shape(spec, shape)
+            elif declared in image.dims:
+                source = f"axis {axis} of input {spec.name!r} (shape {list(shape)})"
+                sources.setdefault(declared, source)
+                if values.setdefault(declared, extent) != extent:
+                    raise ShapeError(
+                        f"dimension {declared} is {values[declared]} on {sources[declared]} "
+                        f"but {extent} on {source}; they must be equal"
+                    )
+    return values
+
+
+def _wrong_shape(spec: TensorSpec, shape: Shape, detail: str = "") -> ShapeError:
+    declared = ", ".join(map(str, spec.shape))
+    return ShapeError(f"input {spec.name!r} has shape {list(shape)}, but must have shape [{declared}]{detail}")

@@ -1,0 +1,34 @@
+"""Keeps Python's cycle collector out of the way, as it would walk the compiler's many small objects over and over."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+from cinn_py.support.system import at_fork
+
+_is_paused = False
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Only the call that finds it running starts it again, so calls may nest and overlap."""
+    global _is_paused
+    if not gc.isenabled():
+        yield
+        return
+    _is_paused = True
+    gc.disable()
+    try:
+        yield
+    finally:
+        _resume()
+
+
+def _resume() -> None:
+    global _is_paused
+    _is_paused = False
+    gc.enable()
+
+
+# The thread that paused it may not exist in a child.
+at_fork(after_in_child=lambda: _resume() if _is_paused else None)

@@ -1,0 +1,153 @@
+"""The tuning of one workload: which job it needs next, and what the readings mean.
+
+A trial only nominates a candidate. It wins by beating the default again, in a final of many interleaved rounds.
+"""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+
+from cinn_py.compiler.records import Record, Settings, Trial, cpu_name
+from cinn_py.tuning.jobs import Job, Reading
+from cinn_py.tuning.results import TunedKernel
+from cinn_py.tuning.search import Search
+from cinn_py.tuning.tasks import Task
+
+WORTHWHILE = 0.97
+"""The ratio of times that a winner must reach. Smaller gains rarely survive the move into a model."""
+_SURE_SHARE = 0.75
+"""Of the rounds of a final, those that a winner must take."""
+_FINALISTS = 3
+_TRIAL_ROUNDS, _TRIAL_SECONDS = (2, 7), 0.1
+_FINAL_ROUNDS, _FINAL_SECONDS = (9, 31), 0.3
+
+
+class Contest:
+    def __init__(self, task: Task, threads: int, earlier: Sequence[Record]) -> None:
+        self.task, self._threads, self._earlier = task, threads, earlier
+        step = task.steps[0]
+        self.default_seconds = step.flops / 50e9 + step.bytes / 10e9 + 1e-6
+        """A guess, until the default has been measured."""
+        self.job_seconds = 0.0
+        """What it took to build and measure the default."""
+        self.spent = 0.0
+        """On trials."""
+        self.is_open = True
+        """It can propose a job now."""
+        self.failure = ""
+        self._search: Search | None = None
+        self._winner = Trial({}, "timed", 1.0)
+        self._judged: list[Settings] = []
+        self._saved: tuple[int, Trial] | None = None
+        self._reasons: list[str] = []
+
+    @property
+    def is_measured(self) -> bool:
+        return self._search is not None
+
+    @property
+    def cost(self) -> float:
+        """The seconds that it takes of one run of the model."""
+        return self.default_seconds * len(self.task.steps)
+
+    @property
+    def hope(self) -> float:
+        """The seconds that its best trial would save."""
+        return self.cost * (1 - (self._search.ranked()[0].ratio or 1)) if self._search else 0.0
+
+    def next_trial(self) -> Job | None:
+        """The first job measures the default alone, and finds out its knobs."""
+        settings = self._search.propose() if self._search else None
+        self.is_open = settings is not None
+        if self._search and settings is None:
+            return None
+        return self._job([] if settings is None else [settings], _TRIAL_ROUNDS, _TRIAL_SECONDS)
+
+    def note_trial(self, readings: Sequence[Reading], seconds: float) -> Trial | None:
+        default, *candidates = readings
+        if self._search is None:
+            self._begin(default, seconds)
+            return None
+        self.spent += seconds
+        (reading,) = candidates
+        ratio = min(reading.seconds) / min(default.seconds) if reading.outcome == "timed" else None
+        self._search.widen(reading.declared)
+        self._note(trial := Trial(reading.knobs, reading.outcome, ratio), reading.reason)
+        self.is_open = True
+        return trial
+
+    def final(self) -> Job | None:
+        """None unless a new candidate looks better than the winner so far, or that is from earlier tuning."""
+        ranked = self._search.ranked()[:_FINALISTS] if self._search else []
+        bar = min(WORTHWHILE, self._winner.ratio or 1) if self._winner.knobs in self._judged else WORTHWHILE
+        finalists = [trial.knobs for trial in ranked if (trial.ratio or 1) < bar and trial.knobs != self._winner.knobs]
+        finalists += [self._winner.knobs] if self._winner.knobs else []
+        is_settled = all(knobs in self._judged for knobs in finalists)
+        return None if is_settled else self._job(finalists, _FINAL_ROUNDS, _FINAL_SECONDS)
+
+    def final_seconds(self) -> float:
+        """About how long the final will take, if all its code has to be built again."""
+        entrants = 1 + len(job.candidates) if (job := self.final()) else 0
+        timing = entrants * _FINAL_ROUNDS[0] * self.default_seconds
+        return entrants and max(timing, _FINAL_SECONDS) + entrants * self.job_seconds / 2
+
+    def note_final(self, job: Job, readings: Sequence[Reading]) -> None:
+        default, *finalists = readings
+        self._judged += job.candidates
+        if default.outcome != "timed":  # one of them failed this time, and nothing tells which
+            return
+        self.default_seconds = min(default.seconds)
+        sure = [Trial({}, "timed", 1.0)]
+        for knobs, reading in zip(job.candidates, finalists, strict=True):
+            if not knobs.items() <= reading.knobs.items():
+                self._note(Trial(knobs, "refused"), "the strategy has changed since it was tried")
+                continue
+            ratios = [mine / theirs for mine, theirs in zip(reading.seconds, default.seconds, strict=False)]
+            # The less flattering of two estimates: a busy machine interrupts long calls more often than short ones.
+            ratio = max(statistics.median(ratios), min(reading.seconds) / min(default.seconds)) if ratios else None
+            self._note(trial := Trial(reading.knobs, reading.outcome, ratio), reading.reason)
+            if (ratio or 1) < WORTHWHILE and sum(each < 1 for each in ratios) >= _SURE_SHARE * len(ratios):
+                sure.append(trial)
+        self._winner = min(sure, key=lambda trial: trial.ratio or 1)
+        self._judged.append(self._winner.knobs)
+
+    def take_record(self) -> Record | None:
+        """What has been learnt since the last record, if anything."""
+        if self._search is None or self._saved == (state := (len(self._search.trials), self._winner)):
+            return None
+        first = self._saved[0] if self._saved else sum(len(record.trials) for record in self._earlier)
+        self._saved, result = state, self.result()
+        identity = self.task.key, cpu_name(self.task.cpu), self._threads, self.task.name
+        return Record(*identity, result.knobs, result.seconds, result.default_seconds, self._search.trials[first:])
+
+    def result(self) -> TunedKernel:
+        return TunedKernel(
+            name=self.task.name,
+            layers=tuple(dict.fromkeys(layer for step in self.task.steps for layer in step.layers)),
+            calls=len(self.task.steps),
+            default_seconds=self.default_seconds,
+            seconds=self.default_seconds * (self._winner.ratio or 1),
+            knobs=dict(self._winner.knobs),
+            trials=tuple(self._search.trials if self._search else ()),
+            rejections=tuple(self._reasons),
+        )
+
+    def _begin(self, default: Reading, seconds: float) -> None:
+        if default.outcome != "timed":
+            self.failure = f"the default of {self.task.name} failed: {default.reason}"
+            return
+        self.default_seconds, self.job_seconds = min(default.seconds), seconds
+        trials = [trial for record in self._earlier for trial in record.trials]
+        self._search, self.is_open = Search(default.knobs, default.declared, trials), True
+        for record in self._earlier[-1:]:
+            self._winner = Trial(record.knobs, "timed", record.seconds / record.default_seconds)
+
+    def _note(self, trial: Trial, reason: str) -> None:
+        assert self._search is not None
+        self._search.add(trial)
+        if reason:
+            self._reasons.append(f"{dict(trial.knobs)} {trial.outcome}: {reason}")
+
+    def _job(self, candidates: Sequence[Settings], rounds: tuple[int, int], seconds: float) -> Job:
+        return Job(self.task.problem, self._threads, candidates, rounds, seconds)

@@ -1,0 +1,164 @@
+"""From a program, an op or a user's kernel to the workloads that it has to tune."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from cinn_py import ir
+from cinn_py.compiler import kernels
+from cinn_py.compiler.assembly import alone
+from cinn_py.compiler.pipeline import kernels_of, optimised, pieces_of
+from cinn_py.compiler.request import Request, Shapes
+from cinn_py.compiler.samples import Array, checked_inputs, usual_shapes
+from cinn_py.compiler.subjects import request_of
+from cinn_py.compiler.user_strategies import CustomOp
+from cinn_py.compiler.workloads import GraphKernel, UserKernel
+from cinn_py.errors import ArgumentError, ShapeError, UnsupportedError
+from cinn_py.graph.nodes import Constant, Input, Node, Value, make_node
+from cinn_py.graph.passes.buffers import Argument, View
+from cinn_py.graph.program import Program
+from cinn_py.ops import OPS, Op
+from cinn_py.ops.lists import foreach
+from cinn_py.runtime.executable import Executable
+from cinn_py.runtime.image import Step
+from cinn_py.schedules.strategy import Knobs
+from cinn_py.specs import TensorSpec
+from cinn_py.target import Target, TargetChoice, host
+from cinn_py.tuning.measure import Problem
+from cinn_py.tuning.pickling import pickled
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    key: str
+    steps: Sequence[Step]
+    """Each call of the kernel in one run."""
+    problem: bytes
+    cpu: Target = field(default_factory=host)
+
+    @property
+    def name(self) -> str:
+        return f"{self.steps[0].kernel} {self.steps[0].shape}"
+
+
+def tasks_of(
+    subject: Any,
+    arguments: Sequence[Any],
+    outputs: Sequence[object] | None,
+    shapes: Shapes | None,
+    hints: Shapes | None,
+    threads: int | None,
+    target: TargetChoice,
+    exact: bool,
+) -> list[Task]:
+    if isinstance(subject, Op) or (isinstance(subject, str) and subject in OPS):
+        subject, arguments = _program_around(OPS[subject] if isinstance(subject, str) else subject, arguments)
+    if isinstance(subject, Program | Executable):
+        arrays = checked_inputs(subject.inputs, arguments) if arguments else {}
+        if arrays and hints is None and isinstance(subject, Program):
+            if shapes is not None:
+                raise ArgumentError("give sample inputs or `shapes`, not both: the samples have shapes of their own")
+            shapes = {name: array.shape for name, array in arrays.items()}
+        request = request_of(subject, outputs, shapes, hints, threads, target, exact, None).specialised()
+        _check_target(request.cpu)
+        for name, shape in usual_shapes(request).items() if arrays else ():
+            _check_sample(name, arrays[name], shape)
+        return _program_tasks(request, list(arrays.values()))
+    if not callable(subject):
+        raise ArgumentError(f"tune takes a program, an op, or a function from knobs to a schedule, not {subject!r}")
+    if outputs is not None or shapes is not None or hints is not None or target is not None or exact:
+        raise ArgumentError(
+            "`outputs`, `shapes`, `hints`, `target` and `exact` are for programs; a kernel's function settles its own"
+        )
+    return [_kernel_task(UserKernel(subject), arguments)]
+
+
+def _check_target(cpu: Target) -> None:
+    if not cpu.runs_here:
+        raise UnsupportedError(f"this machine cannot run code for {cpu.triple} ({cpu.cpu}); tune on one that can")
+
+
+def _check_sample(name: str, array: Array, shape: tuple[int, ...]) -> None:
+    """Kernels are measured with the free dimensions at their hints."""
+    if array.shape != shape:
+        raise ShapeError(f"the sample for {name} has shape {list(array.shape)}, and needs {list(shape)}")
+
+
+def _program_around(op: Op[Any], arguments: Sequence[Any]) -> tuple[Program, list[Array]]:
+    """The program of one call, in which each array is an input."""
+    feeds: dict[Input, Array] = {}
+
+    def as_input(argument: Any) -> Any:
+        if not isinstance(argument, np.ndarray):
+            return [*map(as_input, argument)] if isinstance(argument, list | tuple) else argument
+        feeds[feed := Input(f"input{len(feeds)}", argument.shape, argument.dtype.name)] = argument
+        return feed
+
+    results = make_node(op, *map(as_input, arguments)).results
+    return Program(op.name, list(feeds), [(f"output{i}", x) for i, x in enumerate(results)]), list(feeds.values())
+
+
+def _kernel_task(kernel: UserKernel, arguments: Sequence[Any]) -> Task:
+    function = kernel.function(Knobs(), host())
+    specs = [TensorSpec(f"input{i}", (), tensor.dtype) for i, tensor in enumerate(function.inputs)]
+    samples = dict(enumerate(checked_inputs(specs, arguments).values())) if arguments else {}
+    for tensor, array in zip(function.inputs, samples.values(), strict=False):
+        _check_sample(tensor.name, array, tuple(map(ir.estimate, tensor.shape)))
+    problem = Problem(replace(kernel), samples)  # a copy without the IR that it has remembered
+    return Task(kernel.key, alone(function).steps, pickled(problem, [kernel.make]))
+
+
+def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
+    given = {
+        x: a[..., None].view(x.dtype) if a.dtype.kind == "c" else a
+        for x, a in zip(request.inputs, arrays, strict=False)
+    }
+    calls: dict[str, list[GraphKernel]] = defaultdict(list)
+    known: dict[GraphKernel, dict[int, Array]] = {}
+    constants: set[Constant] = set()
+    for piece in pieces_of(request):
+        placement, workloads = kernels_of(optimised(piece))
+        constants.update(view.home for view in placement.views.values() if isinstance(view.home, Constant))
+        arguments = {position: given[feed] for position, feed in enumerate(piece.inputs) if feed in given}
+        for workload in (w for w in workloads if w.group.nodes[0].op is not foreach):  # a list has no knobs
+            calls[workload.key].append(workload)
+            known[workload] = arguments
+    model_bytes = sum(constant.contents.nbytes for constant in constants)
+
+    def task(key: str, workload: GraphKernel) -> Task:
+        homes = dict(enumerate(workload.views[value].home for value in workload.group.inputs))
+        samples = {i: sample for i, home in homes.items() if (sample := _sample_at(home, known[workload])) is not None}
+        weights = [i for i, home in homes.items() if isinstance(home, Constant)]
+        ops = [node.op for node in workload.group.nodes]
+        functions = [*(op.function for op in ops), *(op.strategy for op in ops if isinstance(op, CustomOp))]
+        problem = pickled(Problem(_detached(workload), samples, weights, model_bytes, request.cpu), functions)
+        return Task(key, [kernels.describe(call.group) for call in calls[key]], problem, request.cpu)
+
+    return [task(key, first) for key, (first, *_) in calls.items()]
+
+
+def _sample_at(home: object, arguments: Mapping[int, Array]) -> Array | None:
+    """What the user gave, or a constant whose values may steer the kernel. Weights are not worth sending."""
+    if isinstance(home, Constant):
+        return home.array if "float" not in home.dtype or home.size == 1 else None
+    return arguments.get(home.position) if isinstance(home, Argument) else None
+
+
+def _detached(workload: GraphKernel) -> GraphKernel:
+    """The same kernel, without the rest of the graph and its weights."""
+    group = workload.group
+    new: dict[Value, Value] = {value: Input("", value.shape, value.dtype) for value in group.inputs}
+    nodes = []
+    for node in group.nodes:
+        nodes.append(Node(node.op, node.arguments(new.__getitem__), node.layer))
+        new.update(zip(node.results, nodes[-1].results, strict=True))
+    views: Mapping[Value, View] = {
+        new[value]: View(Argument(position), 0, workload.views[value].strides)
+        for position, value in enumerate((*group.inputs, *group.outputs))
+    }
+    return GraphKernel(replace(group, nodes=tuple(nodes)), views)
