@@ -35,7 +35,7 @@ class Address:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class KernelCall:
     kernel: Function
     addresses: tuple[Address, ...]
     """One for each input and then each output of the kernel."""
@@ -56,7 +56,7 @@ class Call:
 class Run:
     """Check `requirements`, make room, and make the calls."""
 
-    calls: tuple[Call, ...]
+    calls: tuple[KernelCall, ...]
     scratch: Address = Address(ARENA)
     """The end of what the addresses need of the buffer that is worked in. The kernels' own scratch follows."""
     requirements: tuple[Requirement, ...] = ()
@@ -103,7 +103,7 @@ class Repeat:
 
 
 @dataclass(frozen=True, eq=False)
-class HandOver:
+class ReturnBuffer:
     """Give the caller an output whose size it could not know. The buffer `receipt` gets its address and its shape."""
 
     heap: Heap
@@ -111,7 +111,7 @@ class HandOver:
     shape: Shape
 
 
-Action: TypeAlias = Run | ReadSize | SetSizes | Swap | Branch | Repeat | HandOver
+Action: TypeAlias = Run | ReadSize | SetSizes | Swap | Branch | Repeat | ReturnBuffer
 
 
 @dataclass(frozen=True, eq=False)

@@ -253,16 +253,16 @@ class Load(Expr):
 
 
 class Checked(Expr):
-    """Data, or an unproved index. Out of range, the call ends there, in an error that names `culprit`."""
+    """Data, or an unproved index. Out of range, the call ends there, in an error that names `op_name`."""
 
-    __slots__ = ("culprit",)
-    __match_args__ = ("args", "culprit")
-    culprit: str
+    __slots__ = ("op_name",)
+    __match_args__ = ("args", "op_name")
+    op_name: str
 
-    def __new__(cls, value: Expr, extent: Expr, culprit: str) -> Checked:
+    def __new__(cls, value: Expr, extent: Expr, op_name: str) -> Checked:
         node = cls._make(INDEX, (value, extent), 0, max(extent.hi - 1, 0))
-        node.culprit, node.has_check, node.reads_data = culprit, True, True
-        interned: Checked = _interned.setdefault((cls, culprit, *map(id, node.args)), node)
+        node.op_name, node.has_check, node.reads_data = op_name, True, True
+        interned: Checked = _interned.setdefault((cls, op_name, *map(id, node.args)), node)
         return interned
 
 

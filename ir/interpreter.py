@@ -147,10 +147,10 @@ class _Machine:
                 return e.constant + sum(n * self.value(x, known) for x, n in zip(e.args, e.coefficients, strict=True))
             case Load(tensor):
                 return self.read(tensor, self.position(e))
-            case Checked((data, size), culprit):
+            case Checked((data, size), op_name):
                 index, extent = self.value(data, known), self.value(size, known)
                 if not (0 if data.dtype == INDEX else -extent) <= index < extent:
-                    raise OutOfRangeError(f"{culprit}: index {index} is out of range for an axis of {extent}")
+                    raise OutOfRangeError(f"{op_name}: index {index} is out of range for an axis of {extent}")
                 return index % extent
             case Prim("select", (condition, if_true, if_false)):
                 chosen, other = (if_true, if_false) if self.value(condition, known) else (if_false, if_true)

@@ -41,7 +41,7 @@ def rebuild(e: Expr, args: tuple[Expr, ...]) -> Expr:
         case Prim(op):
             return values.apply(op, *args)
         case Checked():
-            return Checked(args[0], args[1], e.culprit)
+            return Checked(args[0], args[1], e.op_name)
     assert isinstance(e, Reduce)
     return Reduce(e.reducer, e.axes, args, e.position)
 

@@ -73,7 +73,7 @@ def checked(value: Expr, extent: Extent, culprit: str = "index") -> Expr:
     if value.dtype not in ("int32", "int64"):
         raise DTypeError(f"an index must be int32 or int64, not {value.dtype}; cast it")
     trace = current_trace()
-    return Checked(value, as_expr(extent), trace.culprit if trace else culprit)
+    return Checked(value, as_expr(extent), trace.op_name if trace else culprit)
 
 
 def placeholder(shape: Iterable[Extent], dtype: str = "float32", name: str = "input") -> Tensor:

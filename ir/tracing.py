@@ -23,7 +23,7 @@ class Requirement:
 
 @dataclass
 class Trace:
-    culprit: str
+    op_name: str
     requirements: list[Requirement] = field(default_factory=list)
 
 
@@ -31,9 +31,9 @@ _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 @contextmanager
-def tracing(culprit: str) -> Iterator[Trace]:
-    """Collect requirements, and blame `culprit` for indices out of range."""
-    trace = Trace(culprit)
+def tracing(op_name: str) -> Iterator[Trace]:
+    """Collect requirements, and blame `op_name` for indices out of range."""
+    trace = Trace(op_name)
     token = _current.set(trace)
     try:
         yield trace

@@ -20,42 +20,42 @@ from cinn_py.schedules.nest import Binding, Loop, Nest
 from cinn_py.schedules.peeling import branch_on, peeled_loop, plain_loop
 from cinn_py.schedules.primitives.prefetch import prefetches
 from cinn_py.schedules.regions import resolution
-from cinn_py.schedules.state import Plan
+from cinn_py.schedules.state import ScheduleState
 
 _OUTSIDE = -1
 """The depth of what does not depend on a nest's own loops."""
 
 
-def lower(plan: Plan) -> Body:
-    return tighten_all(_Lowering(plan).at(None, ()))
+def lower(state: ScheduleState) -> Body:
+    return tighten_all(_Lowering(state).at(None, ()))
 
 
 class _Lowering:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._storage = {tensor: _storage(plan, tensor) for tensor in (*plan.regions, *plan.layouts)}
+    def __init__(self, state: ScheduleState) -> None:
+        self._state = state
+        self._storage = {tensor: _storage(state, tensor) for tensor in (*state.regions, *state.layouts)}
         self._relocate = load_rewriter(self._storage.keys(), self._stored)
 
     def _stored(self, access: Load) -> Expr:
         tensor, at = access.tensor, access.args
-        if spans := self._plan.regions.get(tensor):
+        if spans := self._state.regions.get(tensor):
             at = tuple([i - span.start for i, span in zip(at, spans, strict=True)])
-        return Load(self._storage[tensor], layout.position(at) if (layout := self._plan.layouts.get(tensor)) else at)
+        return Load(self._storage[tensor], layout.position(at) if (layout := self._state.layouts.get(tensor)) else at)
 
     def at(self, site: Loop | None, rest: Body) -> Body:
         """`rest` between the stages that run before and after it at `site`, inside the memory of those stages."""
-        nests = self._plan.nests.values()
-        guests = [nest for nest in nests if nest.site is site]
-        before = [stmt for nest in guests if not nest.follows for stmt in self._nest(nest)]
-        body = (*before, *rest, *(stmt for nest in guests if nest.follows for stmt in self._nest(nest)))
+        nests = self._state.nests.values()
+        attached = [nest for nest in nests if nest.site is site]
+        before = [stmt for nest in attached if not nest.follows for stmt in self._nest(nest)]
+        body = (*before, *rest, *(stmt for nest in attached if nest.follows for stmt in self._nest(nest)))
         stored_here = [nest for nest in nests if (None if nest.follows else nest.site) is site]
         for tensor in reversed(dict.fromkeys(tensor for nest in stored_here for tensor in nest.stage.outputs)):
-            if tensor not in self._plan.outputs:
+            if tensor not in self._state.outputs:
                 body = (Allocate(self._storage.get(tensor, tensor), body),)
         return body
 
     def _nest(self, nest: Nest) -> Body:
-        depths = _Depths(nest, self._plan.enclosing(nest.stage)[1:])
+        depths = _Depths(nest, self._state.enclosing(nest.stage)[1:])
         conditions = conjuncts(self._relocate(nest.where))
         tests = [(c, max(depths.of(c), depths.reducing)) for c in conditions if not c.reads_data]
         body, init = rewrite_body(nest.body, self._relocate), rewrite_body(nest.init, self._relocate)
@@ -77,15 +77,15 @@ class _Lowering:
         return _settle(nest, depths, depths.bindings_at(_OUTSIDE), body)
 
     def _prefetches_at(self, nest: Nest, loop: Loop, body: Body) -> Body:
-        wanted = [x for x in nest.lookaheads if x.loop is loop and x.tensor not in self._plan.regions]  # a box is near
-        computes = [other for other in self._plan.nests.values() if wanted and not other.stage.is_routine]
+        wanted = [x for x in nest.prefetches if x.loop is loop and x.tensor not in self._state.regions]  # a box is near
+        computes = [other for other in self._state.nests.values() if wanted and not other.stage.is_routine]
         inputs = {tensor for other in computes for tensor in other.reads if not tensor.stages}
         return tuple([s for x in wanted for s in prefetches(x, self._storage.get(x.tensor, x.tensor), body, inputs)])
 
 
-def _storage(plan: Plan, tensor: Tensor) -> Tensor:
-    shape = tuple([span.extent for span in plan.regions[tensor]]) if tensor in plan.regions else tensor.shape
-    return Tensor(plan.layouts[tensor].shape(shape) if tensor in plan.layouts else shape, tensor.dtype, tensor.name)
+def _storage(state: ScheduleState, tensor: Tensor) -> Tensor:
+    shape = tuple([span.extent for span in state.regions[tensor]]) if tensor in state.regions else tensor.shape
+    return Tensor(state.layouts[tensor].shape(shape) if tensor in state.layouts else shape, tensor.dtype, tensor.name)
 
 
 class _Depths:

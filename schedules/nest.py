@@ -41,7 +41,7 @@ class Binding:
 
 
 @dataclass(frozen=True, eq=False)
-class Lookahead:
+class PrefetchHint:
     """At each step of `loop`, prefetch what lies `offset` past the first element of `tensor` read `steps` later."""
 
     loop: Loop
@@ -72,7 +72,7 @@ class Nest:
     """Oldest first: each is in terms of loops, or of the variables of later bindings."""
     modes: Mapping[Loop, Mode] = field(default_factory=dict)
     peeled: frozenset[Var] = frozenset()
-    lookaheads: tuple[Lookahead, ...] = ()
+    prefetches: tuple[PrefetchHint, ...] = ()
     site: Loop | None = None
     """The loop of another stage inside which this one runs."""
     follows: bool = False

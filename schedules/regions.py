@@ -13,7 +13,7 @@ from cinn_py.ir.rewriting import Rewrite, rewriter
 from cinn_py.ir.shapes import as_extent
 from cinn_py.ir.tensor import Stage
 from cinn_py.schedules.nest import Loop, Nest, Span
-from cinn_py.schedules.state import Plan
+from cinn_py.schedules.state import ScheduleState
 
 
 def resolution(values: Mapping[Var, Expr]) -> Rewrite:
@@ -22,14 +22,14 @@ def resolution(values: Mapping[Var, Expr]) -> Rewrite:
     return rewriter(rule, frozenset(values), values)
 
 
-def region_read(plan: Plan, producer: Stage, readers: Sequence[Nest], site: Loop) -> list[Span]:
+def region_read(state: ScheduleState, producer: Stage, readers: Sequence[Nest], site: Loop) -> list[Span]:
     """A box around everything that `readers` take from `producer` during one step of `site`."""
-    owner, *outer = plan.enclosing(site.stage)
+    owner, *outer = state.enclosing(site.stage)
     fixed = {loop.var for loop in owner.loops[: owner.depth(site) + 1]}
     fixed |= {loop.var for nest in outer for loop in nest.loops}
     ranges: list[list[tuple[Expr | None, Expr | None]]] = []
     for reader in readers:
-        chain = plan.enclosing(reader.stage)
+        chain = state.enclosing(reader.stage)
         for access in reader.accesses:
             if access.tensor in producer.outputs:
                 ranges.append([_range_of(index, chain, owner, fixed) for index in access.args])

@@ -12,11 +12,11 @@ from cinn_py.ir.expr import Expr, Var
 from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.tensor import Stage, Tensor
 from cinn_py.schedules.nest import Loop
-from cinn_py.schedules.state import Plan
+from cinn_py.schedules.state import ScheduleState
 
 
 class Step(NamedTuple):
-    before: Plan
+    before: ScheduleState
     primitive: str
     arguments: Sequence[Any]
     options: Mapping[str, Any]
@@ -63,21 +63,21 @@ class Script:
             self._variables[thing] = _unused(name, {"s", "schedules", *keyword.kwlist, *self._variables.values()})
         return self._variables[thing]
 
-    def _text(self, argument: Any, plan: Plan) -> str:
+    def _text(self, argument: Any, state: ScheduleState) -> str:
         match argument:
             case Loop(stage=stage):
                 if argument not in self._variables:
-                    names = [self._variable(loop, loop.var.name) for loop in plan.nests[stage].loops]
+                    names = [self._variable(loop, loop.var.name) for loop in state.nests[stage].loops]
                     targets = ", ".join(names) if len(names) > 1 else f"({names[0]},)"
-                    self.lines.append(f"{targets} = s.loops({self._text(stage, plan)})")
+                    self.lines.append(f"{targets} = s.loops({self._text(stage, state)})")
                 return self._variables[argument]
             case Stage() if tensor := _last_written(argument):
-                return self._text(tensor, plan)
+                return self._text(tensor, state)
             case Stage() | Tensor():
-                return self._variables.get(argument) or self._text(self._labels[argument], plan)
+                return self._variables.get(argument) or self._text(self._labels[argument], state)
             case Expr():
-                loops = [loop for nest in plan.nests.values() for loop in nest.loops if loop.var in argument.free]
-                return repr(substitution({x.var: Var(f"{self._text(x, plan)}.var") for x in loops})(argument))
+                loops = [loop for nest in state.nests.values() for loop in nest.loops if loop.var in argument.free]
+                return repr(substitution({x.var: Var(f"{self._text(x, state)}.var") for x in loops})(argument))
             case Enum():
                 return f"schedules.{argument.name}"
             case str() if argument.isprintable() and not {'"', "\\"} & set(argument):

@@ -20,7 +20,7 @@ from cinn_py.schedules.primitives import caching, compute_at
 from cinn_py.schedules.primitives import loops as looping
 from cinn_py.schedules.primitives.layout import Layout
 from cinn_py.schedules.replay import Script, Step, labels_of
-from cinn_py.schedules.state import Plan
+from cinn_py.schedules.state import ScheduleState
 
 Computed: TypeAlias = Tensor | Stage | str
 """A stage, a tensor that it is the last to write, or the name of either."""
@@ -50,8 +50,8 @@ class Schedule:
         for output in self.outputs or [None]:
             if not isinstance(output, Tensor) or not output.stages or self.outputs.count(output) > 1:
                 raise ScheduleError(f"the outputs must be distinct computed tensors, and {output!r} is not")
-        self._plan = Plan.of(self.outputs)
-        self._all_stages = list(self._plan.nests)
+        self._state = ScheduleState.of(self.outputs)
+        self._all_stages = list(self._state.nests)
         self._steps: list[Step] = []
         self._required: list[Requirement] = []
 
@@ -60,16 +60,16 @@ class Schedule:
     @property
     def stages(self) -> list[Stage]:
         """Those that are not inlined, writers before their readers."""
-        return list(self._plan.nests)
+        return list(self._state.nests)
 
     def nest(self, of: Computed) -> Nest:
         """The present state of a stage."""
         found = self._named(of)
         stage = found.stages[-1] if isinstance(found, Tensor) and found.stages else found
-        if not isinstance(stage, Stage) or stage not in self._plan.nests:
+        if not isinstance(stage, Stage) or stage not in self._state.nests:
             name = getattr(of, "name", of)
             raise ScheduleError(f"{name} has no loops here: it is an input, is inlined, or belongs to another schedule")
-        return self._plan.nests[stage]
+        return self._state.nests[stage]
 
     def loops(self, of: Computed) -> tuple[Loop, ...]:
         """The loops of a stage, outermost first."""
@@ -77,11 +77,11 @@ class Schedule:
 
     def readers(self, of: Computed) -> list[Nest]:
         """The nests that read what a stage writes."""
-        return self._plan.readers(self.nest(of).stage.outputs)
+        return self._state.readers(self.nest(of).stage.outputs)
 
     def obstacle_to_moving(self, producer: Computed) -> str | None:
         """Why a stage can be neither inlined nor computed at a loop of a reader, if there is a reason."""
-        return compute_at.obstacle_to_moving(self._plan, self.nest(producer))
+        return compute_at.obstacle_to_moving(self._state, self.nest(producer))
 
     def why_not_vectorized(self) -> list[str]:
         """A line for each loop that is marked as vector but will run one step at a time."""
@@ -91,25 +91,25 @@ class Schedule:
 
     def split(self, loop: Loop, *factors: Extent, tail: Tail = Tail.PEEL) -> tuple[Loop, ...]:
         """Replace `loop` by an outer loop, and one inner loop of each of `factors` steps, which may be symbolic."""
-        plan, parts = looping.split(self._plan, loop, factors, _peels(tail))
-        self._take(plan, "split", loop, *(part.extent for part in parts[1:]), made=parts, tail=tail)
+        state, parts = looping.split(self._state, loop, factors, _peels(tail))
+        self._take(state, "split", loop, *(part.extent for part in parts[1:]), made=parts, tail=tail)
         return parts
 
     def tile(self, x: Loop, y: Loop, x_factor: int, y_factor: int, tail: Tail = Tail.PEEL) -> tuple[Loop, ...]:
         """Split two loops, and give them in their new order: outer `x`, outer `y`, inner `x`, inner `y`."""
-        self._plan.nest_of("tile", x, y)
-        plan, (x_outer, x_inner) = looping.split(self._plan, x, [x_factor], _peels(tail))
-        plan, (y_outer, y_inner) = looping.split(plan, y, [y_factor], _peels(tail))
+        self._state.nest_of("tile", x, y)
+        state, (x_outer, x_inner) = looping.split(self._state, x, [x_factor], _peels(tail))
+        state, (y_outer, y_inner) = looping.split(state, y, [y_factor], _peels(tail))
         parts = (x_outer, y_outer, x_inner, y_inner)
-        plan = looping.reorder(plan, parts)
-        self._take(plan, "tile", x, y, int(x_factor), int(y_factor), made=parts, tail=tail)
+        state = looping.reorder(state, parts)
+        self._take(state, "tile", x, y, int(x_factor), int(y_factor), made=parts, tail=tail)
         return parts
 
     def fuse(self, *loops: Loop) -> Loop:
         """Replace neighbouring loops, outermost first, by one."""
-        plan, fused = looping.fuse(self._plan, loops)
+        state, fused = looping.fuse(self._state, loops)
         if len(loops) > 1:
-            self._take(plan, "fuse", *loops, made=[fused])
+            self._take(state, "fuse", *loops, made=[fused])
         return fused
 
     def reorder(self, *loops: Loop) -> None:
@@ -117,26 +117,26 @@ class Schedule:
 
         A stage or cache at one of the loops stays inside all those that were around it.
         """
-        self._take(looping.reorder(self._plan, loops), "reorder", *loops)
+        self._take(looping.reorder(self._state, loops), "reorder", *loops)
 
     def parallel(self, loop: Loop) -> None:
         """Share the steps of a spatial loop among the threads."""
-        self._take(looping.parallel(self._plan, loop), "parallel", loop)
+        self._take(looping.parallel(self._state, loop), "parallel", loop)
 
     def vectorize(self, loop: Loop) -> None:
         """Run the steps in vector lanes, which any other loop of the stage gives up.
 
         The extent may be anything. A reduction loop keeps one total per lane.
         """
-        self._take(looping.vectorize(self._plan, loop), "vectorize", loop)
+        self._take(looping.vectorize(self._state, loop), "vectorize", loop)
 
     def unroll(self, *loops: Loop) -> None:
         """Repeat the body for each step, which makes the step's position a constant."""
-        self._take(looping.unroll(self._plan, loops), "unroll", *loops)
+        self._take(looping.unroll(self._state, loops), "unroll", *loops)
 
     def peel(self, loop: Loop) -> None:
         """Give the first and last steps code of their own, so that those between need no bounds tests."""
-        self._take(looping.peel(self._plan, loop), "peel", loop)
+        self._take(looping.peel(self._state, loop), "peel", loop)
 
     def prefetch(self, tensor: Tensor | str, loop: Loop, offset: Extent = 0, *, ahead: int = 0) -> None:
         """At each step of `loop`, fetch the first element of `tensor` that is read or written `ahead` steps later.
@@ -144,15 +144,15 @@ class Schedule:
         `offset` moves the target on by that many elements in memory. It may use the `var` of loops, and lead outside.
         """
         tensor = self._tensor(tensor)
-        plan = looping.prefetch(self._plan, tensor, loop, offset, ahead)
-        self._take(plan, "prefetch", tensor, loop, offset=offset, ahead=ahead)
+        state = looping.prefetch(self._state, tensor, loop, offset, ahead)
+        self._take(state, "prefetch", tensor, loop, offset=offset, ahead=ahead)
 
     # Placing stages
 
     def compute_inline(self, producer: Computed) -> None:
         """Store nothing: each reader computes the elements it needs, where it needs them."""
         nest = self.nest(producer)
-        self._take(compute_at.compute_inline(self._plan, nest), "compute_inline", nest.stage)
+        self._take(compute_at.compute_inline(self._state, nest), "compute_inline", nest.stage)
 
     def compute_at(self, producer: Computed, site: Loop) -> None:
         """At each step of `site`, compute and store just the box of `producer` that the step reads.
@@ -160,7 +160,7 @@ class Schedule:
         The producer gets new loops over that box, so place it first and schedule it afterwards.
         """
         nest = self.nest(producer)
-        self._take(compute_at.compute_at(self._plan, nest, site), "compute_at", nest.stage, site)
+        self._take(compute_at.compute_at(self._state, nest, site), "compute_at", nest.stage, site)
 
     def reverse_compute_at(self, consumer: Computed, site: Loop) -> None:
         """At the end of each step of `site`, compute the part of `consumer` that reads the tile just finished.
@@ -168,15 +168,15 @@ class Schedule:
         The consumer gets new loops, like the spatial ones inside `site`. Schedule them afterwards.
         """
         nest = self.nest(consumer)
-        self._take(compute_at.reverse_compute_at(self._plan, nest, site), "reverse_compute_at", nest.stage, site)
+        self._take(compute_at.reverse_compute_at(self._state, nest, site), "reverse_compute_at", nest.stage, site)
 
     # Adding storage
 
     def cache_read(self, tensor: Tensor | str, at: Loop | None = None) -> Tensor:
         """Make the readers of `tensor` read a copy: of all of it, or of the box that each step of `at` reads."""
         tensor = self._tensor(tensor)
-        plan, cache = caching.cache_read(self._plan, tensor, at)
-        self._take(plan, "cache_read", tensor, at=at)
+        state, cache = caching.cache_read(self._state, tensor, at)
+        self._take(state, "cache_read", tensor, at=at)
         self._all_stages += cache.stages
         return cache
 
@@ -186,15 +186,15 @@ class Schedule:
         The tile has an axis for each spatial loop inside `at`. If those are unrolled or vector, it is in registers.
         """
         nest = self.nest(computed)
-        self._take(caching.cache_write(self._plan, nest, at), "cache_write", nest.stage, at=at)
+        self._take(caching.cache_write(self._state, nest, at), "cache_write", nest.stage, at=at)
 
     def rfactor(self, loop: Loop) -> Tensor:
         """Make a stage of partial results, with the reduction loop `loop` as its last spatial axis.
 
         The new stage has plain loops. The old one keeps `loop`, over which it combines the partial results.
         """
-        plan, partial = caching.rfactor(self._plan, loop)
-        self._take(plan, "rfactor", loop)
+        state, partial = caching.rfactor(self._state, loop)
+        self._take(state, "rfactor", loop)
         self._all_stages += partial.stages
         return partial
 
@@ -202,7 +202,7 @@ class Schedule:
         """Store the element at `i, j, ...` at `position(i, j, ...)`, such as `(j // 8, i, j % 8)`."""
         tensor = self._tensor(tensor)
         layout = Layout.of(tensor, position)
-        self._take(caching.transform_layout(self._plan, tensor, layout), "transform_layout", tensor, layout)
+        self._take(caching.transform_layout(self._state, tensor, layout), "transform_layout", tensor, layout)
 
     def stream(self, output: Tensor | str) -> None:
         """Write the aligned vectors of `output` past the caches, which saves reading its old contents.
@@ -210,7 +210,7 @@ class Schedule:
         That pays only if it would not stay in the last cache, is written in order, and is not read here.
         """
         output = self._tensor(output)
-        self._take(caching.stream(self._plan, output), "stream", output)
+        self._take(caching.stream(self._state, output), "stream", output)
 
     # Finishing
 
@@ -223,7 +223,7 @@ class Schedule:
             raise ScheduleError(f"cannot require `{condition}`: give a condition on free dimensions alone")
         else:
             self._required.append(Requirement(condition, message))
-            self._take(self._plan, "require", condition, message)
+            self._take(self._state, "require", condition, message)
 
     def lower(self, inputs: Iterable[Tensor] | None = None, name: str = "kernel") -> Function:
         """The tree of loops, as a function of `inputs`: by default the placeholders, in order of use."""
@@ -234,7 +234,7 @@ class Schedule:
             raise ScheduleError(f"the outputs need {', '.join(missing)}; add that to the inputs")
         if wrong := [x for x in given if not isinstance(x, Tensor) or x.stages or given.count(x) > 1]:
             raise ScheduleError(f"the inputs must be distinct placeholders, and {wrong[0]!r} is not")
-        return Function(name, given, self.outputs, lower(self._plan), streamed=self._plan.streamed)
+        return Function(name, given, self.outputs, lower(self._state), streamed=self._state.streamed)
 
     def verify(self, inputs: Iterable[Tensor] | None = None, name: str = "kernel") -> Function:
         """Like `lower`, but raises a ScheduleError on an access out of bounds, a race or an unwritten element.
@@ -243,7 +243,7 @@ class Schedule:
         """
         from cinn_py.schedules.verification import verified  # islpy is slow to import
 
-        return verified(self._plan, replace(self.lower(inputs, name), requirements=self._requirements()))
+        return verified(self._state, replace(self.lower(inputs, name), requirements=self._requirements()))
 
     def __str__(self) -> str:
         script = Script(self.outputs, labels_of(self._all_stages))
@@ -267,10 +267,12 @@ class Schedule:
             first.setdefault(requirement.condition, requirement)
         return tuple(first.values())
 
-    def _take(self, plan: Plan, primitive: str, *arguments: Any, made: Sequence[Loop] = (), **options: Any) -> None:
+    def _take(
+        self, state: ScheduleState, primitive: str, *arguments: Any, made: Sequence[Loop] = (), **options: Any
+    ) -> None:
         options = {name: value for name, value in options.items() if value is not _DEFAULTS.get(name)}
-        self._steps.append(Step(self._plan, primitive, arguments, options, made))
-        self._plan = plan
+        self._steps.append(Step(self._state, primitive, arguments, options, made))
+        self._state = state
 
     def _named(self, thing: Computed) -> Tensor | Stage:
         if not isinstance(thing, str):

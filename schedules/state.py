@@ -12,7 +12,7 @@ from cinn_py.schedules.primitives.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class ScheduleState:
     outputs: tuple[Tensor, ...]
     nests: Mapping[Stage, Nest]
     """Writers before their readers."""
@@ -22,14 +22,14 @@ class Plan:
     streamed: frozenset[Tensor] = frozenset()
 
     @classmethod
-    def of(cls, outputs: tuple[Tensor, ...]) -> Plan:
+    def of(cls, outputs: tuple[Tensor, ...]) -> ScheduleState:
         return cls(outputs, {stage: Nest.of(stage) for stage in stages_of(outputs)})
 
-    def with_nests(self, *nests: Nest) -> Plan:
+    def with_nests(self, *nests: Nest) -> ScheduleState:
         changed = {**self.nests, **{nest.stage: nest for nest in nests}}
-        return Plan(self.outputs, changed, self.regions, self.layouts, self.streamed)
+        return ScheduleState(self.outputs, changed, self.regions, self.layouts, self.streamed)
 
-    def with_nest_at(self, position: int, nest: Nest) -> Plan:
+    def with_nest_at(self, position: int, nest: Nest) -> ScheduleState:
         others = [other for other in self.nests.values() if other.stage is not nest.stage]
         return replace(self, nests={each.stage: each for each in (*others[:position], nest, *others[position:])})
 
@@ -54,7 +54,7 @@ class Plan:
     def writers(self, tensors: Collection[Tensor]) -> list[Nest]:
         return [nest for nest in self.nests.values() if any(tensor in tensors for tensor in nest.stage.outputs)]
 
-    def guests(self, *sites: Loop) -> list[Nest]:
+    def attached(self, *sites: Loop) -> list[Nest]:
         """The nests that run directly inside any of `sites`."""
         return [nest for nest in self.nests.values() if nest.site in sites]
 

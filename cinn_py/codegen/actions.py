@@ -21,11 +21,11 @@ from cinn_py.ir.entry import (
     Address,
     Branch,
     Buffer,
-    Call,
-    HandOver,
     Heap,
+    KernelCall,
     ReadSize,
     Repeat,
+    ReturnBuffer,
     Run,
     SetSizes,
     Swap,
@@ -120,7 +120,7 @@ class ActionEmitter:
                             self._emit_apart(actions)
                 case Repeat():
                     self._repeat(action)
-                case HandOver(source, receipt, shape):
+                case ReturnBuffer(source, receipt, shape):
                     for position, field in enumerate([self.buffer(source), *map(self.size, shape)]):
                         b.store(field, context.slot(b, self.buffer(receipt), position))
                     heap.disown(b, self._record(source))
@@ -144,7 +144,7 @@ class ActionEmitter:
         for call in run.calls:
             self._call(call, scratch)
 
-    def _call(self, call: Call, scratch: Value) -> None:
+    def _call(self, call: KernelCall, scratch: Value) -> None:
         b, kernel = self.builder, self._kernels[call.kernel]
         if call.lengths:
             self._sweep(call)
@@ -154,12 +154,12 @@ class ActionEmitter:
         if kernel.culprits:
             context.leave_on_fault(b, self._context, renumber=len(self._faults))
             where = f" in {', '.join(call.layers)}" if call.layers else ""
-            for culprit in kernel.culprits:  # it may state its own problem, after a colon
-                name, _, problem = culprit.partition(": ")
+            for op_name in kernel.culprits:  # it may state its own problem, after a colon
+                name, _, problem = op_name.partition(": ")
                 self._faults.append(("index", f"{name}{where}: {problem or _OUT_OF_RANGE}"))
         self.stamp(next(self._calls))
 
-    def _sweep(self, call: Call) -> None:
+    def _sweep(self, call: KernelCall) -> None:
         b, width = self.builder, len(call.addresses) // len(call.lengths)
 
         def located(address: Address) -> tuple[int, tables.Cell]:

@@ -353,14 +353,14 @@ class ExpressionEmitter:
         is_vector = llvm.lanes_of(data) is not None
         if (active := self.active_lanes() if is_vector else self.is_active()) is not None:
             is_bad = b.and_(is_bad, active)
-        if e.culprit not in self.shared.culprits:
-            self.shared.culprits.append(e.culprit)
+        if e.op_name not in self.shared.culprits:
+            self.shared.culprits.append(e.op_name)
         limit = self.value(e.args[1])
         with b.if_then(_any(b, is_bad) if is_vector else is_bad, is_rare=True):
             if is_vector:
                 bits = b.bitcast(is_bad, llvm.integer_type(self.lanes))
                 data = b.extract_element(data, b.intrinsic("cttz", [bits.type], bits.type, [bits, I1(0)]))
-            context.report(b, self.context, self.shared.culprits.index(e.culprit), data, limit)
+            context.report(b, self.context, self.shared.culprits.index(e.op_name), data, limit)
         return index
 
 

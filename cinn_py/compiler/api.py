@@ -59,7 +59,7 @@ def build(
 
     In place of both, give a function from knobs to a schedule and its inputs, and the `records` of its tuning.
     """
-    from cinn_py.compiler.assembly import alone
+    from cinn_py.compiler.assembly import kernel_program
     from cinn_py.compiler.workloads import UserKernel
     from cinn_py.schedules import Schedule
 
@@ -72,7 +72,7 @@ def build(
         function, _ = UserKernel(schedule).tuned(recorded_in(records, threads), cpu)
     else:
         raise ArgumentError(f"build takes a Schedule, not {schedule!r}; wrap the outputs in schedules.Schedule([...])")
-    return Executable(alone(function).image(cpu), threads, Built(cpu, unpickled))
+    return Executable(kernel_program(function).image(cpu), threads, Built(cpu, unpickled))
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executable:

@@ -17,7 +17,7 @@ from cinn_py.codegen.kernels import Kernels
 from cinn_py.compiler.steps import reduction_flops, step_for, work_of
 from cinn_py.errors import ShapeError
 from cinn_py.graph.program import spec_of
-from cinn_py.ir.entry import FIRST_ARGUMENT, Action, Address, Call, Entry, HandOver, Run, dims_set_in, runs_in
+from cinn_py.ir.entry import FIRST_ARGUMENT, Action, Address, Entry, KernelCall, ReturnBuffer, Run, dims_set_in, runs_in
 from cinn_py.ir.rewriting import expressions
 from cinn_py.ir.tracing import Requirement
 from cinn_py.runtime import memory
@@ -58,7 +58,7 @@ class Linked:
 
     def _as_fetched(self, step: Action) -> Action:
         """A receipt has the shape that the caller sees, which lacks the last axis of a complex output."""
-        if not isinstance(step, HandOver):
+        if not isinstance(step, ReturnBuffer):
             return step
         _, fetch = self.fetches[step.receipt - FIRST_ARGUMENT - len(self.feeds)]
         return replace(step, shape=step.shape[: len(fetch.shape)])
@@ -86,7 +86,7 @@ class Linked:
 
     def _handed_over(self) -> tuple[int, ...]:
         first_output = FIRST_ARGUMENT + len(self.feeds)
-        return tuple([step.receipt - first_output for step in self.body if isinstance(step, HandOver)])
+        return tuple([step.receipt - first_output for step in self.body if isinstance(step, ReturnBuffer)])
 
 
 def dims_of(shapes: Iterable[ir.Shape]) -> tuple[ir.Dim, ...]:
@@ -94,13 +94,13 @@ def dims_of(shapes: Iterable[ir.Shape]) -> tuple[ir.Dim, ...]:
     return tuple(dict.fromkeys(n for shape in shapes for n in shape if isinstance(n, ir.Dim)))
 
 
-def alone(function: ir.Function) -> Linked:
+def kernel_program(function: ir.Function) -> Linked:
     """The program that takes a kernel's inputs and gives its outputs."""
     feeds, fetches = ([(tensor.name, tensor) for tensor in side] for side in (function.inputs, function.outputs))
     return Linked(feeds, fetches, [_run_on_arguments(function)], [_step_of(function)], function.requirements)
 
 
-def in_place(function: ir.Function) -> Linked:
+def benchmark_program(function: ir.Function) -> Linked:
     """The program that runs a kernel of any strides on the caller's buffers, to measure or to inspect it.
 
     It takes a flat array for each input and each output, and then one as long as each free dimension.
@@ -122,7 +122,7 @@ def _span_of(tensor: ir.Tensor) -> int:
 
 def _run_on_arguments(function: ir.Function) -> Run:
     count = len(function.inputs) + len(function.outputs)
-    return Run((Call(function, tuple([Address(FIRST_ARGUMENT + position) for position in range(count)])),))
+    return Run((KernelCall(function, tuple([Address(FIRST_ARGUMENT + position) for position in range(count)])),))
 
 
 def _step_of(function: ir.Function) -> Step:

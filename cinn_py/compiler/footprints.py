@@ -21,4 +21,4 @@ def outgrows_cache(group: Group, views: Mapping[Value, View], cpu: Target) -> bo
     written = bytes_of(group.outputs)
     if written <= 2 * cpu.l2_bytes or written + bytes_of(group.inputs) < MODEL.streaming_l3_share * cpu.l3_bytes:
         return False
-    return {views[x].home for x in group.inputs}.isdisjoint(views[x].home for x in group.outputs)
+    return {views[x].storage for x in group.inputs}.isdisjoint(views[x].storage for x in group.outputs)

@@ -11,7 +11,7 @@ from cinn_py.compiler.footprints import outgrows_cache
 from cinn_py.compiler.steps import reduction_flops, step_for, work_of
 from cinn_py.compiler.user_strategies import CustomOp
 from cinn_py.graph import patterns
-from cinn_py.graph.inference import Signature, exact_key
+from cinn_py.graph.inference import TracedOp, exact_key
 from cinn_py.graph.nodes import Value
 from cinn_py.graph.passes.buffers import View
 from cinn_py.graph.passes.fusion import Group
@@ -61,7 +61,7 @@ def scheduled(
             result = node.op.function(*arguments)
         requirements += trace.requirements
         results = [result] if isinstance(result, ir.Tensor) else list(result)
-        if not patterns.is_light(node.signature):
+        if not patterns.is_injective(node.signature):
             earlier = set(stages_of(tensors[operand] for operand in node.operands))
             own = [stage for stage in stages_of(results) if stage not in earlier]
             by_name = dict(zip(node.op.signature.parameters, arguments, strict=True))
@@ -124,7 +124,7 @@ def describe(group: Group) -> Step:
     return step_for(name_of(group), tuple([node.op.name for node in nodes]), layers, work)
 
 
-def _is_arithmetic(signature: Signature) -> bool:
+def _is_arithmetic(signature: TracedOp) -> bool:
     if signature.has_own_kernel:
         return not patterns.reductions_in(signature)
-    return patterns.is_light(signature) and not patterns.only_moves(signature)
+    return patterns.is_injective(signature) and not patterns.only_moves(signature)

@@ -22,7 +22,7 @@ from cinn_py.cpu import IMPLEMENTATIONS
 from cinn_py.errors import RecordWarning
 from cinn_py.graph.nodes import Constant, Input, Value, depends_on_data, dims_in, nodes_of
 from cinn_py.graph.passes.arena import plan_arena
-from cinn_py.graph.passes.buffers import Argument, Block, Placement, View
+from cinn_py.graph.passes.buffers import Allocation, Argument, Placement, View
 from cinn_py.graph.passes.folding import fold_constants
 from cinn_py.graph.passes.fusion import fuse
 from cinn_py.graph.passes.inplace import place_with_updates
@@ -31,7 +31,7 @@ from cinn_py.graph.passes.partition import Piece, cut
 from cinn_py.graph.program import input_ports, ports_of
 from cinn_py.graph.rewriting import replaced
 from cinn_py.ir import dtypes
-from cinn_py.ir.entry import ARENA, CONSTANTS, FIRST_ARGUMENT, Address, Buffer, Call, Heap, Run
+from cinn_py.ir.entry import ARENA, CONSTANTS, FIRST_ARGUMENT, Address, Buffer, Heap, KernelCall, Run
 from cinn_py.ir.shapes import ceil_div
 from cinn_py.ir.tracing import Requirement
 from cinn_py.runtime import memory
@@ -161,11 +161,11 @@ class _Assembly:
         workspace = self._workspace if depends_on_data(settings) else ARENA
 
         def address(view: View) -> Address:
-            if isinstance(view.home, Argument):
-                return Address(piece.buffers[view.home.position], view.offset)
-            if isinstance(view.home, Block):
-                return Address(workspace, block_offsets[view.home] + view.offset)
-            return Address(CONSTANTS, self._offset_of(view.home) + view.offset)
+            if isinstance(view.storage, Argument):
+                return Address(piece.buffers[view.storage.position], view.offset)
+            if isinstance(view.storage, Allocation):
+                return Address(workspace, block_offsets[view.storage] + view.offset)
+            return Address(CONSTANTS, self._offset_of(view.storage) + view.offset)
 
         identities = [kernels.identity_of(x.short.group, x.short.views, self.request.cpu) for x in workloads]
         self.progress.total += len(set(identities) - self._functions.keys())
@@ -177,7 +177,7 @@ class _Assembly:
             views, lengths = kernels.arguments_of(group, placement.views)
             addresses = tuple(map(address, views))
             function = self._function_for(workload, identity)
-            calls.append(Call(function, addresses, self._steps[-1].layers, lengths, workload.short.sizes))
+            calls.append(KernelCall(function, addresses, self._steps[-1].layers, lengths, workload.short.sizes))
             for asked in function.requirements:  # those that the proof of a user's kernel rests on
                 requirements.append(replace(asked, message=f"{group.nodes[-1]}: {asked.message}"))
             # Any other has to wait until the whole program's dimensions are known, and checked.

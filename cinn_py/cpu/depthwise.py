@@ -21,7 +21,7 @@ from cinn_py.ir.tensor import Role
 from cinn_py.ops.broadcasting import is_one
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Ints, Numbers, Paddings
-from cinn_py.ops.windows import sweeps_of, taps_of, under_window
+from cinn_py.ops.windows import taps_of, under_window, window_axes
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
 from cinn_py.schedules.strategies.common import (
@@ -72,7 +72,7 @@ def _absorb_in_bands(window: Node, producer_of: ProducerOf) -> Mapping[str, Prod
 @op(internal=True)
 def depthwise_conv(x: Numbers, w: Numbers, strides: Ints, paddings: Paddings, dilations: Ints) -> Tensor:
     """`conv` with one group per channel. The filters are [*window, 1, channels], which needs no packing."""
-    sweeps = sweeps_of(x.shape, w.shape[:-2], strides, paddings, dilations)
+    sweeps = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
     taps, across = taps_of(sweeps), sweeps[-1]
     shape = (x.shape[0], *(sweep.count() for sweep in sweeps), x.shape[-1])
 

@@ -17,7 +17,7 @@ from cinn_py.ir.tensor import Role
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Ints, Numbers, Paddings
 from cinn_py.ops.reducing import accurate_sum
-from cinn_py.ops.windows import sweeps_of, taps_of, under_window
+from cinn_py.ops.windows import taps_of, under_window, window_axes
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
 from cinn_py.schedules.strategies.common import (
@@ -69,7 +69,7 @@ def packed_conv(
     """`conv`, given `pack_filters(w)`."""
     groups, _, *window, inputs, width = panels.shape
     per_group = as_extent(outputs // groups)
-    sweeps = sweeps_of(x.shape, window, strides, paddings, dilations)
+    sweeps = window_axes(x.shape, window, strides, paddings, dilations)
     taps, c = taps_of(sweeps), ir.reduce_axis(inputs, "c")
     pixels = (x.shape[0], *(sweep.count() for sweep in sweeps))
 

@@ -11,7 +11,7 @@ from cinn_py.ir.shapes import as_extent, ceil_div, ravel, size_of
 from cinn_py.ops import parameters
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Ints
-from cinn_py.ops.windows import sweeps_of
+from cinn_py.ops.windows import window_axes
 
 RULES = Rules()
 
@@ -23,7 +23,7 @@ def conv_per_phase(node: Node, context: Context) -> Value | None:
     All phases are computed as the channels of one convolution, and then interleaved.
     """
     x, w, strides, paddings, dilations, groups, _ = node.args
-    sweeps = sweeps_of(x.shape, w.shape[:-2], strides, paddings, dilations)
+    sweeps = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
     rank, result = len(sweeps), node.results[0]
     is_plain = all(s.dilation == 1 and isinstance(s.size, int) and isinstance(s.before, int) for s in sweeps)
     # Taps of zero that fill up a phase would turn an infinite input into NaN.

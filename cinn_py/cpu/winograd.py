@@ -28,7 +28,7 @@ from cinn_py.ir.shapes import as_extent, at_least, at_most, ceil_div, ravel, siz
 from cinn_py.ops import parameters
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Floats, Ints, Paddings
-from cinn_py.ops.windows import Sweep, per_axis, sweeps_of, under_window
+from cinn_py.ops.windows import WindowAxis, per_axis, under_window, window_axes
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule, Tail
 from cinn_py.schedules.strategies.common import (
@@ -75,7 +75,7 @@ def select_winograd(node: Node, context: Context) -> Value | None:
     if (plan := plan_winograd(images, sizes, w.shape[-2], outputs, context.cpu)) is None:
         return None
     window = [axis.taps for axis in sizes]
-    sweeps = sweeps_of(x.shape, w.shape[:2], strides, paddings, dilations)
+    sweeps = window_axes(x.shape, w.shape[:2], strides, paddings, dilations)
     x, paddings = _without_unread_pixels(x, sweeps, (rows, columns))
     if is_stacked:
         extents = [count + taps - 1 for count, taps in zip(result.shape[1:3], window, strict=True)]
@@ -93,7 +93,7 @@ def select_winograd(node: Node, context: Context) -> Value | None:
 
 
 def _without_unread_pixels(
-    x: Value, sweeps: Sequence[Sweep], counts: Shape
+    x: Value, sweeps: Sequence[WindowAxis], counts: Shape
 ) -> tuple[Value, list[tuple[Extent, Extent]]]:
     """`x` and its paddings, cut after the last window. A tile reaches further, and would spread a NaN from there."""
     paddings = [(sweep.before, sweep.after) for sweep in sweeps]
@@ -307,7 +307,7 @@ def stack_taps(
     Tap `(chunk * window + k) * stride + phase` is now tap `k`. The result has a chunk and a phase axis for each
     spatial one, just before the channels.
     """
-    sweeps = sweeps_of(x.shape, (1,), strides, paddings, (1,))
+    sweeps = window_axes(x.shape, (1,), strides, paddings, (1,))
 
     def element(*at: Expr) -> Expr:
         taps = [at[3 + 2 * axis] * window[axis] * strides[axis] + at[4 + 2 * axis] for axis in (0, 1)]
@@ -358,7 +358,7 @@ def _convolved(
 ) -> Tensor:
     inputs, width = x.shape[-1], panels.shape[-1]
     (tall, wide), (height, side) = tile, [m + taps - 1 for m, taps in zip(tile, window, strict=True)]
-    down, across = sweeps_of(x.shape, window, (1,), paddings, dilations)
+    down, across = window_axes(x.shape, window, (1,), paddings, dilations)
     dy, dx = dilations
     grid = (x.shape[0], ceil_div(down.count(), tall * dy), dy, ceil_div(across.count(), wide * dx), dx)
     blocks, padded_outputs = ceil_div(size_of(grid), block), as_extent(ceil_div(outputs, lanes) * lanes)

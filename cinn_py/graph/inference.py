@@ -23,7 +23,7 @@ class TensorType:
 
 
 @dataclass(frozen=True, eq=False)
-class Signature:
+class TracedOp:
     """One traced call. Calls with equal types and settings share it."""
 
     operands: tuple[ir.Tensor, ...]
@@ -40,11 +40,11 @@ class Signature:
         return [(tensor.shape, tensor.dtype) for tensor in self.outputs]
 
 
-def kept_with_signature(analyse: Callable[[Signature], T]) -> Callable[[Signature], T]:
+def kept_with_signature(analyse: Callable[[TracedOp], T]) -> Callable[[TracedOp], T]:
     """Like `functools.cache`, but the result goes with the last graph that has the signature."""
 
     @wraps(analyse)
-    def remembered(signature: Signature) -> T:
+    def remembered(signature: TracedOp) -> T:
         if analyse not in signature.analyses:
             signature.analyses[analyse] = analyse(signature)
         result: T = signature.analyses[analyse]
@@ -53,10 +53,10 @@ def kept_with_signature(analyse: Callable[[Signature], T]) -> Callable[[Signatur
     return remembered
 
 
-_signatures: WeakValueDictionary[Hashable, Signature] = WeakValueDictionary()
+_signatures: WeakValueDictionary[Hashable, TracedOp] = WeakValueDictionary()
 
 
-def infer(op: Op[Any], args: Sequence[Any]) -> Signature:
+def infer(op: Op[Any], args: Sequence[Any]) -> TracedOp:
     key = (op, exact_key(tuple(args)))
     if (signature := _signatures.get(key)) is None:
         signature = _signatures[key] = _trace(op, args)
@@ -70,7 +70,7 @@ def exact_key(arg: Any) -> Hashable:
     return struct.pack("d", arg) if isinstance(arg, float) else repr(arg) if isinstance(arg, bool) else arg
 
 
-def _trace(op: Op[Any], args: Sequence[Any]) -> Signature:
+def _trace(op: Op[Any], args: Sequence[Any]) -> TracedOp:
     operands: list[ir.Tensor] = []
 
     def stand_in(arg: Any) -> Any:
@@ -84,7 +84,7 @@ def _trace(op: Op[Any], args: Sequence[Any]) -> Signature:
     outputs = (result,) if isinstance(result, ir.Tensor) else tuple(result)
     is_list = not isinstance(result, ir.Tensor)
     is_static = not op.is_control and not _mentions_dims(tuple(args))
-    return Signature(tuple(operands), outputs, is_list, tuple(trace.requirements), is_static, op.has_own_kernel)
+    return TracedOp(tuple(operands), outputs, is_list, tuple(trace.requirements), is_static, op.has_own_kernel)
 
 
 def _mentions_dims(arg: Any) -> bool:

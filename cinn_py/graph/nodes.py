@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cinn_py import ir, ops
 from cinn_py.errors import CinnError
-from cinn_py.graph.inference import Signature, TensorType, infer
+from cinn_py.graph.inference import TensorType, TracedOp, infer
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import as_shape, size_of
 from cinn_py.ops import Op
@@ -102,12 +102,12 @@ class Node:
 
     __match_args__ = ("op", "args")
 
-    def __init__(self, op: Op[Any], args: tuple[Any, ...], layer: str, signature: Signature | None = None) -> None:
+    def __init__(self, op: Op[Any], args: tuple[Any, ...], layer: str, signature: TracedOp | None = None) -> None:
         self.op, self.args, self.serial = op, args, next_serial()
         self.layer = layer
         """The part of the user's model that it comes from."""
         self.operands: tuple[Value, ...] = tuple([arg for arg in flattened(args) if isinstance(arg, Value)])
-        self.signature: Signature = signature or infer(
+        self.signature: TracedOp = signature or infer(
             op, self.arguments(lambda value: TensorType(value.shape, value.dtype))
         )
         self.results = tuple([Result(self, position) for position in range(len(self.signature.outputs))])

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from cinn_py.graph.inference import Signature, kept_with_signature
+from cinn_py.graph.inference import TracedOp, kept_with_signature
 from cinn_py.graph.nodes import Node
 from cinn_py.ir import estimate
 from cinn_py.ir.expr import Const, Expr, Load, Prim, Var, is_size
@@ -18,7 +18,7 @@ from cinn_py.ops.broadcasting import broadcast_position
 
 
 @kept_with_signature
-def is_light(signature: Signature) -> bool:
+def is_injective(signature: TracedOp) -> bool:
     """Each element of the one result is a formula of a few operand elements, so it can be computed anywhere."""
     stages = stages_of(signature.outputs)
     is_formula = len(signature.outputs) == 1 and not any(stage.init or stage.is_routine for stage in stages)
@@ -31,9 +31,9 @@ def is_elementwise(node: Node) -> bool:
 
 
 @kept_with_signature
-def _reads_in_place(signature: Signature) -> bool:
+def _reads_in_place(signature: TracedOp) -> bool:
     stages = [stage for stage in stages_of(signature.outputs) if stage.axes or stage.inputs]
-    return is_light(signature) and bool(signature.operands) and all(map(_is_aligned, stages))
+    return is_injective(signature) and bool(signature.operands) and all(map(_is_aligned, stages))
 
 
 def _beside_sizes(roots: Iterable[Expr]) -> Iterator[Expr]:
@@ -58,47 +58,47 @@ def _is_aligned(stage: Stage) -> bool:
 
 
 @kept_with_signature
-def reads_per_element(signature: Signature) -> int:
+def reads_per_element(signature: TracedOp) -> int:
     """The most places at which one element's formula reads any one tensor."""
     reads = [Counter(x.tensor for x in accesses(stage.body)) for stage in stages_of(signature.outputs)]
     return math.prod(max(counts.values(), default=1) for counts in reads)
 
 
 @kept_with_signature
-def only_moves(signature: Signature) -> bool:
+def only_moves(signature: TracedOp) -> bool:
     """It is light and does no arithmetic on its elements."""
     values = [stmt.value for stage in stages_of(signature.outputs) for stmt in stage.body if isinstance(stmt, Store)]
-    return is_light(signature) and all(isinstance(value, Load | Const) and not value.has_check for value in values)
+    return is_injective(signature) and all(isinstance(value, Load | Const) and not value.has_check for value in values)
 
 
 @kept_with_signature
-def checks_indices(signature: Signature) -> bool:
+def checks_indices(signature: TracedOp) -> bool:
     return any(e.has_check for stage in stages_of(signature.outputs) for e in expressions(stage.body))
 
 
 def may_skip_elements(node: Node) -> bool:
     """Whether some element of an operand may never be evaluated, were that operand fused into it."""
-    if not is_light(node.signature):
+    if not is_injective(node.signature):
         return not node.op.is_axiswise
     nodes = _beside_sizes(e for stage in stages_of(node.signature.outputs) for e in expressions(stage.body))
     return not is_elementwise(node) or any(isinstance(e, Prim) and e.op == "select" for e in nodes)
 
 
 @kept_with_signature
-def divides_positions(signature: Signature) -> bool:
+def divides_positions(signature: TracedOp) -> bool:
     """Its indices hold quotients or remainders, which can keep a loop from reading whole vectors."""
     indexes = [i for stage in stages_of(signature.outputs) for access in accesses(stage.body) for i in access.args]
     return any(isinstance(e, Prim) and e.op in ("floordiv", "mod") for e in _beside_sizes(indexes))
 
 
 @kept_with_signature
-def reductions_in(signature: Signature) -> int:
+def reductions_in(signature: TracedOp) -> int:
     """About how many steps its reductions take in all."""
     stages = [stage for stage in stages_of(signature.outputs) if stage.init]
     return sum(estimate(size_of(axis.extent for axis in stage.axes if axis.extent is not None)) for stage in stages)
 
 
 @kept_with_signature
-def can_fail(signature: Signature) -> bool:
+def can_fail(signature: TracedOp) -> bool:
     """It checks data, and so may end the call."""
     return any(e.has_check for stage in stages_of(signature.outputs) for e in (stage.where, *expressions(stage.body)))

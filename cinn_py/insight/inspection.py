@@ -11,7 +11,7 @@ from cinn_py import ir
 from cinn_py.codegen import backend
 from cinn_py.codegen.entry import emit_program
 from cinn_py.compiler import kernels
-from cinn_py.compiler.assembly import in_place
+from cinn_py.compiler.assembly import benchmark_program
 from cinn_py.compiler.pipeline import kernels_of, optimised, pieces_of
 from cinn_py.compiler.records import Label, Path, Settings
 from cinn_py.compiler.request import Request, Shapes, recorded_in
@@ -88,7 +88,7 @@ class KernelInspection:
 
     @cached_property
     def _module(self) -> str:
-        return emit_program(in_place(self._tuned[0]).entry(), self._cpu).text
+        return emit_program(benchmark_program(self._tuned[0]).entry(), self._cpu).text
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from cinn_py.ops.broadcasting import same_dtype, widen
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Floats, Ints, Paddings, Sizes
 from cinn_py.ops.reducing import accurate_sum
-from cinn_py.ops.windows import Sweep, per_axis, sweeps_of, taps_of, under_window
+from cinn_py.ops.windows import WindowAxis, per_axis, taps_of, under_window, window_axes
 
 
 def _outputs_per_group(x: Tensor, w: Tensor, groups: int) -> int:
@@ -33,7 +33,7 @@ def conv(
 ) -> Tensor:
     """Cross-correlation of channels-last data with filters of [*window, inputs per group, outputs]."""
     per_group = _outputs_per_group(x, w, groups)
-    sweeps = sweeps_of(x.shape, w.shape[:-2], strides, paddings, dilations)
+    sweeps = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
     taps, c = taps_of(sweeps), ir.reduce_axis(w.shape[-2], "c")
 
     def element(*at: Expr) -> Expr:
@@ -55,7 +55,7 @@ def conv_transpose(
 ) -> Tensor:
     """Each input element adds a filter's worth to the output: the gradient of `conv`. Layouts are as there."""
     per_group = _outputs_per_group(x, w, groups)
-    sweeps = sweeps_of(x.shape, w.shape[:-2], strides, paddings, dilations)
+    sweeps = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
     taps, c = taps_of(sweeps), ir.reduce_axis(w.shape[-2], "c")
     extras = per_axis("output_paddings", output_paddings, len(sweeps))
     extents = [(s.extent - 1) * s.stride + s.span - s.before - s.after + n for s, n in zip(sweeps, extras, strict=True)]
@@ -66,6 +66,8 @@ def conv_transpose(
         sources = [i // s.stride for s, i in zip(sweeps, spread, strict=True)]
         on_grid = ir.all_of(i % s.stride <= 0 for s, i in zip(sweeps, spread, strict=True))
         product = widen(x[(at[0], *sources, at[-1] // per_group * w.shape[-2] + c)]) * widen(w[(*taps, c, at[-1])])
-        return accurate_sum(product, [*taps, c], on_grid & ir.all_of(map(Sweep.holds, sweeps, sources))).astype(x.dtype)
+        return accurate_sum(product, [*taps, c], on_grid & ir.all_of(map(WindowAxis.holds, sweeps, sources))).astype(
+            x.dtype
+        )
 
     return ir.compute((x.shape[0], *extents, w.shape[-1]), element, "conv_transpose")

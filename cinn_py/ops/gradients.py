@@ -15,7 +15,7 @@ from cinn_py.ops.broadcasting import agree, same_dtype, widen
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Floats, Ints, Paddings, Shape
 from cinn_py.ops.reducing import accurate_sum, position_dtype
-from cinn_py.ops.windows import Sweep, sweeps_of, under_window
+from cinn_py.ops.windows import WindowAxis, under_window, window_axes
 
 
 def _require_result_shape(dy: Tensor, shape: ir.Shape) -> None:
@@ -36,7 +36,7 @@ def conv_filter_gradient(
     groups: int = 1,
 ) -> Tensor:
     """The gradient of the filters of `conv`, given `dy`, that of its result."""
-    dtype, sweeps = same_dtype(x, dy), sweeps_of(x.shape, window, strides, paddings, dilations)
+    dtype, sweeps = same_dtype(x, dy), window_axes(x.shape, window, strides, paddings, dilations)
     _require_result_shape(dy, (x.shape[0], *(sweep.count() for sweep in sweeps), *dy.shape[-1:]))
     inputs, outputs = x.shape[-1], dy.shape[-1]
     if groups < 1 or not all(isinstance(channels, int) and channels % groups == 0 for channels in (inputs, outputs)):
@@ -78,10 +78,10 @@ def pool_gradient(
     count_padding: bool = False,
 ) -> Tensor:
     """The gradient of `x` under `max_pool` or `avg_pool`. That of a maximum goes to the first largest element."""
-    sweeps = sweeps_of(x.shape, window, strides, paddings, (1,))
+    sweeps = window_axes(x.shape, window, strides, paddings, (1,))
     _require_result_shape(dy, (x.shape[0], *(sweep.count(ceil_mode) for sweep in sweeps), x.shape[-1]))
 
-    def windows(sweep: Sweep) -> _Windows:
+    def windows(sweep: WindowAxis) -> _Windows:
         return _Windows(
             start=lambda i: sweep.source(i, 0),
             end=lambda i: sweep.source(i, sweep.size),

@@ -13,7 +13,7 @@ from cinn_py.ir.values import as_expr
 from cinn_py.ops.broadcasting import agree, broadcast_position, is_one, require_broadcast, same_dtype
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import ALL_AXES, Axes, Axis, Ints, Paddings, Scalar, Shape, Sizes, Tensors
-from cinn_py.ops.windows import sweeps_of, under_window
+from cinn_py.ops.windows import under_window, window_axes
 
 
 @op
@@ -205,7 +205,7 @@ def unfold(
     x: Tensor, window: Shape, strides: Ints = (1,), paddings: Paddings = ((0, 0),), dilations: Ints = (1,)
 ) -> Tensor:
     """The windows that `conv` sees in [batch, *spatial, channels], as [batch, *positions, *window, channels]."""
-    sweeps = sweeps_of(x.shape, window, strides, paddings, dilations)
+    sweeps = window_axes(x.shape, window, strides, paddings, dilations)
 
     def element(*at: Expr) -> Expr:
         value, inside = under_window(x, sweeps, at[: x.rank - 1], at[x.rank - 1 : -1], at[-1])

@@ -12,7 +12,7 @@ from cinn_py.ops.broadcasting import widen
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Floats, Ints, Numbers, Paddings, Shape
 from cinn_py.ops.reducing import accurate_sum, position_dtype
-from cinn_py.ops.windows import per_axis, sweeps_of, taps_of, under_window
+from cinn_py.ops.windows import per_axis, taps_of, under_window, window_axes
 
 
 @op
@@ -25,7 +25,7 @@ def max_pool(
     dilations: Ints = (1,),
 ) -> Tensor:
     """The largest element of each window, padding left out. `ceil_mode` adds a last window that overhangs."""
-    sweeps = sweeps_of(x.shape, window, strides, paddings, dilations)
+    sweeps = window_axes(x.shape, window, strides, paddings, dilations)
     taps = taps_of(sweeps)
 
     def element(*at: Expr) -> Expr:
@@ -48,7 +48,7 @@ def max_pool_positions(
 
     It is that of the first NaN, or else of the first largest element. A window with nothing but padding gives -1.
     """
-    sweeps, spatial = sweeps_of(x.shape, window, strides, paddings, dilations), x.shape[1:-1]
+    sweeps, spatial = window_axes(x.shape, window, strides, paddings, dilations), x.shape[1:-1]
     taps, counter = taps_of(sweeps), position_dtype(size_of(spatial) + 1, "int64")
 
     def element(*at: Expr) -> Expr:
@@ -70,7 +70,7 @@ def avg_pool(
     count_padding: bool = False,
 ) -> Tensor:
     """The mean of each window. Padding counts as zeros with `count_padding`; the overhang of `ceil_mode` never does."""
-    sweeps = sweeps_of(x.shape, window, strides, paddings, (1,))
+    sweeps = window_axes(x.shape, window, strides, paddings, (1,))
     taps = taps_of(sweeps)
 
     def element(*at: Expr) -> Expr:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Sweep:
+class WindowAxis:
     """How a window of `size` taps moves along one spatial axis of `extent`."""
 
     extent: Extent
@@ -56,13 +56,13 @@ def per_axis(name: str, values: Sequence[T], rank: int) -> Sequence[T]:
     return list(values) * (rank // len(values))
 
 
-def sweeps_of(
+def window_axes(
     shape: ir.Shape,
     window: Sequence[Extent],
     strides: Sequence[int],
     paddings: Sequence[tuple[Extent, Extent]],
     dilations: Sequence[int],
-) -> list[Sweep]:
+) -> list[WindowAxis]:
     rank = len(shape) - 2
     if rank < 1:
         raise ShapeError(f"{list(shape)} has no spatial axis beside its batch and channels")
@@ -70,16 +70,18 @@ def sweeps_of(
         raise ArgumentError("windows, strides and dilations must be at least 1")
     settings = (per_axis("window", window, rank), per_axis("strides", strides, rank))
     columns = zip(shape[1:-1], *settings, per_axis("dilations", dilations, rank), strict=True)
-    return [Sweep(*row, *padding) for row, padding in zip(columns, per_axis("paddings", paddings, rank), strict=True)]
+    return [
+        WindowAxis(*row, *padding) for row, padding in zip(columns, per_axis("paddings", paddings, rank), strict=True)
+    ]
 
 
-def taps_of(sweeps: Sequence[Sweep]) -> list[ir.Var]:
+def taps_of(sweeps: Sequence[WindowAxis]) -> list[ir.Var]:
     return [ir.reduce_axis(sweep.size, f"tap{axis}") for axis, sweep in enumerate(sweeps)]
 
 
 def under_window(
-    x: Tensor, sweeps: Sequence[Sweep], at: Sequence[Expr], taps: Sequence[Extent], channel: Extent
+    x: Tensor, sweeps: Sequence[WindowAxis], at: Sequence[Expr], taps: Sequence[Extent], channel: Extent
 ) -> tuple[Expr, Expr]:
     """The element of `x` under `taps` of the window at [batch, *spatial], and whether that is inside `x`."""
     sources = [sweep.source(i, tap) for sweep, i, tap in zip(sweeps, at[1:], taps, strict=True)]
-    return x[(at[0], *sources, channel)], ir.all_of(map(Sweep.holds, sweeps, sources))
+    return x[(at[0], *sources, channel)], ir.all_of(map(WindowAxis.holds, sweeps, sources))

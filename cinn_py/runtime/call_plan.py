@@ -24,7 +24,7 @@ _MANY_OUTPUTS = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class CallPlan:
     input_shapes: tuple[Shape, ...]
     settings: memoryview  # as `cinn_run` takes them, with timing off
     arena_bytes: int
@@ -49,7 +49,7 @@ class Planner:
         self.foreign_outputs: dict[int, Callable[[Shape], Callable[[], Any]]] = {}
         """By position, the outputs that a framework allocates: for a shape, a function that makes a buffer."""
 
-    def plan(self, *shapes: Shape) -> Plan:
+    def plan(self, *shapes: Shape) -> CallPlan:
         """The plan for inputs of these shapes, or the reason why the program cannot take them."""
         image = self._image
         dims = _bind_dims(image, shapes)
@@ -80,8 +80,8 @@ class Planner:
         check_targets = TargetCheck(image, shapes) if image.updated else None
         if len(kinds) >= _MANY_OUTPUTS:  # those that are handed over have no elements here, so they keep their makers
             make_list = self._lists.for_shapes(kinds, output_makers)
-            return Plan(shapes, settings.data, arena_bytes, (), make_list, check_targets)
-        return Plan(shapes, settings.data, arena_bytes, tuple(output_makers), None, check_targets)
+            return CallPlan(shapes, settings.data, arena_bytes, (), make_list, check_targets)
+        return CallPlan(shapes, settings.data, arena_bytes, tuple(output_makers), None, check_targets)
 
 
 def _bind_dims(image: Image, shapes: Sequence[Shape]) -> dict[str, int]:

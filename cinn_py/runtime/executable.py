@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.runtime import memory, native
-from cinn_py.runtime.call_plan import Plan, Planner
+from cinn_py.runtime.call_plan import CallPlan, Planner
 from cinn_py.runtime.dynamic_outputs import redeemed
 from cinn_py.runtime.faults import fault_error
 from cinn_py.runtime.image import Image
@@ -39,7 +39,7 @@ class Executable:
         self._image, self._origin = image, origin
         self._constants = memory.aligned(image.constants).data
         self._idle_arenas: list[memoryview] = []  # as many as there have been calls at once
-        self._plans: dict[bytes | None, Plan] = {}  # by the signature of inputs that need no conversion
+        self._plans: dict[bytes | None, CallPlan] = {}  # by the signature of inputs that need no conversion
         self._signature = native.signature_function()
         self._foreign_cpu = origin.cpu if origin and not origin.cpu.runs_here else None
         if self._foreign_cpu:
@@ -116,7 +116,7 @@ class Executable:
             raise UnsupportedError("only executables from `compile`, `build` and `load` can be saved or pickled")
         return self._origin
 
-    def _admit(self, positional: tuple[Any, ...], named: dict[str, Any]) -> tuple[tuple[Any, ...], Plan]:
+    def _admit(self, positional: tuple[Any, ...], named: dict[str, Any]) -> tuple[tuple[Any, ...], CallPlan]:
         """The inputs as the code can read them, and their plan."""
         if cpu := self._foreign_cpu:
             raise UnsupportedError(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cinn_py import ir
-from cinn_py.compiler.assembly import in_place
+from cinn_py.compiler.assembly import benchmark_program
 from cinn_py.compiler.samples import Array, random_inputs
 from cinn_py.runtime import memory
 from cinn_py.runtime.executable import Executable
@@ -30,7 +30,7 @@ class Buffers:
         self, function: ir.Function, samples: Mapping[int, Array], weights: Sequence[int], model_bytes: int
     ) -> None:
         self._function, self._samples = function, samples
-        self._arrays = [_zeros(ir.estimate(flat.size), flat.dtype) for _, flat in in_place(function).feeds]
+        self._arrays = [_zeros(ir.estimate(flat.size), flat.dtype) for _, flat in benchmark_program(function).feeds]
         for position, tensor in enumerate(function.inputs):
             array = self._arrays[position]
             if position in samples:

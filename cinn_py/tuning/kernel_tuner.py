@@ -23,7 +23,7 @@ _TRIAL_ROUNDS, _TRIAL_SECONDS = (2, 7), 0.1
 _FINAL_ROUNDS, _FINAL_SECONDS = (9, 31), 0.3
 
 
-class Contest:
+class KernelTuner:
     def __init__(self, task: Task, threads: int, earlier: Sequence[Record]) -> None:
         self.task, self._threads, self._earlier = task, threads, earlier
         step = task.steps[0]

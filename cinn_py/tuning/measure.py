@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cinn_py import ir
-from cinn_py.compiler.assembly import in_place
+from cinn_py.compiler.assembly import benchmark_program
 from cinn_py.compiler.records import Outcome, Settings
 from cinn_py.compiler.samples import Array, departure, rounding_of
 from cinn_py.compiler.workloads import Workload
@@ -122,7 +122,7 @@ class _Bench:
         return None
 
     def _compiled(self, function: ir.Function) -> Executable:
-        return Executable(in_place(function).image(self._cpu), self._threads)
+        return Executable(benchmark_program(function).image(self._cpu), self._threads)
 
 
 def _interface_of(function: ir.Function) -> str:

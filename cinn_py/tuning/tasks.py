@@ -11,7 +11,7 @@ import numpy as np
 
 from cinn_py import ir
 from cinn_py.compiler import kernels
-from cinn_py.compiler.assembly import alone
+from cinn_py.compiler.assembly import kernel_program
 from cinn_py.compiler.pipeline import kernels_of, optimised, pieces_of
 from cinn_py.compiler.request import Request, Shapes
 from cinn_py.compiler.samples import Array, checked_inputs, usual_shapes
@@ -110,7 +110,7 @@ def _kernel_task(kernel: UserKernel, arguments: Sequence[Any]) -> Task:
     for tensor, array in zip(function.inputs, samples.values(), strict=False):
         _check_sample(tensor.name, array, tuple(map(ir.estimate, tensor.shape)))
     problem = Problem(replace(kernel), samples)  # a copy without the IR that it has remembered
-    return Task(kernel.key, alone(function).steps, pickled(problem, [kernel.make]))
+    return Task(kernel.key, kernel_program(function).steps, pickled(problem, [kernel.make]))
 
 
 def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
@@ -123,7 +123,7 @@ def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
     constants: set[Constant] = set()
     for piece in pieces_of(request):
         placement, workloads = kernels_of(optimised(piece))
-        constants.update(view.home for view in placement.views.values() if isinstance(view.home, Constant))
+        constants.update(view.storage for view in placement.views.values() if isinstance(view.storage, Constant))
         arguments = {position: given[feed] for position, feed in enumerate(piece.inputs) if feed in given}
         for workload in (w for w in workloads if w.group.nodes[0].op is not foreach):  # a list has no knobs
             calls[workload.key].append(workload)
@@ -131,9 +131,11 @@ def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
     model_bytes = sum(constant.contents.nbytes for constant in constants)
 
     def task(key: str, workload: GraphKernel) -> Task:
-        homes = dict(enumerate(workload.views[value].home for value in workload.group.inputs))
-        samples = {i: sample for i, home in homes.items() if (sample := _sample_at(home, known[workload])) is not None}
-        weights = [i for i, home in homes.items() if isinstance(home, Constant)]
+        storages = dict(enumerate(workload.views[value].storage for value in workload.group.inputs))
+        samples = {
+            i: sample for i, storage in storages.items() if (sample := _sample_at(storage, known[workload])) is not None
+        }
+        weights = [i for i, storage in storages.items() if isinstance(storage, Constant)]
         ops = [node.op for node in workload.group.nodes]
         functions = [*(op.function for op in ops), *(op.strategy for op in ops if isinstance(op, CustomOp))]
         problem = pickled(Problem(_detached(workload), samples, weights, model_bytes, request.cpu), functions)
@@ -142,11 +144,11 @@ def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
     return [task(key, first) for key, (first, *_) in calls.items()]
 
 
-def _sample_at(home: object, arguments: Mapping[int, Array]) -> Array | None:
+def _sample_at(storage: object, arguments: Mapping[int, Array]) -> Array | None:
     """What the user gave, or a constant whose values may steer the kernel. Weights are not worth sending."""
-    if isinstance(home, Constant):
-        return home.array if "float" not in home.dtype or home.size == 1 else None
-    return arguments.get(home.position) if isinstance(home, Argument) else None
+    if isinstance(storage, Constant):
+        return storage.array if "float" not in storage.dtype or storage.size == 1 else None
+    return arguments.get(storage.position) if isinstance(storage, Argument) else None
 
 
 def _detached(workload: GraphKernel) -> GraphKernel:

@@ -10,7 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from cinn_py.compiler import records
 from cinn_py.errors import TuningError
 from cinn_py.tuning.jobs import Deadline, Job, Machines, Reading
-from cinn_py.tuning.kernel_tuner import Contest
+from cinn_py.tuning.kernel_tuner import KernelTuner
 from cinn_py.tuning.results import Moment, Tuning
 from cinn_py.tuning.tasks import Task
 
@@ -22,8 +22,8 @@ _DEFAULT_TIMEOUT = 60.0
 _SURVEY_SHARE = 0.3
 """Of the budget, the most that goes first to measuring every default, to find what really costs the most."""
 
-Entry = tuple[Contest, Job]
-Note = Callable[[Contest, Job, Sequence[Reading], float], None]
+Entry = tuple[KernelTuner, Job]
+Note = Callable[[KernelTuner, Job, Sequence[Reading], float], None]
 
 
 class Tuner:
@@ -39,7 +39,7 @@ class Tuner:
         self._machines, self._path, self._timeout, self._start = machines, path, timeout, start
         earlier = [r for r in _records_in(path) if r.threads == threads]
         self._contests = [
-            Contest(
+            KernelTuner(
                 task, threads, [r for r in earlier if (r.workload, r.cpu) == (task.key, records.cpu_name(task.cpu))]
             )
             for task in tasks
@@ -81,7 +81,7 @@ class Tuner:
             elif job := contest.next_trial():
                 yield contest, job
 
-    def _neediest(self, is_surveying: bool) -> Contest | None:
+    def _neediest(self, is_surveying: bool) -> KernelTuner | None:
         """Each workload gets time in proportion to its cost."""
         waiting = [contest for contest in self._contests if contest.is_open]
         unknown = [contest for contest in waiting if is_surveying and not contest.is_measured]
@@ -92,7 +92,7 @@ class Tuner:
         self._run_jobs(((c, job) for c in contests if (job := c.final())), self._note_final, Deadline(end))
 
     def _run_jobs(self, entries: Iterator[Entry | None], note: Note, deadline: Deadline) -> None:
-        running: dict[Future[list[Reading] | None], tuple[Contest, Job, float]] = {}
+        running: dict[Future[list[Reading] | None], tuple[KernelTuner, Job, float]] = {}
         with ThreadPoolExecutor(self._machines.slots) as pool:
             try:
                 while True:
@@ -109,17 +109,17 @@ class Tuner:
             finally:
                 deadline.at = 0  # or an error would have to wait for the jobs
 
-    def _time_limit(self, contest: Contest, job: Job) -> float:
+    def _time_limit(self, contest: KernelTuner, job: Job) -> float:
         if not contest.is_measured:
             return max(_DEFAULT_TIMEOUT, self._timeout or 0)
         extra = self._timeout or 2 + 3 * contest.job_seconds
         return (contest.job_seconds + extra) * len(job.candidates) + contest.final_seconds()
 
-    def _note_trial(self, contest: Contest, _: Job, readings: Sequence[Reading], seconds: float) -> None:
+    def _note_trial(self, contest: KernelTuner, _: Job, readings: Sequence[Reading], seconds: float) -> None:
         if trial := contest.note_trial(readings, seconds):
             self._history.append(Moment(time.monotonic() - self._start, contest.task.name, trial))
 
-    def _note_final(self, contest: Contest, job: Job, readings: Sequence[Reading], _: float) -> None:
+    def _note_final(self, contest: KernelTuner, job: Job, readings: Sequence[Reading], _: float) -> None:
         contest.note_final(job, readings)
 
     def _save(self) -> None:

@@ -15,18 +15,18 @@ from cinn_py.schedules.nest import Loop, Nest
 from cinn_py.schedules.primitives.compute_at import compute_at
 from cinn_py.schedules.primitives.layout import Layout
 from cinn_py.schedules.regions import resolution
-from cinn_py.schedules.state import Plan
+from cinn_py.schedules.state import ScheduleState
 
 
-def cache_read(plan: Plan, tensor: Tensor, site: Loop | None) -> tuple[Plan, Tensor]:
-    readers, writers = plan.readers([tensor]), plan.writers([tensor])
+def cache_read(state: ScheduleState, tensor: Tensor, site: Loop | None) -> tuple[ScheduleState, Tensor]:
+    readers, writers = state.readers([tensor]), state.writers([tensor])
     if site is not None:
-        plan.nest_of("cache at", site)
-        readers = [reader for reader in readers if plan.runs_inside(reader.stage, site)]
+        state.nest_of("cache at", site)
+        readers = [reader for reader in readers if state.runs_inside(reader.stage, site)]
     reason = None
     if not readers:
         reason = "no stage reads it there; pick a tensor that is read, and a loop of a reader"
-    elif not all(plan.is_done_before(writer.stage, reader.stage) for writer in writers for reader in readers):
+    elif not all(state.is_done_before(writer.stage, reader.stage) for writer in writers for reader in readers):
         reason = "it is not complete before its readers start; cache it before placing it or them"
     if reason:
         raise ScheduleError(f"cannot cache {tensor.name}{f' at {site}' if site else ''}: {reason}")
@@ -35,33 +35,33 @@ def cache_read(plan: Plan, tensor: Tensor, site: Loop | None) -> tuple[Plan, Ten
     if copy.reads and tensor.dtype != cache.dtype:
         raise ScheduleError(f"cannot cache {tensor.name}: it holds indices; cast them to int64 in a stage of their own")
     redirect = load_rewriter({tensor}, lambda access: Load(cache, access.args))
-    plan = plan.with_nests(*(reader.reading(redirect) for reader in readers))
-    plan = plan.with_nest_at(_position_after(plan, writers), copy)
-    return plan if site is None else compute_at(plan, copy, site), cache
+    state = state.with_nests(*(reader.reading(redirect) for reader in readers))
+    state = state.with_nest_at(_position_after(state, writers), copy)
+    return state if site is None else compute_at(state, copy, site), cache
 
 
-def _position_after(plan: Plan, nests: list[Nest]) -> int:
-    return max((plan.position(nest.stage) + 1 for nest in nests), default=0)
+def _position_after(state: ScheduleState, nests: list[Nest]) -> int:
+    return max((state.position(nest.stage) + 1 for nest in nests), default=0)
 
 
-def cache_write(plan: Plan, nest: Nest, site: Loop) -> Plan:
+def cache_write(state: ScheduleState, nest: Nest, site: Loop) -> ScheduleState:
     reason = None
-    if plan.nest_of("cache at", site) is not nest:
+    if state.nest_of("cache at", site) is not nest:
         reason = f"that is a loop of another stage; pick one of {list(nest.loops)}"
     elif nest.stage.is_routine:
         reason = "it is written as statements; give it an ir.local of its own"
     elif nest.cache_site is not None:
         reason = f"it is cached at {nest.cache_site} already; a stage has one cache"
-    elif early := [guest for guest in plan.guests(*nest.loops[nest.depth(site) + 1 :]) if guest.follows]:
+    elif early := [guest for guest in state.attached(*nest.loops[nest.depth(site) + 1 :]) if guest.follows]:
         reason = f"{early[0].stage.name} needs its results sooner, at {early[0].site}; pick that loop, or one inside it"
     if reason:
         raise ScheduleError(f"cannot cache {nest.stage.name} at {site}: {reason}")
-    return plan.with_nests(nest.scheduled(cache_site=site))
+    return state.with_nests(nest.scheduled(cache_site=site))
 
 
-def rfactor(plan: Plan, loop: Loop) -> tuple[Plan, Tensor]:
-    nest = plan.nest_of("factor out", loop)
-    if reason := _obstacle_to_factoring(plan, nest, loop):
+def rfactor(state: ScheduleState, loop: Loop) -> tuple[ScheduleState, Tensor]:
+    nest = state.nest_of("factor out", loop)
+    if reason := _obstacle_to_factoring(state, nest, loop):
         raise ScheduleError(f"cannot factor out {loop}: {reason}")
     (step,) = nest.body
     assert isinstance(step, Accumulate)
@@ -88,34 +88,34 @@ def rfactor(plan: Plan, loop: Loop) -> tuple[Plan, Tensor]:
         where=all_of([]),
         bindings=tuple([binding for binding in nest.bindings if binding.role is not Role.REDUCTION]),
         modes={other: mode for other, mode in nest.modes.items() if other not in rest},
-        lookaheads=(),
+        prefetches=(),
     )
-    return plan.with_nests(total).with_nest_at(plan.position(nest.stage), Nest.of(stage)), stage.outputs[0]
+    return state.with_nests(total).with_nest_at(state.position(nest.stage), Nest.of(stage)), stage.outputs[0]
 
 
-def _obstacle_to_factoring(plan: Plan, nest: Nest, loop: Loop) -> str | None:
+def _obstacle_to_factoring(state: ScheduleState, nest: Nest, loop: Loop) -> str | None:
     if loop.role is not Role.REDUCTION:
         return "it is not a reduction loop; pick one that is"
     if nest.follows or nest.cache_site is not None:
         return f"{nest.stage.name} follows another stage, or is cached; use rfactor first"
-    for writer in plan.writers(nest.reads):
-        if writer.stage.outputs[0] in plan.regions:
+    for writer in state.writers(nest.reads):
+        if writer.stage.outputs[0] in state.regions:
             return f"{writer.stage.name}, which it reads, is placed already; use rfactor first"
     return None
 
 
-def transform_layout(plan: Plan, tensor: Tensor, layout: Layout) -> Plan:
-    if tensor in plan.outputs or not plan.writers([tensor]):
+def transform_layout(state: ScheduleState, tensor: Tensor, layout: Layout) -> ScheduleState:
+    if tensor in state.outputs or not state.writers([tensor]):
         raise ScheduleError(
             f"cannot lay out {tensor.name}: it is an input or an output, which the caller lays out, or is not stored; "
             "lay out a copy from cache_read"
         )
-    return replace(plan, layouts={**plan.layouts, tensor: layout})
+    return replace(state, layouts={**state.layouts, tensor: layout})
 
 
-def stream(plan: Plan, tensor: Tensor) -> Plan:
-    if tensor not in plan.outputs:
+def stream(state: ScheduleState, tensor: Tensor) -> ScheduleState:
+    if tensor not in state.outputs:
         raise ScheduleError(
             f"cannot stream {tensor.name}: it is no output, so it is better kept in the cache; pick one"
         )
-    return replace(plan, streamed=plan.streamed | {tensor})
+    return replace(state, streamed=state.streamed | {tensor})

@@ -12,31 +12,35 @@ from cinn_py.ir.stmt import Store
 from cinn_py.ir.tensor import Role
 from cinn_py.schedules.nest import Binding, Loop, Nest
 from cinn_py.schedules.regions import region_read
-from cinn_py.schedules.state import Plan
+from cinn_py.schedules.state import ScheduleState
 
 
-def obstacle_to_moving(plan: Plan, nest: Nest) -> str | None:
+def obstacle_to_moving(state: ScheduleState, nest: Nest) -> str | None:
     """Why a stage can be neither inlined nor computed at a loop of a reader, if there is a reason."""
-    if not nest.stage.is_routine and any(tensor in plan.outputs for tensor in nest.stage.outputs):
+    if not nest.stage.is_routine and any(tensor in state.outputs for tensor in nest.stage.outputs):
         return "it is an output, and must be stored whole; move what it reads, or use reverse_compute_at"
-    return _obstacle(plan, nest)
+    return _obstacle(state, nest)
 
 
-def _obstacle(plan: Plan, nest: Nest) -> str | None:
+def _obstacle(state: ScheduleState, nest: Nest) -> str | None:
     if nest.stage.is_routine:
         return "it is written as statements; only the results of ir.compute can move"
-    if not nest.is_untouched or plan.guests(*nest.loops):
+    if not nest.is_untouched or state.attached(*nest.loops):
         return "its loops are scheduled already; place a stage first, from the outputs back to the inputs"
-    if any(tensor in plan.regions for tensor in nest.reads):
+    if any(tensor in state.regions for tensor in nest.reads):
         return "a tensor that it reads is placed already; place stages from the outputs back to the inputs"
     for tensor in nest.reads:
-        if tensor.stages and (last := tensor.stages[-1]).is_routine and plan.position(last) > plan.position(nest.stage):
+        if (
+            tensor.stages
+            and (last := tensor.stages[-1]).is_routine
+            and state.position(last) > state.position(nest.stage)
+        ):
             return f"{tensor.name}, which it reads, changes afterwards; leave it where it is"
     return None
 
 
-def compute_inline(plan: Plan, nest: Nest) -> Plan:
-    reason = obstacle_to_moving(plan, nest) or ("it is a reduction; use compute_at" if nest.stage.init else None)
+def compute_inline(state: ScheduleState, nest: Nest) -> ScheduleState:
+    reason = obstacle_to_moving(state, nest) or ("it is a reduction; use compute_at" if nest.stage.init else None)
     if reason:
         raise ScheduleError(f"cannot inline {nest.stage.name}: {reason}")
     formulas = {stmt.target.tensor: stmt.value for stmt in nest.body if isinstance(stmt, Store)}
@@ -45,33 +49,33 @@ def compute_inline(plan: Plan, nest: Nest) -> Plan:
         return substitution(dict(zip(nest.axes, access.args, strict=True)))(formulas[access.tensor])
 
     inline = load_rewriter(formulas.keys(), element)
-    plan = plan.with_nests(*(reader.reading(inline) for reader in plan.readers(formulas)))
-    return replace(plan, nests={stage: other for stage, other in plan.nests.items() if other is not nest})
+    state = state.with_nests(*(reader.reading(inline) for reader in state.readers(formulas)))
+    return replace(state, nests={stage: other for stage, other in state.nests.items() if other is not nest})
 
 
-def compute_at(plan: Plan, nest: Nest, site: Loop) -> Plan:
-    owner, readers = plan.nest_of("compute at", site), plan.readers(nest.stage.outputs)
-    reason = obstacle_to_moving(plan, nest)
+def compute_at(state: ScheduleState, nest: Nest, site: Loop) -> ScheduleState:
+    owner, readers = state.nest_of("compute at", site), state.readers(nest.stage.outputs)
+    reason = obstacle_to_moving(state, nest)
     if reason is None and (owner is nest or not readers):
         reason = "that is no loop of a stage that reads it; pick one that is"
-    if reason is None and (outside := [r.stage.name for r in readers if not plan.runs_inside(r.stage, site)]):
+    if reason is None and (outside := [r.stage.name for r in readers if not state.runs_inside(r.stage, site)]):
         reason = f"{outside[0]} reads it outside that loop; inline {outside[0]} or compute it there first"
     if reason:
         raise ScheduleError(f"cannot compute {nest.stage.name} at {site}: {reason}")
-    spans = region_read(plan, nest.stage, readers, site)
+    spans = region_read(state, nest.stage, readers, site)
     loops, bindings = list(nest.loops), []
     for depth, (loop, span) in enumerate(zip(nest.loops, spans, strict=False)):
         loops[depth] = Loop(Var(loop.var.name, span.extent), loop.role, nest.stage)
         value = span.start + loops[depth].var
         bindings.append(Binding({loop.var: value}, loop.role, (value >= 0) & (value < loop.extent)))
-    plan = plan.with_nests(nest.scheduled(loops=tuple(loops), bindings=tuple(bindings), site=site))
-    return replace(plan, regions={**plan.regions, **dict.fromkeys(nest.stage.outputs, spans)})
+    state = state.with_nests(nest.scheduled(loops=tuple(loops), bindings=tuple(bindings), site=site))
+    return replace(state, regions={**state.regions, **dict.fromkeys(nest.stage.outputs, spans)})
 
 
-def reverse_compute_at(plan: Plan, nest: Nest, site: Loop) -> Plan:
+def reverse_compute_at(state: ScheduleState, nest: Nest, site: Loop) -> ScheduleState:
     """The consumer gets copies of the producer's spatial loops inside `site`, so it covers exactly their tile."""
-    owner = plan.nest_of("compute at", site)
-    if reason := _obstacle(plan, nest) or _obstacle_to_following(plan, nest, owner, site):
+    owner = state.nest_of("compute at", site)
+    if reason := _obstacle(state, nest) or _obstacle_to_following(state, nest, owner, site):
         raise ScheduleError(f"cannot compute {nest.stage.name} at {site}: {reason}")
     inner = [loop for loop in owner.loops[owner.depth(site) + 1 :] if loop.role is Role.SPATIAL]
     varying = {loop.var for loop in inner}
@@ -91,10 +95,10 @@ def reverse_compute_at(plan: Plan, nest: Nest, site: Loop) -> Plan:
         site=site,
         follows=True,
     )
-    return plan.with_nest_at(plan.position(owner.stage) + 1, follower)
+    return state.with_nest_at(state.position(owner.stage) + 1, follower)
 
 
-def _obstacle_to_following(plan: Plan, nest: Nest, owner: Nest, site: Loop) -> str | None:
+def _obstacle_to_following(state: ScheduleState, nest: Nest, owner: Nest, site: Loop) -> str | None:
     producer, outer = owner.stage.name, owner.loops[: owner.depth(site) + 1]
     if nest.reads.isdisjoint(owner.stage.outputs):
         return f"it does not read {producer}; inline the stages between them, or use compute_at for a producer"
@@ -106,8 +110,8 @@ def _obstacle_to_following(plan: Plan, nest: Nest, owner: Nest, site: Loop) -> s
         return f"{producer} is still in its cache inside {owner.cache_site}; pick that loop, or one outside it"
     if _position_read(nest, owner) is None:
         return f"it must read one element of {producer}, at its own axes; compute {producer} at one of its loops"
-    others = plan.writers(nest.reads - set(owner.stage.outputs))
-    if late := [other.stage.name for other in others if not plan.is_done_before(other.stage, owner.stage)]:
+    others = state.writers(nest.reads - set(owner.stage.outputs))
+    if late := [other.stage.name for other in others if not state.is_done_before(other.stage, owner.stage)]:
         return f"it also reads {late[0]}, which is not ready then; inline {late[0]}"
     return None
 

@@ -14,16 +14,18 @@ from cinn_py.ir.expr import Dim, Expr, Extent, Var, is_size
 from cinn_py.ir.shapes import as_extent, ceil_div, size_of, unravel
 from cinn_py.ir.stmt import Mode
 from cinn_py.ir.tensor import Role, Tensor
-from cinn_py.schedules.nest import Binding, Lookahead, Loop, Nest
-from cinn_py.schedules.state import Plan
+from cinn_py.schedules.nest import Binding, Loop, Nest, PrefetchHint
+from cinn_py.schedules.state import ScheduleState
 
 LONGEST_UNROLL = 1024
 _LARGEST_TILE = 2**48
 """Positions must not wrap around in 64 bits."""
 
 
-def split(plan: Plan, loop: Loop, factors: Sequence[Extent], peels: bool) -> tuple[Plan, tuple[Loop, ...]]:
-    nest = plan.nest_of("split", loop)
+def split(
+    state: ScheduleState, loop: Loop, factors: Sequence[Extent], peels: bool
+) -> tuple[ScheduleState, tuple[Loop, ...]]:
+    nest = state.nest_of("split", loop)
     if not factors or not all(map(_is_positive_size, factors)):
         raise ScheduleError(
             f"cannot split {loop} by {list(factors)}: give one or more positive whole factors, "
@@ -44,7 +46,7 @@ def split(plan: Plan, loop: Loop, factors: Sequence[Extent], peels: bool) -> tup
         mode = nest.modes[loop]
         heirs = {Mode.PARALLEL: parts[:1], Mode.VECTOR: parts[-1:]}.get(mode) or filter(_can_unroll, parts)
         nest = replace(nest, modes={**_without(nest, loop), **dict.fromkeys(heirs, mode)})
-    return _rebind(plan, nest, [loop], parts, Binding({loop.var: value}, loop.role, guard)), parts
+    return _rebind(state, nest, [loop], parts, Binding({loop.var: value}, loop.role, guard)), parts
 
 
 def _is_positive_size(factor: object) -> bool:
@@ -53,10 +55,10 @@ def _is_positive_size(factor: object) -> bool:
     return isinstance(factor, Integral) and int(factor) > 0
 
 
-def fuse(plan: Plan, loops: tuple[Loop, ...]) -> tuple[Plan, Loop]:
-    nest = plan.nest_of("fuse", *loops)
+def fuse(state: ScheduleState, loops: tuple[Loop, ...]) -> tuple[ScheduleState, Loop]:
+    nest = state.nest_of("fuse", *loops)
     if len(loops) == 1:
-        return plan, loops[0]
+        return state, loops[0]
     reason = None
     if nest.loops[nest.depth(loops[0]) :][: len(loops)] != loops:
         reason = f"they are not neighbours, in this order, in {list(nest.loops)}; reorder first"
@@ -64,8 +66,8 @@ def fuse(plan: Plan, loops: tuple[Loop, ...]) -> tuple[Plan, Loop]:
         reason = "spatial, reduction and ordered loops do not mix; fuse loops of one kind"
     elif marked := [loop for loop in loops if loop in nest.modes]:
         reason = f"{marked[0]} is {nest.modes[marked[0]].name.lower()} already; fuse first, and mark the fused loop"
-    elif guests := plan.guests(*loops[:-1]):
-        reason = f"{guests[0].stage.name} is computed between them; fuse first, and compute it at the fused loop"
+    elif attached := state.attached(*loops[:-1]):
+        reason = f"{attached[0].stage.name} is computed between them; fuse first, and compute it at the fused loop"
     elif nest.cache_site in loops[:-1]:
         reason = "the results are cached between them; fuse first, and cache them at the fused loop"
     if reason:
@@ -73,23 +75,25 @@ def fuse(plan: Plan, loops: tuple[Loop, ...]) -> tuple[Plan, Loop]:
     extents = [loop.extent for loop in loops]
     fused = Loop(Var("_".join(loop.var.name for loop in loops), size_of(extents)), loops[0].role, nest.stage)
     values = dict(zip((loop.var for loop in loops), unravel(fused.var, extents), strict=True))
-    return _rebind(plan, nest, loops, (fused,), Binding(values, fused.role)), fused
+    return _rebind(state, nest, loops, (fused,), Binding(values, fused.role)), fused
 
 
-def _rebind(plan: Plan, nest: Nest, old: Sequence[Loop], new: tuple[Loop, ...], binding: Binding) -> Plan:
+def _rebind(
+    state: ScheduleState, nest: Nest, old: Sequence[Loop], new: tuple[Loop, ...], binding: Binding
+) -> ScheduleState:
     """Put `new` in the place of `old`. What happened at each old step happens at each step of the last new loop."""
     depth = nest.depth(old[0])
     changed = nest.scheduled(
         loops=nest.loops[:depth] + new + nest.loops[depth + len(old) :],
         bindings=(*nest.bindings, binding),
-        lookaheads=tuple([replace(x, loop=new[-1]) if x.loop in old else x for x in nest.lookaheads]),
+        prefetches=tuple([replace(x, loop=new[-1]) if x.loop in old else x for x in nest.prefetches]),
         cache_site=new[-1] if nest.cache_site in old else nest.cache_site,
     )
-    return plan.with_nests(changed, *(replace(guest, site=new[-1]) for guest in plan.guests(*old)))
+    return state.with_nests(changed, *(replace(guest, site=new[-1]) for guest in state.attached(*old)))
 
 
-def reorder(plan: Plan, loops: Sequence[Loop]) -> Plan:
-    nest = plan.nest_of("reorder", *loops)
+def reorder(state: ScheduleState, loops: Sequence[Loop]) -> ScheduleState:
+    nest = state.nest_of("reorder", *loops)
     arriving = iter(loops)
     order = tuple([next(arriving) if loop in loops else loop for loop in nest.loops])
     before, after = ([loop for loop in side if loop.role is Role.ORDERED] for side in (nest.loops, order))
@@ -102,48 +106,48 @@ def reorder(plan: Plan, loops: Sequence[Loop]) -> Plan:
         """What happens at a loop stays inside all those that were around it, since it is in terms of them."""
         return max(nest.loops[: nest.depth(site) + 1], key=order.index)
 
-    guests = plan.guests(*nest.loops)
-    for guest in guests:
+    attached = state.attached(*nest.loops)
+    for guest in attached:
         if guest.follows and guest.site and order.index(moved(guest.site)) != nest.depth(guest.site):
             raise ScheduleError(
                 f"cannot reorder to {list(order)}: {guest.stage.name} takes the tile finished at {guest.site}, "
                 "so no loop may cross that one; reorder before reverse_compute_at"
             )
-    lookaheads = [replace(x, loop=moved(x.loop)) if isinstance(x.offset, Expr) else x for x in nest.lookaheads]
+    prefetches = [replace(x, loop=moved(x.loop)) if isinstance(x.offset, Expr) else x for x in nest.prefetches]
     changed = nest.scheduled(
-        loops=order, cache_site=nest.cache_site and moved(nest.cache_site), lookaheads=tuple(lookaheads)
+        loops=order, cache_site=nest.cache_site and moved(nest.cache_site), prefetches=tuple(prefetches)
     )
-    return plan.with_nests(changed, *(replace(guest, site=moved(guest.site)) for guest in guests if guest.site))
+    return state.with_nests(changed, *(replace(guest, site=moved(guest.site)) for guest in attached if guest.site))
 
 
-def parallel(plan: Plan, loop: Loop) -> Plan:
-    nest = plan.nest_of("parallelise", loop)
+def parallel(state: ScheduleState, loop: Loop) -> ScheduleState:
+    nest = state.nest_of("parallelise", loop)
     if loop.role is Role.REDUCTION:
         raise ScheduleError(
             f"cannot parallelise {loop}: its steps add to the same elements; pick a spatial loop, or rfactor this one"
         )
     if loop.role is Role.ORDERED:
         raise ScheduleError(f"cannot parallelise {loop}: each step depends on the last; pick a spatial loop")
-    return plan.with_nests(nest.scheduled(modes={**nest.modes, loop: Mode.PARALLEL}))
+    return state.with_nests(nest.scheduled(modes={**nest.modes, loop: Mode.PARALLEL}))
 
 
-def vectorize(plan: Plan, loop: Loop) -> Plan:
-    nest = plan.nest_of("vectorise", loop)
+def vectorize(state: ScheduleState, loop: Loop) -> ScheduleState:
+    nest = state.nest_of("vectorise", loop)
     if loop.role is Role.ORDERED:
         raise ScheduleError(f"cannot vectorise {loop}: each step depends on the last; pick a spatial loop")
     others = {other: mode for other, mode in nest.modes.items() if mode is not Mode.VECTOR}
-    return plan.with_nests(nest.scheduled(modes={**others, loop: Mode.VECTOR}))
+    return state.with_nests(nest.scheduled(modes={**others, loop: Mode.VECTOR}))
 
 
-def unroll(plan: Plan, loops: Sequence[Loop]) -> Plan:
-    nest = plan.nest_of("unroll", *loops)
+def unroll(state: ScheduleState, loops: Sequence[Loop]) -> ScheduleState:
+    nest = state.nest_of("unroll", *loops)
     for loop in loops:
         if not _can_unroll(loop):
             raise ScheduleError(
                 f"cannot unroll {loop}: it has {loop.extent} steps, not a constant of up to {LONGEST_UNROLL}; "
                 "split it and unroll the inner loop"
             )
-    return plan.with_nests(nest.scheduled(modes={**nest.modes, **dict.fromkeys(loops, Mode.UNROLLED)}))
+    return state.with_nests(nest.scheduled(modes={**nest.modes, **dict.fromkeys(loops, Mode.UNROLLED)}))
 
 
 def _can_unroll(loop: Loop) -> bool:
@@ -154,30 +158,30 @@ def _without(nest: Nest, loop: Loop) -> dict[Loop, Mode]:
     return {other: mode for other, mode in nest.modes.items() if other is not loop}
 
 
-def peel(plan: Plan, loop: Loop) -> Plan:
-    nest = plan.nest_of("peel", loop)
-    return plan.with_nests(nest.scheduled(peeled=nest.peeled | {loop.var}))
+def peel(state: ScheduleState, loop: Loop) -> ScheduleState:
+    nest = state.nest_of("peel", loop)
+    return state.with_nests(nest.scheduled(peeled=nest.peeled | {loop.var}))
 
 
-def prefetch(plan: Plan, tensor: Tensor, loop: Loop, offset: Extent, steps: int) -> Plan:
-    nest = plan.nest_of("prefetch at", loop)
+def prefetch(state: ScheduleState, tensor: Tensor, loop: Loop, offset: Extent, steps: int) -> ScheduleState:
+    nest = state.nest_of("prefetch at", loop)
     reason = None
-    if not isinstance(steps, int) or not _is_known_at(plan, loop, offset):
+    if not isinstance(steps, int) or not _is_known_at(state, loop, offset):
         reason = f"{offset!r} elements and {steps!r} steps are no distance; use whole numbers, sizes and outer loops"
-    elif not any(plan.runs_inside(user.stage, loop) for user in (*plan.readers([tensor]), *plan.writers([tensor]))):
+    elif not any(state.runs_inside(user.stage, loop) for user in (*state.readers([tensor]), *state.writers([tensor]))):
         reason = "nothing reads or writes it there; pick a loop of a stage that does"
-    elif tensor in plan.regions:
+    elif tensor in state.regions:
         reason = "it is computed piece by piece, as it is needed; prefetch what it is computed from"
     if reason:
         raise ScheduleError(f"cannot prefetch {tensor.name} at {loop}: {reason}")
-    return plan.with_nests(nest.scheduled(lookaheads=(*nest.lookaheads, Lookahead(loop, tensor, offset, steps))))
+    return state.with_nests(nest.scheduled(prefetches=(*nest.prefetches, PrefetchHint(loop, tensor, offset, steps))))
 
 
-def _is_known_at(plan: Plan, loop: Loop, index: Extent) -> bool:
+def _is_known_at(state: ScheduleState, loop: Loop, index: Extent) -> bool:
     if not isinstance(index, Expr):
         return isinstance(index, int)
     known: set[Var] = set()
-    for nest in plan.enclosing(loop.stage):
+    for nest in state.enclosing(loop.stage):
         known |= {outer.var for outer in nest.loops[: nest.depth(loop) + 1]}
         loop = nest.site or loop
     return index.dtype == INDEX and all(isinstance(source, Dim) or source in known for source in index.free)

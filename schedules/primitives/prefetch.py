@@ -12,13 +12,13 @@ from cinn_py.ir.shapes import replaced
 from cinn_py.ir.stmt import Body, For, Let, Prefetch
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.values import all_of, as_expr
-from cinn_py.schedules.nest import Lookahead
+from cinn_py.schedules.nest import PrefetchHint
 
 
-def prefetches(lookahead: Lookahead, tensor: Tensor, body: Body, inputs: Set[Tensor]) -> Body:
+def prefetches(hint: PrefetchHint, tensor: Tensor, body: Body, inputs: Set[Tensor]) -> Body:
     """What goes before `body`. A position may be read from `inputs`, but other data is not there yet."""
     then: dict[Var, Expr] = {stmt.var: indices.ZERO for stmt in statements(body) if isinstance(stmt, For)}
-    then[lookahead.loop.var] = lookahead.loop.var + lookahead.steps
+    then[hint.loop.var] = hint.loop.var + hint.steps
     named = {stmt.var for stmt in statements(body) if isinstance(stmt, Let)}
     for access in accesses(body):
         if access.tensor is not tensor or not access.args:
@@ -26,7 +26,7 @@ def prefetches(lookahead: Lookahead, tensor: Tensor, body: Body, inputs: Set[Ten
         tables = dict.fromkeys(read.tensor for read in accesses((Prefetch(access),)) if read is not access)
         if access.free.isdisjoint(named) and tables.keys() <= inputs:
             at = tuple(map(rewriter(_harmless), map(substitution(then), access.args)))
-            target = Load(tensor, replaced(at, len(at) - 1, at[-1] + lookahead.offset))
+            target = Load(tensor, replaced(at, len(at) - 1, at[-1] + hint.offset))
             return guarded(all_of(as_expr(n) > 0 for table in tables for n in table.shape), (Prefetch(target),))
     return ()
 

@@ -36,12 +36,12 @@ def by_structure(s: Schedule, knobs: Knobs, cpu: Target, stored: Collection[Stag
     placed = {stage for stage in s.stages if stage.init and _reduce_in_parts(s, stage, knobs, cpu)}
     for stage in reversed(s.stages):
         if stage not in placed:
-            guests, shared = _guests_of(s, stage)
-            if guests and _has_short_rows(s, stage, shared, cpu):
-                guests = []
-            placed.update(guests)
-            if guests:
-                _schedule_together(s, stage, guests, shared, knobs, cpu)
+            attached, shared = _attachable_to(s, stage)
+            if attached and _has_short_rows(s, stage, shared, cpu):
+                attached = []
+            placed.update(attached)
+            if attached:
+                _schedule_together(s, stage, attached, shared, knobs, cpu)
             else:
                 _schedule_alone(s, stage, knobs, cpu)
 
@@ -88,7 +88,7 @@ def _reduce_in_parts(s: Schedule, stage: Stage, knobs: Knobs, cpu: Target) -> bo
     return True
 
 
-def _guests_of(s: Schedule, host: Stage) -> tuple[list[Stage], list[Loop]]:
+def _attachable_to(s: Schedule, host: Stage) -> tuple[list[Stage], list[Loop]]:
     """The stages that can run inside `host`, readers first, and the loops of `host` that they all follow."""
     shared = moving(with_role(s.loops(host), Role.SPATIAL))
     follows: dict[Stage, dict[Loop, Var]] = {host: {loop: loop.var for loop in shared}}
@@ -120,10 +120,10 @@ def _work(s: Schedule, stages: Sequence[Stage], cpu: Target) -> float:
 
 
 def _schedule_together(
-    s: Schedule, host: Stage, guests: Sequence[Stage], shared: list[Loop], knobs: Knobs, cpu: Target
+    s: Schedule, host: Stage, attached: Sequence[Stage], shared: list[Loop], knobs: Knobs, cpu: Target
 ) -> None:
-    work = _work(s, [host, *guests], cpu)
-    by_rows = any(consecutive_reduction(s.nest(guest)) for guest in guests)
+    work = _work(s, [host, *attached], cpu)
+    by_rows = any(consecutive_reduction(s.nest(producer)) for producer in attached)
     own = [loop for loop in s.loops(host) if loop not in shared]
     if by_rows or shared[-1] is not moving(with_role(s.loops(host), Role.SPATIAL))[-1]:
         s.reorder(*shared, *own)
@@ -131,17 +131,17 @@ def _schedule_together(
         vectorise(s, host, own, knobs)
     else:
         *outer, columns = shared
-        rows = max(steps_in(s.loops(guest)) for guest in guests) // max(steps_in(shared), 1)
+        rows = max(steps_in(s.loops(producer)) for producer in attached) // max(steps_in(shared), 1)
         strip, column = s.split(columns, knobs.size("strip", _strip_width(columns, steps_in(outer), rows, cpu)))
         s.reorder(*outer, strip, *own, column)
         site = _share_out(s, [*outer, strip], work, knobs)
         s.vectorize(column)
-    for guest in guests:
-        s.compute_at(guest, site)
-    for guest in guests:
-        vectorise(s, guest, s.loops(guest), knobs)
+    for producer in attached:
+        s.compute_at(producer, site)
+    for producer in attached:
+        vectorise(s, producer, s.loops(producer), knobs)
     if by_rows:
-        _overlap_next_row(s, [host, *guests], cpu)
+        _overlap_next_row(s, [host, *attached], cpu)
 
 
 def _overlap_next_row(s: Schedule, stages: Sequence[Stage], cpu: Target) -> None:

@@ -17,7 +17,7 @@ from cinn_py.ir.tracing import Requirement
 from cinn_py.ir.values import as_expr
 from cinn_py.schedules.lowering import lower
 from cinn_py.schedules.nest import Nest
-from cinn_py.schedules.state import Plan
+from cinn_py.schedules.state import ScheduleState
 from cinn_py.schedules.verification.checks import with_accesses_checked
 from cinn_py.schedules.verification.effects import Checker, Doubts, RaceError
 from cinn_py.schedules.verification.sizes import nonlinear_dims, sample_sizes
@@ -25,16 +25,16 @@ from cinn_py.schedules.verification.sizes import nonlinear_dims, sample_sizes
 _MOST_SUSPECTS = 8
 
 
-def verified(plan: Plan, function: Function) -> Function:
-    """`function`, which is `plan` lowered, with the checks on which its proof rests.
+def verified(state: ScheduleState, function: Function) -> Function:
+    """`function`, which is `state` lowered, with the checks on which its proof rests.
 
     The stages are proved as they were written, so that faults show in the user's own terms. The primitives keep what
     holds for those, and the scheduled loops are searched for faults all the same.
     """
-    written, doubts = Plan.of(plan.outputs), Doubts()
+    written, doubts = ScheduleState.of(state.outputs), Doubts()
     routines = [nest for nest in written.nests.values() if nest.stage.is_routine]
     plain = _verify_routines(written, routines, function, doubts, "name it in the stage's `ordered`")
-    hoisted = [_with_spatial_axes_hoisted(nest, plan.nests[nest.stage]) for nest in routines]
+    hoisted = [_with_spatial_axes_hoisted(nest, state.nests[nest.stage]) for nest in routines]
     if any(new.loops != old.loops for new, old in zip(hoisted, routines, strict=True)):
         _verify_routines(written, hoisted, function, doubts, "keep its loops inside those of the ordered axes")
     verify_function(function)
@@ -43,7 +43,7 @@ def verified(plan: Plan, function: Function) -> Function:
         warnings.warn(f"{message} to have no race and no gap; give it an axis for each loop", RuntimeWarning, 1)
     fits = positions_fit(plain.body, _sizes_of(plain))
     too_large = [] if fits is TRUE else [Requirement(fits, "its sizes or indices are too large for 64 bits", "memory")]
-    body = lower(with_accesses_checked(plan, doubts.accessed)) if doubts.accessed else function.body
+    body = lower(with_accesses_checked(state, doubts.accessed)) if doubts.accessed else function.body
     return replace(function, body=body, requirements=(*too_large, *function.requirements), is_trusted=False)
 
 
@@ -71,15 +71,17 @@ def _sizes_of(function: Function) -> list[Expr]:
     return [*extents, *(requirement.condition for requirement in function.requirements)]
 
 
-def _verify_routines(plan: Plan, routines: Sequence[Nest], like: Function, doubts: Doubts, advice: str) -> Function:
+def _verify_routines(
+    state: ScheduleState, routines: Sequence[Nest], like: Function, doubts: Doubts, advice: str
+) -> Function:
     """An axis is independent if it would have no races as a parallel loop."""
     stages: dict[Var, Stage] = {}
     for nest in routines:
         spatial = [loop for loop in nest.loops if loop.role is Role.SPATIAL]
         stages |= {loop.var: nest.stage for loop in spatial}
-        plan = plan.with_nests(replace(nest, modes=dict.fromkeys(spatial, Mode.PARALLEL)))
+        state = state.with_nests(replace(nest, modes=dict.fromkeys(spatial, Mode.PARALLEL)))
     try:
-        verify_function(function := replace(like, body=lower(plan)), doubts)
+        verify_function(function := replace(like, body=lower(state)), doubts)
     except RaceError as race:
         where = f" in the stage {stages[race.var].name}" if race.var in stages else ""
         advice = advice if where else "make it a serial loop"

@@ -11,17 +11,17 @@ from cinn_py.ir.rewriting import load_rewriter, map_bodies
 from cinn_py.ir.stmt import Body, Prefetch
 from cinn_py.ir.tensor import Tensor, stages_of
 from cinn_py.ir.values import as_expr
-from cinn_py.schedules.state import Plan
+from cinn_py.schedules.state import ScheduleState
 
 
-def with_accesses_checked(plan: Plan, unproved: Set[Tensor]) -> Plan:
+def with_accesses_checked(state: ScheduleState, unproved: Set[Tensor]) -> ScheduleState:
     """An access to one of the `unproved` tensors may have become one to a cache of it, or to what its formula reads."""
     tensors = set(unproved)
-    for stage in reversed(stages_of(plan.outputs)):
-        if stage not in plan.nests and not tensors.isdisjoint(stage.outputs):
+    for stage in reversed(stages_of(state.outputs)):
+        if stage not in state.nests and not tensors.isdisjoint(stage.outputs):
             tensors.update(stage.inputs)
-    written = set(stages_of(plan.outputs))
-    tensors.update(cache for stage in plan.nests if stage not in written for cache in stage.outputs)
+    written = set(stages_of(state.outputs))
+    tensors.update(cache for stage in state.nests if stage not in written for cache in stage.outputs)
 
     def without_prefetches(body: Body) -> Body:
         """They may lead outside, which must not count as an error."""
@@ -29,7 +29,7 @@ def with_accesses_checked(plan: Plan, unproved: Set[Tensor]) -> Plan:
         return tuple([map_bodies(stmt, without_prefetches) for stmt in kept])
 
     check = load_rewriter(tensors, _checked)
-    return plan.with_nests(*(replace(x, body=without_prefetches(x.body)).reading(check) for x in plan.nests.values()))
+    return state.with_nests(*(replace(x, body=without_prefetches(x.body)).reading(check) for x in state.nests.values()))
 
 
 def _checked(access: Load) -> Expr:

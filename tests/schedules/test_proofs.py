@@ -10,7 +10,7 @@ import cinn_py as cinn
 from cinn_py import ir, ops
 from cinn_py.codegen.backend import optimised_llvm
 from cinn_py.codegen.entry import emit_program
-from cinn_py.compiler.assembly import alone
+from cinn_py.compiler.assembly import kernel_program
 from cinn_py.compiler.pipeline import kernels_of, optimised
 from cinn_py.compiler.request import request_for
 from cinn_py.frontend.builder import Builder
@@ -32,7 +32,7 @@ def whole_numbers(*shape):
 
 
 def llvm_of(function):
-    return optimised_llvm(emit_program(alone(function).entry(), host()).text, host())
+    return optimised_llvm(emit_program(kernel_program(function).entry(), host()).text, host())
 
 
 def every(kind, body):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cinn_py import ir
-from cinn_py.compiler.assembly import alone
+from cinn_py.compiler.assembly import kernel_program
 from cinn_py.compiler.pipeline import kernels_of, optimised
 from cinn_py.compiler.request import request_for
 from cinn_py.cpu import IMPLEMENTATIONS, winograd
@@ -93,7 +93,7 @@ def test_a_strategy_verifies_and_changes_no_result(name, is_free, cpu):
         inputs = [*inputs, *(ir.placeholder([dim], name="size") for dim in sizes)]
         function, arrays = s.verify(inputs), Kernel(inputs, s.outputs, sizes).arrays()
         expected = ir.interpret(Schedule(s.outputs).lower(inputs), *arrays)
-        compiled = Executable(alone(function).image(cpu), 2)
+        compiled = Executable(kernel_program(function).image(cpu), 2)
         for results in (ir.interpret(function, *arrays), compiled(*arrays)):
             for result, wanted in zip(results, expected, strict=True):
                 np.testing.assert_allclose(result, wanted, rtol=1e-5, atol=1e-5)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, field
 
-from cinn_py.graph.passes.buffers import Block, Placement
+from cinn_py.graph.passes.buffers import Allocation, Placement
 from cinn_py.ir import Extent, estimate, indices
 from cinn_py.ir.shapes import as_extent, ceil_div
 from cinn_py.ir.values import as_expr
@@ -17,18 +17,18 @@ ALIGNMENT = 64
 class _Slot:
     """Memory that blocks take in turn. Its size is their maximum, which works for free dimensions too."""
 
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[Allocation] = field(default_factory=list)
     typical_bytes: int = 0
     busy_until: int = -1
 
 
-def plan_arena(placement: Placement) -> tuple[dict[Block, Extent], Extent]:
+def plan_arena(placement: Placement) -> tuple[dict[Allocation, Extent], Extent]:
     """The offset of each block, and the size of the arena."""
-    first_use: dict[Block, int] = {}
-    last_use: dict[Block, int] = {}
+    first_use: dict[Allocation, int] = {}
+    last_use: dict[Allocation, int] = {}
     for step, kernel in enumerate(placement.kernels):
         for value in (*kernel.inputs, *kernel.outputs):
-            if isinstance(block := placement.views[value].home, Block):
+            if isinstance(block := placement.views[value].storage, Allocation):
                 first_use.setdefault(block, step)
                 last_use[block] = step
     slots: list[_Slot] = []
@@ -42,7 +42,7 @@ def plan_arena(placement: Placement) -> tuple[dict[Block, Extent], Extent]:
         slot = min(idle, key=lambda slot: (max(size - slot.typical_bytes, 0), -slot.busy_until))
         slot.blocks.append(block)
         slot.typical_bytes, slot.busy_until = max(slot.typical_bytes, size), last_use[block]
-    offsets: dict[Block, Extent] = {}
+    offsets: dict[Allocation, Extent] = {}
     end: Extent = 0
     for slot in slots:
         largest = functools.reduce(indices.maximum, dict.fromkeys(as_expr(b.bytes) for b in slot.blocks))

@@ -16,7 +16,7 @@ from cinn_py.target import CACHE_LINE
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Allocation:
     """Memory for intermediate values."""
 
     bytes: Extent
@@ -29,12 +29,12 @@ class Argument:
     position: int
 
 
-Home: TypeAlias = Block | Argument | Constant
+Storage: TypeAlias = Allocation | Argument | Constant
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    home: Home
+    storage: Storage
     offset: Extent
     """In bytes."""
     strides: Shape
@@ -50,7 +50,7 @@ def place(
     inputs: Sequence[Input],
     outputs: Sequence[Value],
     groups: Sequence[Group],
-    blocks: Mapping[int, Block] | None = None,
+    blocks: Mapping[int, Allocation] | None = None,
 ) -> Placement:
     """The outputs whose positions are in `blocks` are made there, and the others in the caller's arrays."""
     placer = _Placer(groups)
@@ -65,16 +65,16 @@ def place(
         for value in group.inputs:
             root = placer.behind_reshapes(value)
             view = whole_of(root, root) if isinstance(root, Constant) else placer.views[root]
-            placer.views[value] = view if root is value else View(view.home, view.offset, strides_of(value.shape))
+            placer.views[value] = view if root is value else View(view.storage, view.offset, strides_of(value.shape))
     return Placement(placer.kernels[::-1], placer.views)
 
 
-def whole_of(home: Home, value: Value) -> View:
-    return View(home, 0, strides_of(value.shape))
+def whole_of(storage: Storage, value: Value) -> View:
+    return View(storage, 0, strides_of(value.shape))
 
 
-def own_block(value: Value) -> Block:
-    return Block(as_extent(value.size * dtypes.itemsize(value.dtype)))
+def own_allocation(value: Value) -> Allocation:
+    return Allocation(as_extent(value.size * dtypes.itemsize(value.dtype)))
 
 
 class _Placer:
@@ -112,9 +112,9 @@ class _Placer:
         stride = self._conflict_strides.get(value)
         has_conflicts = stride and isinstance(width, int) and width * itemsize % stride == 0 and value.size != width
         if not has_conflicts or value in self._must_be_dense:
-            return whole_of(own_block(value), value)
+            return whole_of(own_allocation(value), value)
         padded = (*value.shape[:-1], value.shape[-1] + CACHE_LINE // itemsize)
-        return View(Block(as_extent(size_of(padded) * itemsize)), 0, strides_of(padded))
+        return View(Allocation(as_extent(size_of(padded) * itemsize)), 0, strides_of(padded))
 
     def add(self, group: Group) -> None:
         node = group.nodes[-1]
@@ -129,5 +129,5 @@ class _Placer:
         whole, axis = self.views[node.results[0]], node.args[1]
         offset = whole.offset
         for part in node.operands:
-            self.deliver(part, View(whole.home, offset, whole.strides), node.layer)
+            self.deliver(part, View(whole.storage, offset, whole.strides), node.layer)
             offset = as_extent(offset + part.shape[axis] * whole.strides[axis] * dtypes.itemsize(part.dtype))

@@ -74,7 +74,7 @@ class _Fuser:
 
     def groups(self) -> list[Group]:
         for node in self._nodes:
-            if not patterns.is_light(node.signature):
+            if not patterns.is_injective(node.signature):
                 members = self._with_epilogue(node)
                 self._taken.update(members)
                 self._by_last_node[members[-1]] = self._with_implementation(members)
@@ -82,7 +82,7 @@ class _Fuser:
         for node in reversed(self._nodes):
             if not stored.isdisjoint(node.results):
                 group = self._by_last_node.get(node) or Group((node,))
-                nodes = group.nodes if group.is_view or node.op is foreach else self._with_light_producers(group)
+                nodes = group.nodes if group.is_view or node.op is foreach else self._with_injective_producers(group)
                 groups.append(replace(group, nodes=tuple(sorted(nodes, key=self._order.__getitem__))))
                 stored.update(groups[-1].inputs)
         return groups[::-1]
@@ -125,7 +125,7 @@ class _Fuser:
             best = best if waiting else len(members)
         return members[:best]
 
-    def _with_light_producers(self, group: Group) -> Sequence[Node]:
+    def _with_injective_producers(self, group: Group) -> Sequence[Node]:
         inside = set(group.nodes)
         pending = [-self._order[x.node] for node in group.nodes for x in node.operands if isinstance(x, Result)]
         heapq.heapify(pending)
@@ -142,15 +142,15 @@ class _Fuser:
         value = node.results[0]
         if node.op is ops.full:
             return True
-        if not patterns.is_light(node.signature) or node in self._taken or len(group) >= _MOST_NODES:
+        if not patterns.is_injective(node.signature) or node in self._taken or len(group) >= _MOST_NODES:
             return False
         if value in self._outputs or not self._readers[value] <= group:
             return False
         if node.op is ops.reshape:
             # As a view it is free. It joins only to let its producer in.
             (x,) = node.operands
-            producer_is_light = isinstance(x, Result) and self._may_join(x.node, group | {node}, implementation)
-            return producer_is_light and not patterns.divides_positions(node.signature)
+            producer_can_join = isinstance(x, Result) and self._may_join(x.node, group | {node}, implementation)
+            return producer_can_join and not patterns.divides_positions(node.signature)
         if node.op in self._packing_ops:
             (reader, *others), packs_inside = (
                 self._readers[value],
@@ -174,7 +174,7 @@ class _Fuser:
             places[member] = set()
             for reader in self._readers[member.results[0]] & later:
                 reads = range(
-                    patterns.reads_per_element(reader.signature) if patterns.is_light(reader.signature) else 1
+                    patterns.reads_per_element(reader.signature) if patterns.is_injective(reader.signature) else 1
                 )
                 theirs = places[reader] or {None}
                 is_in_place = patterns.is_elementwise(reader)

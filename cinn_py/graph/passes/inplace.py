@@ -14,7 +14,7 @@ from dataclasses import replace
 from cinn_py.graph import patterns
 from cinn_py.graph.foreach import map_rows, rows_in
 from cinn_py.graph.nodes import Input, Node, Result, Value
-from cinn_py.graph.passes.buffers import Argument, Block, Home, Placement, View, own_block, place, whole_of
+from cinn_py.graph.passes.buffers import Allocation, Argument, Placement, Storage, View, own_allocation, place, whole_of
 from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir.shapes import strides_of
 from cinn_py.ops.lists import foreach
@@ -32,18 +32,18 @@ def place_with_updates(
     both = [position for position, value in enumerate(outputs) if value in updates and position not in overwrites]
     copies, copying = _copies([outputs[position] for position in both])
     outputs = list((dict(enumerate(outputs)) | dict(zip(both, copies, strict=True))).values())
-    blocks = {position: own_block(outputs[position]) for position in overwrites}
+    blocks = {position: own_allocation(outputs[position]) for position in overwrites}
     placement = place(inputs, outputs, [*groups, *copying], blocks)
     targets = {blocks[position]: Argument(feed) for position, feed in overwrites.items()}
 
     uses = _Uses(placement)
     lineages = {block: uses.lineage(block, targets) for block in targets}
     uses = _Uses(_postponed(placement, {block for lineage in lineages.values() for block in lineage}))
-    moves: dict[Home, Home] = {}
+    moves: dict[Storage, Storage] = {}
     for block, target in targets.items():
         fitting = [blocks for blocks in (lineages[block], [block]) if uses.may_replace(target, blocks[0])]
         moves |= dict.fromkeys(fitting[0] if fitting else (), target)
-    views = {x: replace(view, home=moves.get(view.home, view.home)) for x, view in placement.views.items()}
+    views = {x: replace(view, storage=moves.get(view.storage, view.storage)) for x, view in placement.views.items()}
     kernels = [_without_copy(kernel, views) for kernel in uses.kernels]
 
     waiting = {Input("", inputs[to.position].shape, inputs[to.position].dtype): at for at, to in targets.items()}
@@ -59,11 +59,11 @@ def _copies(values: Sequence[Value]) -> tuple[list[Value], list[Group]]:
     return copies, [Group((node,)) for node in dict.fromkeys(x.node for x in copies if isinstance(x, Result))]
 
 
-def _postponed(placement: Placement, blocks: set[Home]) -> Placement:
+def _postponed(placement: Placement, blocks: set[Storage]) -> Placement:
     """The kernels that write `blocks`, and all that depend on them, after the others."""
-    early, late, changed = [], [], set[Home]()
+    early, late, changed = [], [], set[Storage]()
     for kernel in placement.kernels:
-        read, written = ({placement.views[x].home for x in side} for side in (kernel.inputs, kernel.outputs))
+        read, written = ({placement.views[x].storage for x in side} for side in (kernel.inputs, kernel.outputs))
         if written & blocks or read & changed:
             late.append(kernel)
             changed |= written
@@ -77,50 +77,50 @@ class _Uses:
 
     def __init__(self, placement: Placement) -> None:
         self.kernels, self._views = placement.kernels, placement.views
-        self._reads: dict[Home, list[tuple[int, Value]]] = defaultdict(list)
-        self._writes: dict[Home, list[tuple[int, Value]]] = defaultdict(list)
+        self._reads: dict[Storage, list[tuple[int, Value]]] = defaultdict(list)
+        self._writes: dict[Storage, list[tuple[int, Value]]] = defaultdict(list)
         self._replaceable: dict[Value, Sequence[Value]] = {}
         self._last_to_fail = -1
         for step, kernel in enumerate(self.kernels):
             for uses, values in ((self._reads, kernel.inputs), (self._writes, kernel.outputs)):
                 for value in values:
-                    uses[self._views[value].home].append((step, value))
+                    uses[self._views[value].storage].append((step, value))
             self._replaceable |= _replaceable_operands(kernel)
             if any(patterns.can_fail(node.signature) for node in kernel.nodes):
                 self._last_to_fail = step
 
-    def may_replace(self, old: Home, new: Home) -> bool:
+    def may_replace(self, old: Storage, new: Storage) -> bool:
         """Whether `new` can lie in the caller's array `old`."""
         return all(step > self._last_to_fail for step, _ in self._writes[new]) and self._may_share(old, new)
 
-    def lineage(self, block: Block, targets: Mapping[Block, Argument]) -> list[Home]:
+    def lineage(self, block: Allocation, targets: Mapping[Allocation, Argument]) -> list[Storage]:
         """The blocks of the values that an input takes in turn, if each can be written over the last."""
-        chain: list[Home] = [block]
+        chain: list[Storage] = [block]
         while sources := self._sources(chain[0]):
             if targets[block] in sources:
                 return chain
-            passing = [home for home in sources if isinstance(home, Block) and home not in targets]
-            earlier = [home for home in passing if self._may_share(home, chain[0])]
+            passing = [storage for storage in sources if isinstance(storage, Allocation) and storage not in targets]
+            earlier = [storage for storage in passing if self._may_share(storage, chain[0])]
             if not earlier:
                 break
             chain.insert(0, earlier[0])
         return [block]
 
-    def _sources(self, home: Home) -> list[Home]:
-        """Those whose elements the only writer of `home` turns into its own."""
-        if len(writes := self._writes[home]) != 1:
+    def _sources(self, storage: Storage) -> list[Storage]:
+        """Those whose elements the only writer of `storage` turns into its own."""
+        if len(writes := self._writes[storage]) != 1:
             return []
         result = writes[0][1]
-        return [self._views[x].home for x in self._replaceable[result] if self._coincide(x, result)]
+        return [self._views[x].storage for x in self._replaceable[result] if self._coincide(x, result)]
 
     def _coincide(self, a: Value, b: Value) -> bool:
         return (
             (a.shape, a.dtype) == (b.shape, b.dtype)
-            and _fills_home(a, self._views[a])
-            and _fills_home(b, self._views[b])
+            and _fills_storage(a, self._views[a])
+            and _fills_storage(b, self._views[b])
         )
 
-    def _may_share(self, old: Home, new: Home) -> bool:
+    def _may_share(self, old: Storage, new: Storage) -> bool:
         return all(
             read < written or (read == written and x in self._replaceable[result] and self._coincide(x, result))
             for written, result in self._writes[new]
@@ -128,8 +128,8 @@ class _Uses:
         )
 
 
-def _fills_home(value: Value, view: View) -> bool:
-    is_all = not isinstance(view.home, Block) or view.home.bytes == own_block(value).bytes
+def _fills_storage(value: Value, view: View) -> bool:
+    is_all = not isinstance(view.storage, Allocation) or view.storage.bytes == own_allocation(value).bytes
     return bool(is_all and view.offset == 0 and view.strides == strides_of(value.shape))
 
 
@@ -168,7 +168,7 @@ def _without_copy(kernel: Group, views: Mapping[Value, View]) -> Group:
     if last.op is not write_run or last.operands[0] not in kernel.inputs:
         return kernel
     old, new = views[last.operands[0]], views[last.results[0]]
-    if (old.home, old.offset) != (new.home, new.offset):
+    if (old.storage, old.offset) != (new.storage, new.offset):
         return kernel
     node = Node(write_run, (*last.args[:-1], False), last.layer)
     node.results = last.results  # the same value, made with less work

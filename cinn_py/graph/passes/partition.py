@@ -16,7 +16,18 @@ from cinn_py.graph.passes.dependences import Dependences, defined_by
 from cinn_py.graph.passes.partial_updates import update_of
 from cinn_py.graph.rewriting import replaced
 from cinn_py.ir import Extent
-from cinn_py.ir.entry import FIRST_ARGUMENT, Action, Branch, Buffer, HandOver, Heap, ReadSize, Repeat, SetSizes, Swap
+from cinn_py.ir.entry import (
+    FIRST_ARGUMENT,
+    Action,
+    Branch,
+    Buffer,
+    Heap,
+    ReadSize,
+    Repeat,
+    ReturnBuffer,
+    SetSizes,
+    Swap,
+)
 from cinn_py.ops import control
 
 Stored = Mapping[Value, Buffer]
@@ -55,7 +66,7 @@ def cut(
     handing_over = []
     for position, output in enumerate(outputs):
         if depends_on_data(output.shape):
-            handing_over.append(HandOver(Heap(), arguments[len(inputs) + position], output.shape))
+            handing_over.append(ReturnBuffer(Heap(), arguments[len(inputs) + position], output.shape))
             targets[position] = handing_over[-1].heap
     stored: Stored = dict(zip(inputs, arguments, strict=False))
     return [*cutter.block(outputs, targets, _Place(stored, always_runs=True)), *handing_over]
@@ -85,16 +96,16 @@ class _Cutter:
         for number, step in enumerate(steps):
             place = replace(around, stored=stored, owned={x for x in owned if last_reads.get(x, 0) <= number})
             made = step.results if isinstance(step, Node) else step
-            homes = [Heap() for _ in made]
+            storages = [Heap() for _ in made]
             if not isinstance(step, Node):
-                actions.append(self._piece(made, homes, place))
+                actions.append(self._piece(made, storages, place))
             elif step.op is control.define_size:
                 actions.append(ReadSize(step.args[1][0], stored[step.operands[0]], step.layer))
             elif step.op is control.branch:
-                actions.append(self._branch(step, homes, place))
+                actions.append(self._branch(step, storages, place))
             else:
-                actions += (self._loop if step.op is control.loop else self._update)(step, homes, place)
-            stored |= dict(zip(made, homes, strict=True))
+                actions += (self._loop if step.op is control.loop else self._update)(step, storages, place)
+            stored |= dict(zip(made, storages, strict=True))
             owned.update(made)
         return [*actions, *self._deliver(wanted, targets, replace(around, stored=stored, owned=owned))]
 
@@ -118,11 +129,11 @@ class _Cutter:
         outputs = replaced(wanted, dict(zip(sources, inputs, strict=True)))
         return self._lower(Piece(inputs, outputs, [*(stored[x] for x in sources), *targets], place.always_runs, keeps))
 
-    def _update(self, node: Node, homes: Sequence[Heap], place: _Place) -> list[Action]:
+    def _update(self, node: Node, storages: Sequence[Heap], place: _Place) -> list[Action]:
         """Take over the buffer of the old value and write only what changes, unless something still reads that."""
         old, update = node.operands[0], update_of(node)
         if update is None or old not in place.owned:
-            return [self._piece(node.results, homes, place)]
+            return [self._piece(node.results, storages, place)]
         # The write gets a piece of its own, whose operands are inputs: no pass can fold it or fuse a read of `old`.
         fresh = {x: Heap() for x in update.operands if x is old or x not in place.stored}
         actions = [self._piece(list(fresh), list(fresh.values()), place)] if fresh else []
@@ -132,28 +143,28 @@ class _Cutter:
         }
         with in_layer(node.layer):
             written = apply(update.op, *given, node.results[0].shape, *update.settings)
-        writing = self._piece([written], homes, replace(place, stored=given), keeps=True)
-        return [*actions, Swap(homes[0], cast(Heap, place.stored[old])), writing]
+        writing = self._piece([written], storages, replace(place, stored=given), keeps=True)
+        return [*actions, Swap(storages[0], cast(Heap, place.stored[old])), writing]
 
-    def _branch(self, node: Node, homes: Sequence[Heap], around: _Place) -> Branch:
+    def _branch(self, node: Node, storages: Sequence[Heap], around: _Place) -> Branch:
         condition, _, *sides, _, _ = node.args
-        place = replace(around, stored={**around.stored, node.results[0]: homes[0]}, always_runs=False)
-        then, otherwise = ((*self.block(side, homes, place), _resized(node, side)) for side in sides)
+        place = replace(around, stored={**around.stored, node.results[0]: storages[0]}, always_runs=False)
+        then, otherwise = ((*self.block(side, storages, place), _resized(node, side)) for side in sides)
         return Branch(around.stored[condition], then, otherwise)
 
-    def _loop(self, node: Node, homes: Sequence[Heap], around: _Place) -> list[Action]:
+    def _loop(self, node: Node, storages: Sequence[Heap], around: _Place) -> list[Action]:
         variables, initial, following, _, _ = node.args
-        outside = {**around.stored, node.results[0]: homes[0]}  # with it, the loop's dimensions count as defined
-        stored = outside | dict(zip(variables, homes, strict=True))
+        outside = {**around.stored, node.results[0]: storages[0]}  # with it, the loop's dimensions count as defined
+        stored = outside | dict(zip(variables, storages, strict=True))
         spent = around.owned - self._dependences.reads(following, stored)
-        start = [*self.block(initial, homes, _Place(outside, spent, around.is_in_loop)), _resized(node, initial)]
+        start = [*self.block(initial, storages, _Place(outside, spent, around.is_in_loop)), _resized(node, initial)]
 
         hoisted = {x: Heap() for x in self._dependences.invariants(node, stored)}
         once = [self._piece(list(hoisted), list(hoisted.values()), _Place(stored))] if hoisted else []
-        spares = [Heap() for _ in homes]  # the body may read a variable after it has made the next value
+        spares = [Heap() for _ in storages]  # the body may read a variable after it has made the next value
         body = self.block(following, spares, _Place(stored | hoisted, set(variables), is_in_loop=True))
-        trips = Repeat(homes[0], (*body, _resized(node, following), *map(Swap, homes, spares)))
-        return [*start, Branch(homes[0], (*once, trips), ())]  # a loop with no trips must not fail in its body
+        trips = Repeat(storages[0], (*body, _resized(node, following), *map(Swap, storages, spares)))
+        return [*start, Branch(storages[0], (*once, trips), ())]  # a loop with no trips must not fail in its body
 
 
 def _resized(node: Node, values: Sequence[Value]) -> SetSizes:

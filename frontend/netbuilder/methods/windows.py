@@ -14,7 +14,7 @@ from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import as_extent, ceil_div
 from cinn_py.ops.parameters import Ints, Setting, Shape, one_of
-from cinn_py.ops.windows import per_axis, sweeps_of
+from cinn_py.ops.windows import per_axis, window_axes
 
 Algorithm = Literal["EXPLICIT", "SAME", "VALID"]
 Pooling = Annotated[str, Setting(lambda kind, rank: one_of(("max", "avg")).normalise(str(kind).lower(), rank))]
@@ -40,7 +40,7 @@ def _paddings(image: Value, window: ir.Shape, strides: Sequence[int], given: Seq
         return list(zip(sides[:2], sides[2:], strict=True))
     if algorithm == "VALID":
         return [(0, 0)]
-    sweeps = sweeps_of(image.shape, window, strides, [(0, 0)], [1])
+    sweeps = window_axes(image.shape, window, strides, [(0, 0)], [1])
     totals = [ir.maximum((ceil_div(s.extent, s.stride) - 1) * s.stride + s.size - s.extent, 0) for s in sweeps]
     return [(as_extent(total // 2), as_extent(total - total // 2)) for total in totals]
 
@@ -90,7 +90,7 @@ def _data_gradient(
     *window, inputs, outputs = filters.shape
     grouped = plain.reshape(filters, (*window, inputs, groups, outputs // groups))
     traded = plain.reshape(plain.transpose(grouped, (0, 1, 4, 3, 2)), (*window, outputs // groups, groups * inputs))
-    sweeps = sweeps_of(shape, window, strides, paddings, dilations)
+    sweeps = window_axes(shape, window, strides, paddings, dilations)
     unreached = [(s.extent + s.before + s.after - s.span) % s.stride for s in sweeps]
     return plain.conv_transpose(dy, traded, strides, paddings, dilations, groups, unreached)
 

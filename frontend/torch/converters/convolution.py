@@ -11,7 +11,7 @@ from cinn_py.frontend.torch.registry import Call, converter
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of
-from cinn_py.ops.windows import per_axis, sweeps_of
+from cinn_py.ops.windows import per_axis, window_axes
 
 
 def _filters(w: Value) -> Value:
@@ -31,7 +31,7 @@ def _transposed_filters(w: Value, groups: int) -> Value:
 def _spread(x: Value, w: Value, shape: ir.Shape, geometry: Sequence[Any], groups: int) -> Value:
     """The transposed convolution of `x` whose result has `shape`."""
     x = b.channels_last(x)
-    sweeps = sweeps_of(x.shape, w.shape[2:], geometry[0], [(p, p) for p in geometry[1]], geometry[2])
+    sweeps = window_axes(x.shape, w.shape[2:], geometry[0], [(p, p) for p in geometry[1]], geometry[2])
     extras = [n - (s.extent - 1) * s.stride - s.span + 2 * s.before for n, s in zip(shape[2:], sweeps, strict=True)]
     w, spatial = _transposed_filters(w, groups), range(1, x.rank - 1)
     if x.dtype in dtypes.FLOATS:

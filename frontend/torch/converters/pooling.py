@@ -14,7 +14,7 @@ from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of
 from cinn_py.ops.antialiasing import resize_antialiased
 from cinn_py.ops.broadcasting import is_one
-from cinn_py.ops.windows import sweeps_of
+from cinn_py.ops.windows import window_axes
 
 
 def _spatial_rank(op: Call) -> int:
@@ -68,7 +68,7 @@ def _over_divisor(x: Value, geometry: Sequence[Any], divisor: int) -> Value:
     """The factor that turns the mean of each window, padding left out, into its sum over `divisor`."""
     window, strides, paddings, ceil = geometry
     factor = b.full((), 1 / divisor, x.dtype)
-    for axis, sweep in enumerate(sweeps_of(x.shape, window, strides, [(p, p) for p in paddings], [1]), 1):
+    for axis, sweep in enumerate(window_axes(x.shape, window, strides, [(p, p) for p in paddings], [1]), 1):
         starts = b.arange(0, sweep.count(ceil)) * sweep.stride - sweep.before
         counts = b.minimum(starts + sweep.size, sweep.extent) - b.maximum(starts, 0)
         factor *= along(b.cast(counts, x.dtype), axis, x.rank)
@@ -78,7 +78,7 @@ def _over_divisor(x: Value, geometry: Sequence[Any], divisor: int) -> Value:
 def _integer_means(x: Value, geometry: Sequence[Any], counts_padding: bool, divisor: int) -> Value:
     """Rounded towards zero. Our `avg_pool` takes only floats."""
     window, strides, paddings, ceil = geometry
-    sweeps, spatial = sweeps_of(x.shape, window, strides, [(p, p) for p in paddings], [1]), range(1, x.rank - 1)
+    sweeps, spatial = window_axes(x.shape, window, strides, [(p, p) for p in paddings], [1]), range(1, x.rank - 1)
 
     def sums(y: Value, padding: int) -> Value:
         y = b.pad(y, spatial, [(s.before, s.after) for s in sweeps], "constant", padding)
