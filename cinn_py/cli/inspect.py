@@ -29,12 +29,18 @@ _KERNEL_VIEWS = ("knobs", "schedule", "loops", "vectorisation", "llvm", "assembl
     "--show", "views", type=click.Choice(["graph", *_KERNEL_VIEWS]), multiple=True, help="Print this instead."
 )
 @click.option("--kernel", "number", type=click.IntRange(1), help="The one kernel to show.  [default: all]")
-def inspect(model: str, is_timed: bool, views: tuple[str, ...], number: int | None, **build: Any) -> None:
+@click.option("--after", metavar="PASS", help="Print the graph after this pass, such as layout, select or fold.")
+def inspect(
+    model: str, is_timed: bool, views: tuple[str, ...], number: int | None, after: str | None, **build: Any
+) -> None:
     """List a model's inputs, outputs, ops and fused kernels.
 
     MODEL is as for `run`. Work is counted, and kernels are timed, with the free dimensions at their hints.
     """
     subject, build = models.opened(model, build)
+    if after:
+        click.echo(cinn.inspect(subject, after=after, **build).graph)
+        return
     if views or number:
         _show(cinn.inspect(subject, **build), views, number)
         return

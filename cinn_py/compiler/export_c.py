@@ -11,7 +11,8 @@ from pathlib import Path
 
 from cinn_py.codegen.backend import standalone_object_code
 from cinn_py.codegen.kernels import Kernels
-from cinn_py.compiler.pipeline import Progress, link_graph
+from cinn_py.compiler.entry_builder import Progress
+from cinn_py.compiler.pipeline import Compilation, link_graph
 from cinn_py.compiler.request import Request
 from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.runtime.image import ALIGNMENT, Image
@@ -33,7 +34,7 @@ def emit_c(request: Request, path: Path, report: Callable[[int, int], None] | No
         raise ArgumentError(f"C names are made from {path.stem!r}; use ASCII letters and digits, a letter first")
     if len(request.fetches) == len(request.overwrites):
         raise ArgumentError("the program has no outputs")
-    linked = link_graph(request, progress := Progress(report))
+    linked = link_graph(Compilation(request, progress := Progress(report)))
     if (constant_bytes := linked.constants.size) > _LARGEST_CONSTANTS:
         raise UnsupportedError(f"an object file cannot hold {constant_bytes:,} bytes of weights; save a .cinn file")
     # LLVM would take the weights only as text, so it gets a marked hole, which is filled in afterwards.

@@ -12,11 +12,12 @@ from cinn_py.codegen import backend
 from cinn_py.codegen.entry import emit_program
 from cinn_py.compiler import kernels
 from cinn_py.compiler.assembly import benchmark_program
-from cinn_py.compiler.pipeline import kernels_of, optimised, pieces_of
+from cinn_py.compiler.pipeline import GRAPH_PASSES, kernels_of, optimise, pieces_of
 from cinn_py.compiler.records import Label, Path, Settings
 from cinn_py.compiler.request import Request, Shapes, recorded_in
 from cinn_py.compiler.subjects import request_of
 from cinn_py.compiler.workloads import GraphKernel, Scheduled, UserKernel, Workload
+from cinn_py.errors import ArgumentError
 from cinn_py.graph.nodes import Constant, Node, Value, nodes_of
 from cinn_py.graph.program import Program, extent_text
 from cinn_py.insight.vectorisation import explain
@@ -113,8 +114,14 @@ def inspect(
     target: TargetChoice = None,
     exact: bool = False,
     records: Path | None = None,
+    after: str | None = None,
 ) -> Inspection:
-    """What `compile` makes of a program with these arguments, what it made of an executable, or `build` of a kernel."""
+    """What `compile` makes of a program with these arguments, what it made of an executable, or `build` of a kernel.
+
+    With `after`, the name of a graph pass, it stops there: the result has the graph, and no kernels.
+    """
+    if after not in (None, *GRAPH_PASSES):
+        raise ArgumentError(f"`after` is one of the passes {', '.join(GRAPH_PASSES)}, not {after!r}")
     if isinstance(subject, Schedule):
         schedule, inputs = subject, subject.lower().inputs
         return Inspection(
@@ -125,8 +132,8 @@ def inspect(
         return Inspection("", (KernelInspection(UserKernel(subject), (), recorded, cpu),))
     request = request_of(subject, outputs, shapes, hints, threads, target, exact, records).specialised()
     listings, inspected = [], list[KernelInspection]()
-    for piece in map(optimised, pieces_of(request)):
-        _, workloads = kernels_of(piece)
+    for piece in (optimise(piece, last_pass=after) for piece in pieces_of(request)):
+        workloads = [] if after else kernels_of(piece)[1]
         listings.append(_listing(piece, workloads, 1 + len(inspected)))
         inspected += [
             KernelInspection(w, kernels.describe(w.group).layers, request.recorded, request.cpu) for w in workloads

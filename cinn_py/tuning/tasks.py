@@ -12,7 +12,7 @@ import numpy as np
 from cinn_py import ir
 from cinn_py.compiler import kernels
 from cinn_py.compiler.assembly import kernel_program
-from cinn_py.compiler.pipeline import kernels_of, optimised, pieces_of
+from cinn_py.compiler.pipeline import kernels_of, optimise, pieces_of
 from cinn_py.compiler.request import Request, Shapes
 from cinn_py.compiler.samples import Array, checked_inputs, usual_shapes
 from cinn_py.compiler.subjects import request_of
@@ -122,7 +122,7 @@ def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
     known: dict[GraphKernel, dict[int, Array]] = {}
     constants: set[Constant] = set()
     for piece in pieces_of(request):
-        placement, workloads = kernels_of(optimised(piece))
+        placement, workloads = kernels_of(optimise(piece))
         constants.update(view.storage for view in placement.views.values() if isinstance(view.storage, Constant))
         arguments = {position: given[feed] for position, feed in enumerate(piece.inputs) if feed in given}
         for workload in (w for w in workloads if w.group.nodes[0].op is not foreach):  # a list has no knobs

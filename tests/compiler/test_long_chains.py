@@ -7,7 +7,7 @@ import pytest
 
 import cinn_py as cinn
 from cinn_py import ir
-from cinn_py.compiler.pipeline import kernels_of, optimised
+from cinn_py.compiler.pipeline import kernels_of, optimise
 from cinn_py.compiler.request import request_for
 from cinn_py.frontend.builder import Builder
 from cinn_py.ir.rewriting import accesses, expressions
@@ -20,7 +20,7 @@ n = ir.Dim("n")
 
 
 def bodies_of(program):
-    _, workloads = kernels_of(optimised(request_for(program, None, None, 1, False, None)))
+    _, workloads = kernels_of(optimise(request_for(program, None, None, 1, False, None)))
     return [workload.function(Knobs(), host()).body for workload in workloads]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cinn_py.compiler.pipeline import kernels_of, optimised
+from cinn_py.compiler.pipeline import kernels_of, optimise
 from cinn_py.compiler.request import request_for
 from cinn_py.ir.lanes import obstacle_to_lanes
 from cinn_py.ir.rewriting import statements
@@ -36,7 +36,7 @@ CALLS = {
 @pytest.mark.parametrize("name", CALLS)
 def test_a_core_op_is_vectorised_and_threaded(name):
     request, knobs = request_for(program_of(*CALLS[name]), None, None, 2, False, None), Knobs()
-    schedule, inputs = kernels_of(optimised(request))[1][0].schedule(knobs, request.cpu)
+    schedule, inputs = kernels_of(optimise(request))[1][0].schedule(knobs, request.cpu)
     function = schedule.lower(inputs)
     loops = [stmt for stmt in statements(function.body) if isinstance(stmt, For)]
     assert any(loop.mode is Mode.VECTOR and not obstacle_to_lanes(loop) for loop in loops)
@@ -48,6 +48,6 @@ def test_a_core_op_is_vectorised_and_threaded(name):
 @pytest.mark.parametrize("call", [CALLS["one_hot"], (lambda b, x: b.broadcast_to(x, (1024, 1000)), ROW_IDS)])
 def test_a_broadcast_along_the_rows_is_not_tiled_like_a_transpose(call):
     request = request_for(program_of(*call), None, None, 2, False, None)
-    function = kernels_of(optimised(request))[1][0].function(Knobs(), request.cpu)
+    function = kernels_of(optimise(request))[1][0].function(Knobs(), request.cpu)
     (lanes,) = [stmt for stmt in statements(function.body) if isinstance(stmt, For) and stmt.mode is Mode.VECTOR]
     assert lanes.end.lo == 1000

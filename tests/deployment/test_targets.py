@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import cinn_py as cinn
 from cinn_py.codegen.backend import assembly
 from cinn_py.compiler.export_c import emit_c
-from cinn_py.compiler.pipeline import Progress, link_graph
+from cinn_py.compiler.pipeline import Compilation, link_graph
 from cinn_py.compiler.request import request_for
 from cinn_py.demo import MODEL_PATH, load_samples
 from cinn_py.specs import numpy_dtype
@@ -60,7 +60,7 @@ def test_ops_match_their_references(target, share, tmp_path):
 
 def test_avx512_assembles_to_wide_registers(program):
     request = request_for(program, None, None, None, False, None, target="avx512")
-    image = link_graph(request, Progress()).image(request.cpu, assemble=lambda *module: assembly(*module).encode())
+    image = link_graph(Compilation(request)).image(request.cpu, assemble=lambda *module: assembly(*module).encode())
     assert re.search(rb"vfmadd\w+ps\s.*%zmm", image.code)
 
 

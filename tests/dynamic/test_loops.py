@@ -29,8 +29,8 @@ def compiled(monkeypatch):
     """Compiles `make(b, x, n)`, and also gives the kernels inside its loops."""
     from cinn_py.compiler import pipeline
 
-    bodies, cut = [], pipeline.cut
-    monkeypatch.setattr(pipeline, "cut", lambda *args: bodies.append(cut(*args)) or bodies[-1])
+    bodies, with_runs = [], pipeline.with_runs
+    monkeypatch.setattr(pipeline, "with_runs", lambda *args: bodies.append(with_runs(*args)) or bodies[-1])
 
     def compile_(make):
         b = Builder()

@@ -1,16 +1,16 @@
 """What each graph pass removes, and that the results stay right."""
 
+import re
+
 import numpy as np
 import pytest
 
+import cinn_py as cinn
 from cinn_py import ir
-from cinn_py.graph.nodes import nodes_of
 from cinn_py.graph.passes.arena import plan_arena
 from cinn_py.graph.passes.buffers import place
 from cinn_py.graph.passes.fusion import fuse
-from cinn_py.graph.passes.optimise import optimise
 from cinn_py.graph.program import graph_of
-from cinn_py.target import TARGETS
 from tests.graph.running import assert_close, compiled, conv, kernels, program_of, random
 
 
@@ -115,9 +115,8 @@ def test_an_image_is_resized_across_while_it_has_fewest_rows(height, order):
         return b.resize(b.resize(x, 2, height, "linear"), 3, 9, "cubic")
 
     x = random(1, 2, 5, 4)
-    _, [(_, output)] = graph_of(program_of(graph, x.shape), None)
-    optimised = optimise([output], TARGETS["avx2"], False, ())
-    assert [node.args[1] for node in nodes_of(optimised)] == order
+    listing = cinn.inspect(program_of(graph, x.shape), after="algebra").graph
+    assert [int(axis) for axis in re.findall(r"resize\([^,]+, (\d)", listing)] == order
     assert_close(compiled(graph, x.shape)(x)[0], compiled(graph, x.shape, exact=True)(x)[0], 1e-6)
 
 

@@ -7,13 +7,11 @@ import pytest
 
 import cinn_py as cinn
 from cinn_py import ir
-from cinn_py.cpu import IMPLEMENTATIONS, gemm
+from cinn_py.compiler.pipeline import kernels_of, optimise
+from cinn_py.compiler.request import request_for
+from cinn_py.cpu import gemm
 from cinn_py.cpu.register_tiles import is_deep, register_tile
 from cinn_py.frontend.builder import Builder
-from cinn_py.graph.passes.buffers import place
-from cinn_py.graph.passes.fusion import fuse
-from cinn_py.graph.passes.optimise import optimise
-from cinn_py.graph.program import graph_of
 from cinn_py.ir.tensor import Role
 from cinn_py.target import host
 from tests.graph.running import assert_close, compiled, kernels, program_of, random
@@ -86,9 +84,7 @@ def test_rows_a_large_power_of_two_apart_are_padded():
     def graph(b, x):
         return b.concat([y := b.relu(x @ first), b.softmax(y)], 1) @ second
 
-    inputs, [(_, output)] = graph_of(program_of(graph, (9, 8)), None)
-    outputs = optimise([output], host(), False, IMPLEMENTATIONS)
-    placement = place(inputs, outputs, fuse(outputs, IMPLEMENTATIONS))
+    placement, _ = kernels_of(optimise(request_for(program_of(graph, (9, 8)), None, None, 1, False, None)))
     assert {view.strides for value, view in placement.views.items() if value.shape == (9, 512)} == {(1040, 1)}
     x = random(9, 8)
     y = np.maximum(x @ first, 0)

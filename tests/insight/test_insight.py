@@ -129,3 +129,14 @@ def test_the_verify_command_fails_only_beyond_the_tolerance():
 )
 def test_departure(actual, expected, distance):
     assert departure(np.array(actual), np.array(expected)) == distance
+
+
+def test_inspect_shows_the_graph_after_any_pass():
+    listings = {
+        name: command("inspect", *MODEL, "--after", name).output for name in ("layout", "simplify", "select", "fold")
+    }
+    assert listings["layout"].count("transpose(") > listings["simplify"].count("transpose(")
+    assert " conv(" in listings["layout"] and " conv(" not in listings["select"]
+    assert "pack_filters(" in listings["select"] and "pack_filters(" not in listings["fold"]
+    with pytest.raises(cinn.ArgumentError, match="layout, simplify"):
+        cinn.inspect(layered(), after="tiling")

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 
 from cinn_py import ir
-from cinn_py.compiler.pipeline import kernels_of
+from cinn_py.compiler.pipeline import kernels_of, optimise
 from cinn_py.compiler.request import request_for
 from cinn_py.cpu import IMPLEMENTATIONS, winograd
 from cinn_py.cpu.winograd import Tiling
 from cinn_py.frontend.builder import Builder
 from cinn_py.graph.passes.folding import fold_constants
-from cinn_py.graph.passes.optimise import optimise
 from cinn_py.ir.expr import Affine, Const, Prim
 from cinn_py.ir.rewriting import expressions, map_bodies, statements
 from cinn_py.ir.stmt import Accumulate, Allocate, For, If, Let, Store
@@ -120,9 +119,7 @@ def program_of(name, shape):
 
 def workloads(program, cpu):
     request = request_for(program, None, None, 2, False, None, target=cpu)
-    outputs = fold_constants(
-        optimise(request.outputs, cpu, False, IMPLEMENTATIONS), lambda _: list
-    )  # no weight is ever read
+    outputs = fold_constants(optimise(request, last_pass="select").outputs, lambda _: list)  # no weight is ever read
     return kernels_of(request.with_outputs(outputs))[1]
 
 

@@ -11,7 +11,7 @@ from cinn_py import ir, ops
 from cinn_py.codegen.backend import optimised_llvm
 from cinn_py.codegen.entry import emit_program
 from cinn_py.compiler.assembly import kernel_program
-from cinn_py.compiler.pipeline import kernels_of, optimised
+from cinn_py.compiler.pipeline import kernels_of, optimise
 from cinn_py.compiler.request import request_for
 from cinn_py.frontend.builder import Builder
 from cinn_py.graph.nodes import Constant
@@ -62,7 +62,7 @@ def test_matmul_with_free_rows_and_a_fused_epilogue_is_register_tiled_over_packe
     x = b.input("x", [ir.Dim("rows", hint=48), 24], "float32")
     program = b.build([("y", b.gelu(b.add(b.matmul(x, b.constant(w)), b.constant(bias))))])
 
-    _, (only_kernel,) = kernels_of(optimised(request_for(program, None, None, 2, False, None)))
+    _, (only_kernel,) = kernels_of(optimise(request_for(program, None, None, 2, False, None)))
     (packed,) = [value.array for value in only_kernel.group.inputs if isinstance(value, Constant) and value.rank > 2]
     np.testing.assert_array_equal(np.concatenate(packed, axis=1)[:, : w.shape[1]], w)
     function = only_kernel.function(knobs := Knobs(), host())

@@ -7,7 +7,7 @@ import pytest
 
 from cinn_py import ir
 from cinn_py.compiler.assembly import kernel_program
-from cinn_py.compiler.pipeline import kernels_of, optimised
+from cinn_py.compiler.pipeline import kernels_of, optimise
 from cinn_py.compiler.request import request_for
 from cinn_py.cpu import IMPLEMENTATIONS, winograd
 from cinn_py.cpu.winograd import Tiling
@@ -78,7 +78,7 @@ def workloads(name, is_free, cpu):
     b = Builder()
     program = b.build([("y", define(b, b.input("x", [extent if n is None else n for n in shape], "float32")))])
     request = replace(request_for(program, None, None, 2, False, None), cpu=cpu)
-    return kernels_of(optimised(request))[1], {extent: size} if is_free else {}
+    return kernels_of(optimise(request))[1], {extent: size} if is_free else {}
 
 
 @pytest.mark.parametrize("cpu", TARGETS.values(), ids=list(TARGETS))

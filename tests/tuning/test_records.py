@@ -11,7 +11,7 @@ import pytest
 
 import cinn_py as cinn
 from cinn_py.compiler import records
-from cinn_py.compiler.pipeline import kernels_of, optimised
+from cinn_py.compiler.pipeline import kernels_of, optimise
 from cinn_py.compiler.records import Record, Trial
 from cinn_py.compiler.request import request_for
 from cinn_py.target import host
@@ -98,7 +98,7 @@ def product(name="x"):
 
 
 def recorded(path, knobs, **changes):
-    (workload,) = kernels_of(optimised(request_for(product(), None, None, None, False, None)))[1]
+    (workload,) = kernels_of(optimise(request_for(product(), None, None, None, False, None)))[1]
     records.append(path, [replace(RECORD, workload=workload.key, knobs=knobs, **changes)])
     return path
 

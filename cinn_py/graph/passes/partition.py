@@ -7,7 +7,7 @@ changes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -25,6 +25,7 @@ from cinn_py.ir.entry import (
     ReadSize,
     Repeat,
     ReturnBuffer,
+    Run,
     SetSizes,
     Swap,
 )
@@ -51,16 +52,16 @@ class Piece:
         return {position: sources[at] for position, at in enumerate(self.buffers[len(self.inputs) :]) if at in sources}
 
 
-def cut(
-    inputs: Sequence[Input], outputs: Sequence[Value], overwrites: Mapping[int, int], lower: Callable[[Piece], Action]
-) -> list[Action]:
-    """The actions of a run. `lower` makes the one for each piece, and is called in the order of the program's text."""
+def partition(
+    inputs: Sequence[Input], outputs: Sequence[Value], overwrites: Mapping[int, int]
+) -> tuple[list[Action], dict[Run, Piece]]:
+    """The actions of the program, in which each `Run` is still empty, and the piece for each, in program order."""
     nodes = nodes_of(outputs)
     positions = [*range(len(inputs)), *(overwrites.get(i, len(inputs) + i) for i in range(len(outputs)))]
     arguments = [FIRST_ARGUMENT + position for position in positions]
     if not any(node.op.is_control for node in nodes):
-        return [lower(Piece(inputs, outputs, arguments))]
-    cutter = _Cutter(Dependences(nodes), lower)
+        return [run := Run(())], {run: Piece(inputs, outputs, arguments)}
+    cutter = _Cutter(Dependences(nodes))
     outputs = [x.args[0] if isinstance(x, Result) and x.op is control.with_sizes else x for x in outputs]
     targets: list[Buffer] = list(arguments[len(inputs) :])
     handing_over = []
@@ -69,7 +70,20 @@ def cut(
             handing_over.append(ReturnBuffer(Heap(), arguments[len(inputs) + position], output.shape))
             targets[position] = handing_over[-1].heap
     stored: Stored = dict(zip(inputs, arguments, strict=False))
-    return [*cutter.block(outputs, targets, _Place(stored, always_runs=True)), *handing_over]
+    return [*cutter.block(outputs, targets, _Place(stored, always_runs=True)), *handing_over], cutter.pieces
+
+
+def with_runs(actions: Sequence[Action], runs: Mapping[Run, Run]) -> tuple[Action, ...]:
+    """The actions, with each empty `Run` replaced by the one that calls its piece's kernels."""
+
+    def filled(action: Action) -> Action:
+        if isinstance(action, Branch):
+            return replace(action, then=with_runs(action.then, runs), otherwise=with_runs(action.otherwise, runs))
+        if isinstance(action, Repeat):
+            return replace(action, body=with_runs(action.body, runs))
+        return runs[action] if isinstance(action, Run) else action
+
+    return tuple(map(filled, actions))
 
 
 @dataclass(frozen=True)
@@ -84,8 +98,8 @@ class _Place:
 
 
 class _Cutter:
-    def __init__(self, dependences: Dependences, lower: Callable[[Piece], Action]) -> None:
-        self._dependences, self._lower = dependences, lower
+    def __init__(self, dependences: Dependences) -> None:
+        self._dependences, self.pieces = dependences, dict[Run, Piece]()
 
     def block(self, wanted: Sequence[Value], targets: Sequence[Buffer], around: _Place) -> list[Action]:
         """The actions that put `wanted` in `targets`."""
@@ -127,7 +141,9 @@ class _Cutter:
         sources = [x for x in dict.fromkeys(read) if x in stored]
         inputs = [x if isinstance(x, Input) else Input(f"kept{i}", x.shape, x.dtype) for i, x in enumerate(sources)]
         outputs = replaced(wanted, dict(zip(sources, inputs, strict=True)))
-        return self._lower(Piece(inputs, outputs, [*(stored[x] for x in sources), *targets], place.always_runs, keeps))
+        run, buffers = Run(()), [*(stored[x] for x in sources), *targets]
+        self.pieces[run] = Piece(inputs, outputs, buffers, place.always_runs, keeps)
+        return run
 
     def _update(self, node: Node, storages: Sequence[Heap], place: _Place) -> list[Action]:
         """Take over the buffer of the old value and write only what changes, unless something still reads that."""
