@@ -24,3 +24,9 @@ def test_the_example_in_the_readme_runs():
     names = {}
     exec(example, names)
     assert (names["probabilities"].shape, names["labels"].shape) == ((360, 10), (64,))
+
+
+def test_the_listings_of_the_architecture_page_are_what_its_code_prints():
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
+    code, listings = ("".join(re.findall(f"```{kind}\n(.*?)```", page, re.DOTALL)) for kind in ("python", "text"))
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == listings
