@@ -48,6 +48,18 @@ class Value:
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
 
+    def astype(self, dtype: str) -> Value:
+        """The `cast` op, or this value if it already has the dtype."""
+        return self if self.dtype == dtype else apply(ops.cast, self, dtype)
+
+    def reshape(self, shape: Sequence[ir.Extent]) -> Value:
+        """The `reshape` op, or this value if it already has the shape."""
+        return self if self.shape == tuple(shape) else apply(ops.reshape, self, shape)
+
+    def flatten(self) -> Value:
+        """The elements as a vector, in row-major order."""
+        return self.reshape([self.size])
+
     # fmt: off
     def __add__(self, other: Any) -> Value: return apply(ops.add, self, other)
     def __radd__(self, other: Any) -> Value: return apply(ops.add, other, self)

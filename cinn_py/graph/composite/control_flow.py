@@ -158,5 +158,4 @@ def _variable(shape: ir.Shape, like: Held) -> Value:
 def _single(x: Value, dtype: str) -> Value:
     if isinstance(x.size, int) and x.size != 1:
         raise ShapeError(f"a condition or a size must have one element, and is {x}")
-    x = x if x.dtype == dtype else apply(ops.cast, x, dtype)
-    return apply(ops.reshape, x, ()) if x.rank else x
+    return x.astype(dtype).reshape(())

@@ -29,7 +29,7 @@ def provided(flow: Flow, condition: Value, x: Value, message: str) -> Value:
 
 def flat_nonzero(flow: Flow, x: Value) -> Value:
     """The row-major positions of the elements that are not 0."""
-    mask = _flat(x if x.dtype == "bool" else apply(ops.cast, x, "bool"))
+    mask = x.astype("bool").flatten()
     total = flow.size_from(apply(ops.reduce_sum, apply(ops.cast, mask, "int64")), x.size)
     return apply(repeated_positions, mask, total)
 
@@ -47,7 +47,7 @@ def masked_select(flow: Flow, x: Value, mask: Value) -> Value:
     """A vector of the elements of `x` where `mask` is true. The two broadcast."""
     shape = apply(ops.where, mask, x, x).shape
     x, mask = (apply(ops.broadcast_to, operand, shape) for operand in (x, mask))
-    return apply(ops.take, _flat(x), flat_nonzero(flow, mask))
+    return apply(ops.take, x.flatten(), flat_nonzero(flow, mask))
 
 
 def repeat_each(flow: Flow, x: Value, repeats: Value, axis: int) -> Value:
@@ -61,7 +61,7 @@ def repeat_each(flow: Flow, x: Value, repeats: Value, axis: int) -> Value:
 
 def unique(flow: Flow, x: Value, axis: int | None = None, consecutive: bool = False) -> Distinct:
     """The distinct slices along `axis`, or elements, in ascending order. With `consecutive`, one from each run."""
-    x, axis = (_flat(x), 0) if axis is None else (x, axis)
+    x, axis = (x.flatten(), 0) if axis is None else (x, axis)
     slices = moveaxis(x, axis, 0)
     rows = apply(ops.reshape, slices, (length := x.shape[axis], size_of(slices.shape[1:])))
     places = apply(ops.arange, 0, length)
@@ -80,7 +80,7 @@ def _lexical_order(flow: Flow, rows: Value) -> Value:
     """A stable sort by each column, from the last to the first."""
     length, columns = rows.shape
     if columns == 1:
-        return apply(ops.argsort, _flat(rows))
+        return apply(ops.argsort, rows.flatten())
 
     def by_column(left: Value, order: Value) -> tuple[Value, list[Value]]:
         keys = apply(ops.take, apply(ops.take, rows, left - 1, 1), order)
@@ -90,7 +90,3 @@ def _lexical_order(flow: Flow, rows: Value) -> Value:
     _, order = flow.while_loop(count, [count, apply(ops.arange, 0, length)], by_column)
     assert order is not None
     return order
-
-
-def _flat(x: Value) -> Value:
-    return apply(ops.reshape, x, [x.size])

@@ -19,6 +19,31 @@ _BEYOND_ANY_AXIS = 2**61
 """Models write the limits of int64 for "no bound". Taking them so keeps free extents simple."""
 
 
+def widen(x: Value) -> Value:
+    """Cast the half types to float32, so that a computation of several steps rounds once."""
+    return x.astype(dtypes.widened(x.dtype))
+
+
+def as_index(x: Value) -> Value:
+    """Cast to int64, unless the indexing ops already take the dtype."""
+    return x if x.dtype == "int32" else x.astype("int64")
+
+
+def at_least_1d(x: Value) -> Value:
+    """Give a 0-d tensor the shape [1]. CINN, Paddle and PyTorch all let its axis 0 or -1 be named."""
+    return x.reshape(x.shape or [1])
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """Reshape a vector so that it broadcasts along `axis` of a tensor of `rank`."""
+    return vector.reshape([vector.size, *[1] * (rank - 1 - axis)])
+
+
+def swap_last_axes(x: Value, is_wanted: bool = True) -> Value:
+    """Transpose each matrix of a batch. A vector stays as it is."""
+    return moveaxis(x, -1, -2) if is_wanted and x.rank > 1 else x
+
+
 def squeeze(x: Value, axes: Axes | None = None) -> Value:
     """Without `axes`, whose extents must be 1. By default, without every axis that is known to be 1."""
     dropped = [axis for axis, n in enumerate(x.shape) if is_one(n)] if axes is None else normal_axes(axes, x.rank)
@@ -145,15 +170,12 @@ def batch_norm(
     """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, where all but `x` are vectors along `axis`."""
     axis, real = normal_axis(axis, x.rank), dtypes.widened(x.dtype)
 
-    def converted(value: Value, dtype: str) -> Value:
-        return value if value.dtype == dtype else apply(ops.cast, value, dtype)
-
     def per_channel(vector: Value) -> Value:
         if vector.rank != 1:
             raise ShapeError(f"the statistics, scale and bias must be vectors, not {vector}")
-        return apply(ops.reshape, converted(vector, real), (x.shape[axis], *[1] * (x.rank - 1 - axis)))
+        return apply(ops.reshape, vector.astype(real), (x.shape[axis], *[1] * (x.rank - 1 - axis)))
 
     # The mean goes first, or a large one would cancel. Constant statistics still fold into a layer before.
     factor = (1.0 if scale is None else per_channel(scale)) / apply(ops.sqrt, per_channel(variance) + epsilon)
-    y = (converted(x, real) + -per_channel(mean)) * factor
-    return converted(y if bias is None else y + per_channel(bias), x.dtype)
+    y = (x.astype(real) + -per_channel(mean)) * factor
+    return (y if bias is None else y + per_channel(bias)).astype(x.dtype)

@@ -6,28 +6,8 @@ import math
 
 from cinn_py import ir
 from cinn_py.errors import DTypeError, ShapeError
-from cinn_py.frontend.netbuilder.methods.definition import plain
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
-
-
-def at_least_1d(x: Value) -> Value:
-    """CINN gives a scalar result the shape [1], and lets axis 0 of a 0-d operand stand for that."""
-    return x if x.rank else plain.reshape(x, [1])
-
-
-def converted(x: Value, dtype: str) -> Value:
-    return x if x.dtype == dtype else plain.cast(x, dtype)
-
-
-def widened(x: Value) -> Value:
-    """The half types as float32, so that a method of several steps rounds once."""
-    return converted(x, dtypes.widened(x.dtype))
-
-
-def as_index(x: Value) -> Value:
-    """CINN indexes with integers of any width."""
-    return x if x.dtype in ("int32", "int64") else converted(x, "int64")
 
 
 def c_cast(number: float | ir.Expr, dtype: str) -> float | ir.Expr:

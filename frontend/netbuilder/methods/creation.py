@@ -9,7 +9,7 @@ import numpy as np
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, ShapeError
-from cinn_py.frontend.netbuilder.methods.common import c_cast, converted
+from cinn_py.frontend.netbuilder.methods.common import c_cast
 from cinn_py.frontend.netbuilder.methods.definition import Anything, method, plain
 from cinn_py.graph.nodes import Constant, Value
 from cinn_py.ir import dtypes
@@ -64,7 +64,7 @@ def arange(start: Scalar, stop: Scalar, step: Scalar = 1, dtype: DType | None = 
     if not math.isfinite(steps):
         raise ArgumentError("the steps cannot be counted; give finite bounds, and a step other than 0")
     positions = plain.arange(0, math.ceil(steps), 1, "float64")
-    return converted(positions * float(stride) + float(first), dtype or "float32")
+    return (positions * float(stride) + float(first)).astype(dtype or "float32")
 
 
 @method()

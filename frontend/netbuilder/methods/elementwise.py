@@ -8,8 +8,9 @@ from typing import Literal
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, ShapeError
-from cinn_py.frontend.netbuilder.methods.common import c_cast, converted, require_shape, widened
+from cinn_py.frontend.netbuilder.methods.common import c_cast, require_shape
 from cinn_py.frontend.netbuilder.methods.definition import Bools, Floats, Numbers, Tensor, Tensors, alias, method, plain
+from cinn_py.graph.composite.layers import widen
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ops.broadcasting import broadcast_shapes, is_one
 from cinn_py.ops.definition import BUILT_IN_OPS
@@ -62,8 +63,8 @@ for _name, _op_name in _BINARY_OPS.items():
 @method()
 def scale(x: Numbers, scale: Scalar = 1.0, bias: Scalar = 0.0, bias_after_scale: bool = True) -> Value:
     """`x * scale + bias`, or `(x + bias) * scale`. For integers, `scale` and `bias` are truncated first."""
-    wide, factor, offset = widened(x), c_cast(scale, x.dtype), c_cast(bias, x.dtype)
-    return converted(wide * factor + offset if bias_after_scale else (wide + offset) * factor, x.dtype)
+    wide, factor, offset = widen(x), c_cast(scale, x.dtype), c_cast(bias, x.dtype)
+    return (wide * factor + offset if bias_after_scale else (wide + offset) * factor).astype(x.dtype)
 
 
 @method("sum")
@@ -97,7 +98,7 @@ def dropout_infer(
     """Dropout at inference: `x * (1 - dropout_prob)`, or `x` itself if training scaled it up."""
     if not 0 <= dropout_prob <= 1:
         raise ArgumentError("`dropout_prob` must be from 0 to 1")
-    return x if dropout_implementation == "upscale_in_train" else converted(widened(x) * (1 - dropout_prob), x.dtype)
+    return x if dropout_implementation == "upscale_in_train" else (widen(x) * (1 - dropout_prob)).astype(x.dtype)
 
 
 @method()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from cinn_py.errors import ShapeError
-from cinn_py.frontend.netbuilder.methods.common import as_index, converted, require_shape
+from cinn_py.frontend.netbuilder.methods.common import require_shape
 from cinn_py.frontend.netbuilder.methods.definition import Integers, Numbers, Tensor, method, plain
 from cinn_py.graph.composite import layers
+from cinn_py.graph.composite.layers import as_index
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import replaced
 from cinn_py.ops.parameters import Axis, DType, Size
@@ -56,5 +57,5 @@ def one_hot(
     """Along a new `axis` of `depth`, `on_value` at each index and `off_value` elsewhere."""
     if on_value.size != 1 or off_value.size != 1:
         raise ShapeError("`on_value` and `off_value` must hold one element each")
-    on, off = (converted(plain.reshape(value, ()), dtype) for value in (on_value, off_value))
+    on, off = (plain.reshape(value, ()).astype(dtype) for value in (on_value, off_value))
     return plain.one_hot(as_index(indices), depth, axis, on, off)

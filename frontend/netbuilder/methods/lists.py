@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from cinn_py.errors import ArgumentError, DTypeError, ShapeError
-from cinn_py.frontend.netbuilder.methods.common import converted
 from cinn_py.frontend.netbuilder.methods.definition import Anything, Tensors, method, plain
 from cinn_py.graph.foreach import map_rows
 from cinn_py.graph.nodes import Constant, Value
@@ -83,7 +82,7 @@ def _scalar_for_each(kinds: Sequence[str], scalars: object) -> list[tuple[Value,
 def _vector_as(scalars: Value, dtype: str) -> Value:
     if scalars.dtype != dtype and not {scalars.dtype, dtype} <= {*dtypes.FLOATS}:
         raise DTypeError(f"the scalars are {scalars.dtype}, which does not suit tensors that compute in {dtype}")
-    return converted(plain.reshape(scalars, [-1]), dtype)
+    return plain.reshape(scalars, [-1]).astype(dtype)
 
 
 def _offer_unary(name: str, op: Op[Any]) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from cinn_py import ir
 from cinn_py.errors import ShapeError
-from cinn_py.frontend.netbuilder.methods.common import at_least_1d, require_shape
+from cinn_py.frontend.netbuilder.methods.common import require_shape
 from cinn_py.frontend.netbuilder.methods.definition import Tensor, alias, method, plain
 from cinn_py.graph.composite import layers
+from cinn_py.graph.composite.layers import at_least_1d
 from cinn_py.graph.nodes import Value
 from cinn_py.ops.parameters import Axis, Ints, Shape, Sizes, normal_axes, normal_axis
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Literal
 
 from cinn_py.errors import ShapeError
-from cinn_py.frontend.netbuilder.methods.common import at_least_1d, converted, require_shape, widened
+from cinn_py.frontend.netbuilder.methods.common import require_shape
 from cinn_py.frontend.netbuilder.methods.definition import Floats, Layout, method, plain
 from cinn_py.graph.composite import layers
+from cinn_py.graph.composite.layers import at_least_1d, widen
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import replaced, size_of, without
@@ -36,7 +37,7 @@ class _Channels:
     def spread(self, vector: Value) -> Value:
         if vector.rank != 1:
             raise ShapeError(f"the statistics, scale and bias must be vectors, not {vector}")
-        return plain.reshape(converted(vector, self._dtype), self._shape)
+        return plain.reshape(vector.astype(self._dtype), self._shape)
 
     def mean(self, x: Value) -> Value:
         return plain.reduce_mean(x, self.others, keepdims=True)
@@ -58,7 +59,7 @@ def batchnorm(
     channels = _Channels(x, data_layout)
     if is_test:
         return [layers.batch_norm(x, mean, variance, scale, bias, epsilon, channels.axis)]
-    wide = widened(x)
+    wide = widen(x)
     batch_mean = channels.mean(wide)
     centred = wide - batch_mean
     batch_variance = channels.mean(centred * centred)
@@ -66,7 +67,7 @@ def batchnorm(
     running_mean = channels.spread(mean) * momentum + batch_mean * (1 - momentum)
     running_variance = channels.spread(variance) * momentum + batch_variance * (1 - momentum)
     statistics = (batch_mean, batch_variance, running_mean, running_variance)
-    return [converted(y, x.dtype), *(converted(plain.reshape(s, mean.shape), mean.dtype) for s in statistics)]
+    return [y.astype(x.dtype), *(plain.reshape(s, mean.shape).astype(mean.dtype) for s in statistics)]
 
 
 @method()
@@ -81,11 +82,11 @@ def batch_norm_grad(
 ) -> list[Value]:
     """The gradients of `x`, the scale and the bias, from the batch's mean and variance that `batchnorm` gave."""
     require_shape("dy", dy, x.shape)
-    channels, wide_dy = _Channels(x, data_layout), widened(dy)
+    channels, wide_dy = _Channels(x, data_layout), widen(dy)
     inverse_deviation = plain.rsqrt(channels.spread(save_variance) + epsilon)
-    standard = (widened(x) - channels.spread(save_mean)) * inverse_deviation
+    standard = (widen(x) - channels.spread(save_mean)) * inverse_deviation
     dscale, dbias = (plain.reduce_sum(terms, channels.others) for terms in (wide_dy * standard, wide_dy))
     count = size_of(without(x.shape, channels.axis))
     through_statistics = (channels.spread(dbias) + standard * channels.spread(dscale)) / count
     dx = (wide_dy - through_statistics) * (channels.spread(scale) * inverse_deviation)
-    return [converted(dx, x.dtype), converted(dscale, scale.dtype), converted(dbias, scale.dtype)]
+    return [dx.astype(x.dtype), dscale.astype(scale.dtype), dbias.astype(scale.dtype)]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from cinn_py import ir, ops
 from cinn_py.errors import DTypeError
-from cinn_py.frontend.netbuilder.methods.common import at_least_1d
 from cinn_py.frontend.netbuilder.methods.definition import Tensor, method, plain
+from cinn_py.graph.composite.layers import at_least_1d
 from cinn_py.graph.nodes import Value, apply, make_node
 from cinn_py.ops.definition import BUILT_IN_OPS
 from cinn_py.ops.parameters import Ints, Size, normal_axis

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Literal
 
 from cinn_py.errors import DTypeError, ShapeError
-from cinn_py.frontend.netbuilder.methods.common import converted, widened
 from cinn_py.frontend.netbuilder.methods.definition import Floats, Numbers, Tensor, method, plain
+from cinn_py.graph.composite.layers import widen
 from cinn_py.graph.nodes import Value
 from cinn_py.ops.broadcasting import is_one
 
@@ -36,7 +36,7 @@ def bias_add(x: Numbers, bias: Numbers) -> Value:
     _require_channels(x)
     if bias.rank != 1:
         raise ShapeError(f"`bias` must be a vector, not {list(bias.shape)}")
-    return x + plain.reshape(bias, [x.shape[1], *[1] * (x.rank - 2)])
+    return x + bias.reshape([x.shape[1], *[1] * (x.rank - 2)])
 
 
 @method()
@@ -55,9 +55,9 @@ def binary_cross_entropy(
         raise DTypeError("the operands differ in dtype; cast them to one")
     if [*map(is_one, y.shape)] != [*map(is_one, x.shape)]:
         raise ShapeError(f"`y` must have the shape {list(x.shape)}, not {list(y.shape)}")
-    chance, label = widened(x), widened(y)
+    chance, label = widen(x), widen(y)
     loss = label * plain.log(chance + _LOG_GUARD) + (1 - label) * plain.log(1 - chance + _LOG_GUARD)
-    loss = -loss if weight is None else -plain.broadcast_to(widened(weight), x.shape) * loss
+    loss = -loss if weight is None else -plain.broadcast_to(widen(weight), x.shape) * loss
     if reduction != "none":
         loss = plain.reduce_mean(loss) if reduction == "mean" else plain.reduce_sum(loss)
-    return converted(loss, x.dtype)
+    return loss.astype(x.dtype)

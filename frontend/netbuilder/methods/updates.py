@@ -6,8 +6,8 @@ import numpy as np
 
 from cinn_py import ops
 from cinn_py.errors import ArgumentError, DTypeError, ShapeError
-from cinn_py.frontend.netbuilder.methods.common import as_index
 from cinn_py.frontend.netbuilder.methods.definition import Anything, Floats, Numbers, Tensor, Tensors, method, plain
+from cinn_py.graph.composite.layers import as_index
 from cinn_py.graph.nodes import Constant, Result, Value, apply, make_node
 from cinn_py.ir import dtypes
 from cinn_py.ops.broadcasting import is_one

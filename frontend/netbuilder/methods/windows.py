@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, ShapeError
-from cinn_py.frontend.netbuilder.methods.common import converted, require_shape, widened
+from cinn_py.frontend.netbuilder.methods.common import require_shape
 from cinn_py.frontend.netbuilder.methods.definition import Floats, Layout, Numbers, Tensor, method, plain
 from cinn_py.graph.composite import layers
+from cinn_py.graph.composite.layers import widen
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import as_extent, ceil_div
@@ -184,10 +185,10 @@ def resize(x: Tensor, out_shape: Shape, mode: Literal["nearest", "bilinear", "bi
     """NCHW images at the height and width `out_shape`. `nearest` floors `i * in / out`; others use pixel centres."""
     if x.rank != 4 or len(out_shape) != 2:
         raise ShapeError("give NCHW images, and their new [height, width]")
-    y = x if mode == "nearest" else widened(x) if x.dtype in dtypes.FLOATS else converted(x, "float64")
+    y = x if mode == "nearest" else widen(x) if x.dtype in dtypes.FLOATS else x.astype("float64")
     for axis in (3, 2):
         if mode == "nearest":
             y = plain.resize(y, axis, out_shape[axis - 2], "nearest", "origin", rounding="floor")
         else:
             y = plain.resize(y, axis, out_shape[axis - 2], mode.removeprefix("bi"))
-    return converted(y, x.dtype)
+    return y.astype(x.dtype)

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    axes_of,
-    channel_axis,
-    reshape,
-)
+from cinn_py.frontend.paddle.converters.common import axes_of, channel_axis
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.nodes import Value
 from cinn_py.ops.parameters import normal_axis
@@ -74,7 +70,7 @@ def randomized_relu(b: Builder, op: Call) -> Value:
 def prelu(b: Builder, op: Call) -> Value:
     x, slopes, axis = op.x, op.tensor(1, "Alpha"), channel_axis(op, op.x)
     shapes = {"all": (), "channel": (slopes.size, *[1] * (x.rank - 1 - axis)), "element": x.shape[1:]}
-    return b.where(b.greater(x, 0), x, x * reshape(b, slopes, op.choice("mode", among=shapes)))
+    return b.where(b.greater(x, 0), x, x * slopes.reshape(op.choice("mode", among=shapes)))
 
 
 @converter("elu", into="elu")

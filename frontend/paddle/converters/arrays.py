@@ -8,7 +8,6 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.arrays import TensorArray
 from cinn_py.frontend.paddle.blocks import UNASSIGNED
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import cast
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import as_extent
@@ -61,7 +60,7 @@ def to_tensor(b: Builder, op: Call) -> tuple[Value, Value | None]:
     if array.items.rank == 1:  # Scalars are joined as if each had one element.
         return array.stacked(b, 0), b.full([array.length], 1, "int32")
     axis = normal_axis(axis, array.items.rank - 1)
-    return array.joined(b, axis), cast(b, array.extents(b, axis), "int32")
+    return array.joined(b, axis), array.extents(b, axis).astype("int32")
 
 
 def _array(op: Call) -> TensorArray:

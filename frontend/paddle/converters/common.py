@@ -11,6 +11,7 @@ from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
+from cinn_py.graph.composite.layers import along
 from cinn_py.graph.nodes import Value, depends_on_data
 from cinn_py.ir import dtypes
 from cinn_py.ir.expr import Const
@@ -33,14 +34,6 @@ def is_certain(condition: ir.Expr | bool) -> bool:
     return bool(condition) if isinstance(condition, bool | Const) else False
 
 
-def cast(b: Builder, x: Value, dtype: str) -> Value:
-    return x if x.dtype == dtype else b.cast(x, dtype)
-
-
-def reshape(b: Builder, x: Value, shape: Sequence[ir.Extent]) -> Value:
-    return x if x.shape == tuple(shape) else b.reshape(x, shape)
-
-
 def as_float(b: Builder, x: Value) -> Value:
     """Paddle's maths functions give float32 for integers."""
     return x if x.dtype in dtypes.FLOATS else b.cast(x, "float32")
@@ -49,7 +42,7 @@ def as_float(b: Builder, x: Value) -> Value:
 def scalar_like(b: Builder, scalar: Any, x: Value) -> Any:
     """A result of `Call.scalar`, as an operand to go with `x`. Paddle converts it as C does."""
     if isinstance(scalar, Value):
-        return cast(b, reshape(b, scalar, ()), x.dtype)
+        return scalar.reshape(()).astype(x.dtype)
     return number_of(scalar, x.dtype)
 
 
@@ -67,7 +60,7 @@ def number_of(number: Any, dtype: str) -> Any:
 def filled(b: Builder, shape: Sequence[ir.Extent], scalar: Any, dtype: str) -> Value:
     """A tensor full of a result of `Call.scalar`."""
     if isinstance(scalar, Value):
-        return b.broadcast_to(cast(b, reshape(b, scalar, ()), dtype), shape)
+        return b.broadcast_to(scalar.reshape(()).astype(dtype), shape)
     return b.full(shape, number_of(scalar, dtype), dtype)
 
 
@@ -84,23 +77,13 @@ def axes_of(x: Value, listed: Sequence[int]) -> tuple[int, ...]:
 
 def positions(b: Builder, x: Value, axis: int, dtype: str = "int64") -> Value:
     """0, 1, 2, ... along `axis` of `x`, shaped to broadcast."""
-    return along(b, b.arange(0, x.shape[axis], 1, dtype), axis % x.rank, x.rank)
-
-
-def transposed(b: Builder, x: Value, is_wanted: bool = True) -> Value:
-    """With the last two axes swapped, if it has two."""
-    return b.transpose(x, [*range(x.rank - 2), -1, -2]) if is_wanted and x.rank > 1 else x
+    return along(b.arange(0, x.shape[axis], 1, dtype), axis % x.rank, x.rank)
 
 
 def rearranged(
     b: Builder, x: Value, split: Sequence[ir.Extent], order: Sequence[int], joined: Sequence[ir.Extent]
 ) -> Value:
-    return reshape(b, b.transpose(reshape(b, x, split), order), joined)
-
-
-def along(b: Builder, vector: Value, axis: int, rank: int) -> Value:
-    """`vector`, shaped to broadcast along `axis` of a tensor of `rank`."""
-    return reshape(b, vector, (vector.size, *[1] * (rank - 1 - axis)))
+    return b.transpose(x.reshape(split), order).reshape(joined)
 
 
 def channels_are_last(op: Call) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import VALUE_LISTS, cast, reshape
+from cinn_py.frontend.paddle.converters.common import VALUE_LISTS
 from cinn_py.frontend.paddle.registry import Convert, complex_converter, converter
 from cinn_py.graph.composite.broadcasts import broadcast_together, expand, joint_shape
 from cinn_py.graph.composite.complex_numbers import PART_OF, Complex, product
@@ -107,10 +107,10 @@ def convert_dtype(b: Builder, op: Call, _: Convert) -> Value:
     op.ignore("in_dtype")
     x, dtype = op.x, op.dtype("dtype", "out_dtype")
     if not isinstance(x, Complex):
-        return Complex.of(cast(b, x, PART_OF[dtype]))
+        return Complex.of(x.astype(PART_OF[dtype]))
     if dtype == "bool":
         return b.logical_or(b.cast(x.real, dtype), b.cast(x.imaginary, dtype))
-    return x.map(lambda part: cast(b, part, PART_OF[dtype])) if dtype in PART_OF else cast(b, x.real, dtype)
+    return x.map(lambda part: part.astype(PART_OF[dtype])) if dtype in PART_OF else x.real.astype(dtype)
 
 
 @complex_converter("scale")
@@ -147,15 +147,15 @@ def power(b: Builder, op: Call, _: Convert) -> Value:
     exponent = op.known(w.real) if w.size == 1 and op.known(w.imaginary) == [0] else None
     if exponent and exponent[0] in range(1, _LARGEST_MULTIPLIED_POWER + 1):
         result: Complex = functools.reduce(operator.mul, [z] * int(exponent[0]))
-        return result.map(lambda part: reshape(b, part, [*[1] * (w.rank - z.rank), *z.shape]))
+        return result.map(lambda part: part.reshape([*[1] * (w.rank - z.rank), *z.shape]))
     return (w * z.log()).exp().map(lambda part: b.where(b.equal(z.magnitude(), 0), 0, part))
 
 
 def _operands(b: Builder, op: Call) -> tuple[Complex, Complex]:
     op.expect("axis", -1)
     dtype = "float64" if {op.x.dtype, op.y.dtype} & {"float64", "complex128"} else "float32"
-    x, y = (x if isinstance(x, Complex) else Complex.of(cast(b, x, dtype)) for x in (op.x, op.y))
-    parts = broadcast_together(*(cast(b, part, dtype) for z in (x, y) for part in (z.real, z.imaginary)))
+    x, y = (x if isinstance(x, Complex) else Complex.of(x.astype(dtype)) for x in (op.x, op.y))
+    parts = broadcast_together(*(part.astype(dtype) for z in (x, y) for part in (z.real, z.imaginary)))
     return Complex(*parts[:2]), Complex(*parts[2:])
 
 

@@ -11,14 +11,7 @@ import numpy as np
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    cast,
-    filled,
-    is_certain,
-    largest_or,
-    listed_values,
-    number_of,
-)
+from cinn_py.frontend.paddle.converters.common import filled, is_certain, largest_or, listed_values, number_of
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
@@ -110,13 +103,13 @@ def arange(b: Builder, op: Call) -> Value:
 
 def _range_from_data(b: Builder, numbers: list[Any], dtype: str, includes_end: bool) -> Value:
     wide = dtypes.widened(dtype) if dtype in dtypes.FLOATS else "int64"
-    start, end, step = (cast(b, filled(b, (), number, dtype), wide) for number in numbers)
+    start, end, step = (filled(b, (), number, dtype).astype(wide) for number in numbers)
     if isinstance(numbers[2], Value) or numbers[2] == 0:
         step = b.provided(b.not_equal(step, 0), step, "the step of a range cannot be 0")
     count = b.floor_divide(end - start, step) + 1 if includes_end else -b.floor_divide(start - end, step)
     if dtype in dtypes.FLOATS:  # Paddle rounds the quotient first.
         count = b.floor((end - start) / step) + 1 if includes_end else b.ceil((end - start) / step)
-    return cast(b, start + b.arange(0, b.size_from(b.maximum(count, 0)), 1, wide) * step, dtype)
+    return (start + b.arange(0, b.size_from(b.maximum(count, 0)), 1, wide) * step).astype(dtype)
 
 
 @converter("linspace", into="linspace")
@@ -129,15 +122,15 @@ def linspace(b: Builder, op: Call) -> Value:
 def logspace(b: Builder, op: Call) -> Value:
     dtype = op.dtype("dtype")
     base = b.cast(b.cast(b.reshape(op.tensor(3, "Base"), ()), dtype), "float64")
-    return cast(b, b.power(base, _spaced(b, op, dtype, "float64")), dtype)
+    return b.power(base, _spaced(b, op, dtype, "float64")).astype(dtype)
 
 
 def _spaced(b: Builder, op: Call, end_dtype: str, dtype: str) -> Value:
     ends, count = [op.scalar(0, "Start"), op.scalar(1, "Stop")], op.size(2, "Num")
     if not any(isinstance(end, Value) for end in ends):
         return b.linspace(*(number_of(end, end_dtype) for end in ends), count, dtype)
-    start, stop = (cast(b, filled(b, (), end, end_dtype), "float64") for end in ends)
-    return cast(b, start + (stop - start) * b.linspace(0, 1, count, "float64"), dtype)
+    start, stop = (filled(b, (), end, end_dtype).astype("float64") for end in ends)
+    return (start + (stop - start) * b.linspace(0, 1, count, "float64")).astype(dtype)
 
 
 @converter("eye", into="eye")
@@ -149,7 +142,7 @@ def eye(b: Builder, op: Call) -> Value:
 @converter("one_hot_v2", "pir:one_hot", into="one_hot")
 def one_hot(b: Builder, op: Call) -> Value:
     op.ignore("allow_out_of_range")
-    return cast(b, b.one_hot(op.x, op.size(1, "depth_tensor", "depth")), op.dtype("dtype"))
+    return b.one_hot(op.x, op.size(1, "depth_tensor", "depth")).astype(op.dtype("dtype"))
 
 
 @converter("legacy:one_hot", into="one_hot")
@@ -162,9 +155,9 @@ def old_one_hot(b: Builder, op: Call) -> Value:
 def sequence_mask(b: Builder, op: Call) -> Value:
     length = op.size(1, "MaxLenTensor", "maxlen")
     if is_certain(length < 0):
-        length = b.size_from(largest_or(b, b.reshape(op.x, [op.x.size]), 0))
+        length = b.size_from(largest_or(b, op.x.flatten(), 0))
     is_inside = b.less(b.arange(0, length, 1, op.x.dtype), b.expand_dims(op.x, -1))
-    return cast(b, is_inside, op.dtype("out_dtype", default="int64"))
+    return is_inside.astype(op.dtype("out_dtype", default="int64"))
 
 
 @converter("gaussian", "gaussian_random", into="random_normal")

@@ -6,7 +6,7 @@ from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import cast, largest_or, reshape
+from cinn_py.frontend.paddle.converters.common import largest_or
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.nodes import Value, apply, make_node
 from cinn_py.ops.decoding import backtrack_beams, viterbi
@@ -41,7 +41,7 @@ def crf_decoding(b: Builder, op: Call) -> Value:
     if labels is None:
         return paths
     is_inside = b.less(b.arange(0, steps), b.expand_dims(lengths, 1))
-    return b.cast(b.logical_and(b.equal(paths, reshape(b, labels, paths.shape)), is_inside), "int64")
+    return b.cast(b.logical_and(b.equal(paths, labels.reshape(paths.shape)), is_inside), "int64")
 
 
 @converter("gather_tree")
@@ -50,7 +50,7 @@ def gather_tree(_: Builder, op: Call) -> Value:
 
 
 def _lengths(b: Builder, lengths: Value) -> Value:
-    return cast(b, reshape(b, lengths, [lengths.size]), "int64")
+    return lengths.flatten().astype("int64")
 
 
 def _row(b: Builder, matrix: Value, index: ir.Extent) -> Value:

@@ -10,10 +10,7 @@ from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    number_of,
-    reshape,
-)
+from cinn_py.frontend.paddle.converters.common import number_of
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.nodes import Value
 
@@ -46,7 +43,7 @@ def diag(b: Builder, op: Call) -> Value:
     x, offset, padding = op.x, op.integer("offset"), op.attribute("padding_value")
     if x.rank == 2:
         return b.diagonal(x, offset)
-    return _with_diagonal(b, reshape(b, x, [x.size]), offset, number_of(padding, x.dtype))
+    return _with_diagonal(b, x.flatten(), offset, number_of(padding, x.dtype))
 
 
 @converter("diag_embed", into="where")

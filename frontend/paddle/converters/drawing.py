@@ -8,8 +8,9 @@ import zlib
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import cast, positions, reshape
+from cinn_py.frontend.paddle.converters.common import positions
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.layers import at_least_1d
 from cinn_py.graph.composite.multinomial import multinomial
 from cinn_py.graph.nodes import Value
 
@@ -22,29 +23,29 @@ def draw_categories(b: Builder, op: Call) -> Value:
 
 @converter("bernoulli", into="random_fractions")
 def bernoulli(b: Builder, op: Call) -> Value:
-    return b.cast(b.less(_fractions(b, op, op.x.shape, op.x), cast(b, op.x, "float64")), op.x.dtype)
+    return b.cast(b.less(_fractions(b, op, op.x.shape, op.x), op.x.astype("float64")), op.x.dtype)
 
 
 @converter("gumbel_softmax", into="softmax")
 def gumbel_softmax(b: Builder, op: Call) -> Value:
-    x, axis = reshape(b, op.x, op.x.shape or [1]), op.integer("axis", default=-1)
+    x, axis = at_least_1d(op.x), op.integer("axis", default=-1)
     noise = -b.log(-b.log(_fractions(b, op, x.shape, x)))
-    scores = (x + cast(b, noise, x.dtype)) / op.attribute("temperature", default=1)
+    scores = (x + noise.astype(x.dtype)) / op.attribute("temperature", default=1)
     if not op.attribute("hard", default=False):
-        return reshape(b, b.softmax(scores, axis), op.x.shape)
+        return b.softmax(scores, axis).reshape(op.x.shape)
     is_best = b.equal(positions(b, x, axis), b.argmax(scores, axis, keepdims=True))
-    return reshape(b, b.cast(is_best, x.dtype), op.x.shape)
+    return b.cast(is_best, x.dtype).reshape(op.x.shape)
 
 
 @converter("exponential", into="random_fractions")
 def exponential(b: Builder, op: Call) -> Value:
     waits = -b.log1p(-_fractions(b, op, op.x.shape, op.x))
-    return cast(b, waits / op.attribute("lam", "lambda"), op.x.dtype)
+    return (waits / op.attribute("lam", "lambda")).astype(op.x.dtype)
 
 
 @converter("randperm", into="random_fractions")
 def permutation(b: Builder, op: Call) -> Value:
-    return cast(b, b.argsort(_fractions(b, op, (op.size("n"),))), op.dtype("dtype", default="int64"))
+    return b.argsort(_fractions(b, op, (op.size("n"),))).astype(op.dtype("dtype", default="int64"))
 
 
 @converter("truncated_gaussian_random", into="erfinv")
@@ -54,13 +55,13 @@ def truncated_normal(b: Builder, op: Call) -> Value:
     bounds = op.attribute("a", default=mean - 2 * deviation), op.attribute("b", default=mean + 2 * deviation)
     low, high = (math.erf((bound - mean) / deviation / math.sqrt(2)) for bound in bounds)
     drawn = b.erfinv(low + (high - low) * _fractions(b, op, tuple(op.sizes("shape")))) * (deviation * math.sqrt(2))
-    return cast(b, b.clip(drawn + mean, *bounds), op.dtype("dtype"))
+    return b.clip(drawn + mean, *bounds).astype(op.dtype("dtype"))
 
 
 def _fractions(b: Builder, op: Call, shape: ir.Shape, operand: Value | None = None) -> Value:
     """The operand is part of the seed, so that the steps of a sampling loop draw different numbers."""
     seed = b.full((), op.integer("seed", default=0), "int64")
     if operand is not None:
-        bits = b.bitcast(cast(b, reshape(b, operand, [operand.size]), "float64"), "int64")
+        bits = b.bitcast(operand.flatten().astype("float64"), "int64")
         seed += b.reduce_sum((bits + b.right_shift(bits, 32)) * (2 * b.arange(0, operand.size) + 1))
     return b.random_fractions(seed, shape, zlib.crc32(op.layer.encode()))

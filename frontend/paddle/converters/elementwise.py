@@ -9,14 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    as_float,
-    cast,
-    is_certain,
-    number_of,
-    reshape,
-    scalar_like,
-)
+from cinn_py.frontend.paddle.converters.common import as_float, is_certain, number_of, scalar_like
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.broadcasts import broadcast_together
 from cinn_py.graph.nodes import Value
@@ -104,10 +97,10 @@ def _operands(b: Builder, op: Call) -> tuple[Value, Value]:
             and operand.rank <= other.rank
             and (number := op.known(operand))
         ):
-            return cast(b, b.full((), number[0], operand.dtype), dtype)
+            return b.full((), number[0], operand.dtype).astype(dtype)
         if axis != -1 and operand.rank < rank:  # Legacy ops line the shorter shape up from `axis`.
-            operand = reshape(b, operand, [*operand.shape, *[1] * rank][: rank - axis])
-        return cast(b, operand, dtype)
+            operand = operand.reshape([*operand.shape, *[1] * rank][: rank - axis])
+        return operand.astype(dtype)
 
     x, y = broadcast_together(prepared(x, y), prepared(y, x))
     return x, y
@@ -155,7 +148,7 @@ def scale(b: Builder, op: Call) -> Value:
 @converter("cast", into="cast")
 def convert_dtype(b: Builder, op: Call) -> Value:
     op.ignore("in_dtype")
-    return cast(b, op.x, op.dtype("dtype", "out_dtype"))
+    return op.x.astype(op.dtype("dtype", "out_dtype"))
 
 
 @converter("assign", "share_data", "assign_out_", "memcpy", "memcpy_d2h", "memcpy_h2d", "conj", "real")
@@ -263,14 +256,12 @@ def logit(b: Builder, op: Call) -> Value:
 
 @converter("where", into="where")
 def where(b: Builder, op: Call) -> Value:
-    return b.where(
-        *broadcast_together(cast(b, op.tensor(0, "Condition"), "bool"), op.tensor(1, "X"), op.tensor(2, "Y"))
-    )
+    return b.where(*broadcast_together(op.tensor(0, "Condition").astype("bool"), op.tensor(1, "X"), op.tensor(2, "Y")))
 
 
 @converter("masked_fill", into="where")
 def masked_fill(b: Builder, op: Call) -> Value:
-    return b.where(*broadcast_together(op.tensor(1, "mask"), cast(b, op.tensor(2, "value"), op.x.dtype), op.x))
+    return b.where(*broadcast_together(op.tensor(1, "mask"), op.tensor(2, "value").astype(op.x.dtype), op.x))
 
 
 @converter("isclose", "allclose", into="isclose")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import along, cast, is_certain, largest_or, reshape
+from cinn_py.frontend.paddle.converters.common import is_certain, largest_or
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.layers import along
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 
@@ -37,13 +38,13 @@ def send_from_both_ends(b: Builder, op: Call) -> Value:
 
 
 def _indices(b: Builder, index: Value) -> Value:
-    return cast(b, reshape(b, index, [index.size]), "int64")
+    return index.flatten().astype("int64")
 
 
 def _messages(b: Builder, op: Call, x: Value, y: Value) -> Value:
     """Both have a row for each edge, and their other axes broadcast."""
     rank = max(x.rank, y.rank, 2)
-    x, y = (reshape(b, side, [side.shape[0], *[1] * (rank - side.rank), *side.shape[1:]]) for side in (x, y))
+    x, y = (side.reshape([side.shape[0], *[1] * (rank - side.rank), *side.shape[1:]]) for side in (x, y))
     return op.choice("message_op", among={"ADD": b.add, "MUL": b.multiply})(x, y)
 
 
@@ -62,5 +63,5 @@ def _pooled(b: Builder, rows: Value, index: Value, count: ir.Extent, reduction: 
     joined = b.scatter_slices(start, index, rows, 0, "add" if reduction == "mean" else reduction)
     if reduction == "add":
         return joined
-    arrivals = along(b, b.scatter(b.full([count], 0, "int64"), index, 1, 0, "add"), 0, rows.rank)
+    arrivals = along(b.scatter(b.full([count], 0, "int64"), index, 1, 0, "add"), 0, rows.rank)
     return b.where(b.equal(arrivals, 0), 0, joined / b.cast(arrivals, rows.dtype) if reduction == "mean" else joined)

@@ -7,13 +7,9 @@ import itertools
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    along,
-    cast,
-    reshape,
-)
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.broadcasts import expand, joint_shape, stretched_to
+from cinn_py.graph.composite.layers import along, as_index
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import without
@@ -27,14 +23,10 @@ _FOR_SPARSE_TRAINING = ("sparse", "is_sparse", "grad_inplace", "entry", "entry_c
 @converter("embedding", "lookup_table_v2", "lookup_table", into="embedding")
 def embedding(b: Builder, op: Call) -> Value:
     op.ignore(*_FOR_PARAMETER_SERVERS, *_FOR_SPARSE_TRAINING)
-    ids, padding = _as_index(b, op.tensor(0, "Ids")), op.integer("padding_idx", default=-1)
+    ids, padding = as_index(op.tensor(0, "Ids")), op.integer("padding_idx", default=-1)
     if op.type == "lookup_table":
         ids = b.squeeze(ids, -1)
     return b.embedding(op.tensor(1, "W"), ids, None if padding == -1 else padding)
-
-
-def _as_index(b: Builder, index: Value) -> Value:
-    return index if index.dtype in ("int32", "int64") else b.cast(index, "int64")
 
 
 def _without_column_axis(b: Builder, index: Value) -> Value:
@@ -47,8 +39,8 @@ def gather(b: Builder, op: Call) -> Value:
     op.ignore("overwrite")  # It is about the gradient.
     index = _without_column_axis(b, op.tensor(1, "Index"))
     if op.type == "index_select":
-        index = reshape(b, index, [index.size])
-    return b.take(op.x, _as_index(b, index), op.axis(2, "Axis", "dim", "axis", default=0))
+        index = index.flatten()
+    return b.take(op.x, as_index(index), op.axis(2, "Axis", "dim", "axis", default=0))
 
 
 @converter("gather_nd", into="gather_nd")
@@ -73,13 +65,13 @@ def take_along_axis(b: Builder, op: Call) -> Value:
 @converter("multiplex", into="take_along_axis")
 def multiplex(b: Builder, op: Call) -> Value:
     candidates, index = b.stack(op.tensors(0, "X"), 1), op.tensor(1, "Ids")
-    return b.squeeze(b.take_along_axis(candidates, along(b, index, 0, candidates.rank), 1), 1)
+    return b.squeeze(b.take_along_axis(candidates, along(index, 0, candidates.rank), 1), 1)
 
 
 @converter("put_along_axis", into="scatter")
 def put_along_axis(b: Builder, op: Call) -> Value:
     x, index, axis = op.x, op.tensor(1, "Index"), op.integer("axis", "Axis")
-    values = cast(b, op.tensor(2, "Value"), x.dtype)
+    values = op.tensor(2, "Value").astype(x.dtype)
     joins = {"assign": None, "add": "add", "mean": "add", "mul": "mul", "multiply": "mul", "amin": "min", "amax": "max"}
     join = op.choice("reduce", "Reduce", among=joins, default="assign")
     includes_self = op.attribute("include_self", "Include_self", default=True)
@@ -98,7 +90,7 @@ def scatter(b: Builder, op: Call) -> Value:
     x, index, updates = op.x, op.tensor(1, "Ids"), op.tensor(2, "Updates")
     if index.rank == 0:
         updates = b.reshape(updates, [1, *x.shape[1:]])
-    index = reshape(b, index, [index.size])
+    index = index.flatten()
     if updates.shape[0] != index.size:
         updates = b.strided_slice(updates, 0, 0, index.size, 1)
     if op.attribute("overwrite", default=True):
@@ -119,12 +111,12 @@ def scatter_nd_add(b: Builder, op: Call) -> Value:
 
 @converter("index_put", into=("scatter_nd", "where"))
 def index_put(b: Builder, op: Call) -> Value:
-    x, indices, values = op.x, op.tensors(1, "indices"), cast(b, op.tensor(2, "value"), op.x.dtype)
+    x, indices, values = op.x, op.tensors(1, "indices"), op.tensor(2, "value").astype(op.x.dtype)
     accumulates = op.attribute("accumulate", default=False)
-    values = reshape(b, values, list(itertools.dropwhile(is_one, values.shape)))
+    values = values.reshape(list(itertools.dropwhile(is_one, values.shape)))
     if all(index.dtype != "bool" for index in indices):
         shape = joint_shape(*(index.shape for index in indices))
-        coordinates = b.stack([expand(cast(b, index, "int64"), shape) for index in indices], -1)
+        coordinates = b.stack([expand(index.astype("int64"), shape) for index in indices], -1)
         values = stretched_to(values, [*shape, *x.shape[len(indices) :]])
         return b.scatter_nd(x, coordinates, values, "add" if accumulates else None)
 
@@ -132,8 +124,8 @@ def index_put(b: Builder, op: Call) -> Value:
     if others:
         raise UnsupportedError("a mask among other indices is not implemented")
     if values.rank > x.rank - mask.rank:  # The k-th element that the mask selects gets the k-th value.
-        earlier = b.cumsum(b.cast(b.reshape(mask, [mask.size]), "int64"), 0, exclusive=True)
+        earlier = b.cumsum(b.cast(mask.flatten(), "int64"), 0, exclusive=True)
         values = b.take(values, b.where(mask, b.reshape(earlier, mask.shape), 0))
-    mask = reshape(b, mask, [*mask.shape, *[1] * (x.rank - mask.rank)])
+    mask = mask.reshape([*mask.shape, *[1] * (x.rank - mask.rank)])
     values = stretched_to(values, x.shape)
     return b.where(mask, x + values if accumulates else values, x)

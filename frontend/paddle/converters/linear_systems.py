@@ -5,13 +5,10 @@ from __future__ import annotations
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    fixed,
-    positions,
-    transposed,
-)
+from cinn_py.frontend.paddle.converters.common import fixed, positions
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.broadcasts import broadcast_batches, expand, joint_shape
+from cinn_py.graph.composite.layers import swap_last_axes
 from cinn_py.graph.nodes import Value
 
 _LARGEST_UNROLLED = 32
@@ -27,13 +24,15 @@ def triangular_solve(b: Builder, op: Call) -> Value:
     is_transposed = op.attribute("transpose", default=False)
     is_upper = op.attribute("upper", default=True) != is_transposed
     has_unit_diagonal = op.attribute("unitriangular", default=False)
-    return b.triangular_solve(*broadcast_batches(transposed(b, op.x, is_transposed), op.y), is_upper, has_unit_diagonal)
+    return b.triangular_solve(
+        *broadcast_batches(swap_last_axes(op.x, is_transposed), op.y), is_upper, has_unit_diagonal
+    )
 
 
 @converter("cholesky_solve", into="triangular_solve")
 def cholesky_solve(b: Builder, op: Call) -> Value:
-    lower, x = broadcast_batches(transposed(b, op.y, op.attribute("upper", default=False)), op.x)
-    return b.triangular_solve(transposed(b, lower), b.triangular_solve(lower, x), upper=True)
+    lower, x = broadcast_batches(swap_last_axes(op.y, op.attribute("upper", default=False)), op.x)
+    return b.triangular_solve(swap_last_axes(lower), b.triangular_solve(lower, x), upper=True)
 
 
 @converter("inverse", into="triangular_solve")

@@ -5,10 +5,6 @@ from __future__ import annotations
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    cast,
-    reshape,
-)
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import replaced, size_of
@@ -27,7 +23,7 @@ def cross_entropy(b: Builder, op: Call) -> tuple[Value, Value]:
         probabilities, logs = x, b.where(b.equal(x, 0), -1e20, b.log(x))
     if op.attribute("soft_label", default=False):
         return probabilities, -b.reduce_sum(label * logs, axis, keepdims=True)
-    label = reshape(b, cast(b, label, "int64"), replaced(x.shape, normal_axis(axis, x.rank), 1))
+    label = label.astype("int64").reshape(replaced(x.shape, normal_axis(axis, x.rank), 1))
     is_ignored = b.equal(label, ignored)
     return probabilities, b.where(is_ignored, 0, -b.take_along_axis(logs, b.where(is_ignored, 0, label), axis))
 

@@ -7,16 +7,10 @@ from collections.abc import Sequence
 
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    along,
-    cast,
-    channel_axis,
-    reshape,
-    scalar_like,
-)
+from cinn_py.frontend.paddle.converters.common import channel_axis, scalar_like
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.layers import along, widen
 from cinn_py.graph.nodes import Value
-from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import without
 from cinn_py.ops.parameters import normal_axis
 
@@ -35,7 +29,7 @@ def batch_norm(b: Builder, op: Call) -> tuple[Value, ...]:
     others = without(range(x.rank), axis)
     batch = _mean_and_variance(b, x, others)
     running = [
-        old * momentum + cast(b, new, mean.dtype) * (1 - momentum)
+        old * momentum + new.astype(mean.dtype) * (1 - momentum)
         for old, new in zip((mean, variance), batch, strict=True)
     ]
     y = _affine(b, b.standardize(x, others, epsilon), axis, scale, bias)
@@ -53,9 +47,9 @@ def layer_norm(b: Builder, op: Call) -> tuple[Value, ...]:
     first = normal_axis(op.integer("begin_norm_axis", default=1), x.rank)
     result: Value = b.standardize(x, range(first, x.rank), _epsilon(op))
     if scale is not None:
-        result *= cast(b, reshape(b, scale, x.shape[first:]), x.dtype)
+        result *= scale.reshape(x.shape[first:]).astype(x.dtype)
     if bias is not None:
-        result += cast(b, reshape(b, bias, x.shape[first:]), x.dtype)
+        result += bias.reshape(x.shape[first:]).astype(x.dtype)
     return result, *_mean_and_variance(b, x, range(first, x.rank))
 
 
@@ -74,10 +68,10 @@ def group_norm(b: Builder, op: Call) -> Value:
 
 @converter("rms_norm", into="reduce_mean", results=("y",))
 def rms_norm(b: Builder, op: Call) -> Value:
-    x, scale = cast(b, op.x, dtypes.widened(op.x.dtype)), op.optional(1, "scale")
+    x, scale = widen(op.x), op.optional(1, "scale")
     axes = range(-max(len(op.sizes("normalized_shape", default=())), 1), 0)
     result = x * b.rsqrt(b.reduce_mean(x * x, axes, keepdims=True) + _epsilon(op))
-    return cast(b, result if scale is None else result * cast(b, scale, x.dtype), op.x.dtype)
+    return (result if scale is None else result * scale.astype(x.dtype)).astype(op.x.dtype)
 
 
 @converter("norm", into="reduce_sum", results=("Out", "Norm"))
@@ -125,7 +119,7 @@ def _epsilon(op: Call) -> float:
 
 
 def _mean_and_variance(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    wide = cast(b, x, dtypes.widened(x.dtype))
+    wide = widen(x)
     mean = b.reduce_mean(wide, axes)
     return mean, b.reduce_mean(b.square(wide - b.expand_dims(mean, axes)), axes)
 
@@ -138,7 +132,7 @@ def _affine(b: Builder, x: Value, axis: int, scale: Value | None, bias: Value | 
     """Half-precision models keep these parameters in float32."""
     result = x
     if scale is not None:
-        result = cast(b, result, scale.dtype) * along(b, scale, axis, x.rank)
+        result = result.astype(scale.dtype) * along(scale, axis, x.rank)
     if bias is not None:
-        result = cast(b, result, bias.dtype) + along(b, bias, axis, x.rank)
-    return cast(b, result, x.dtype)
+        result = result.astype(bias.dtype) + along(bias, axis, x.rank)
+    return result.astype(x.dtype)

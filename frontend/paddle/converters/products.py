@@ -7,22 +7,18 @@ import functools
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    fixed,
-    number_of,
-    reshape,
-    transposed,
-)
+from cinn_py.frontend.paddle.converters.common import fixed, number_of
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.broadcasts import broadcast_batches, stretched_to
+from cinn_py.graph.composite.layers import swap_last_axes
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import size_of
 
 
 @converter("matmul", "matmul_v2", "bmm", into="matmul")
 def matmul(b: Builder, op: Call) -> Value:
-    x = transposed(b, op.x, op.attribute("transpose_x", "trans_x", "transpose_X", default=False))
-    y = transposed(b, op.y, op.attribute("transpose_y", "trans_y", "transpose_Y", default=False))
+    x = swap_last_axes(op.x, op.attribute("transpose_x", "trans_x", "transpose_X", default=False))
+    y = swap_last_axes(op.y, op.attribute("transpose_y", "trans_y", "transpose_Y", default=False))
     alpha = op.attribute("alpha", default=1)
     product = b.matmul(*broadcast_batches(x, y))
     return product if alpha == 1 else product * number_of(alpha, x.dtype)
@@ -33,8 +29,8 @@ def flattening_matmul(b: Builder, op: Call) -> Value:
     x, y = op.x, op.y
     rows, inner = x.shape[: op.integer("x_num_col_dims", default=1)], op.integer("y_num_col_dims", default=1)
     length, columns = size_of(y.shape[:inner]), y.shape[inner:]
-    product = reshape(b, x, [size_of(rows), size_of(x.shape[len(rows) :])]) @ reshape(b, y, [length, size_of(columns)])
-    return reshape(b, product, [*rows, *columns])
+    product = x.reshape([size_of(rows), size_of(x.shape[len(rows) :])]) @ y.reshape([length, size_of(columns)])
+    return product.reshape([*rows, *columns])
 
 
 @converter("mv", into="matmul")
@@ -56,7 +52,7 @@ def scaled_product_plus(b: Builder, op: Call) -> Value:
 
 @converter("linear_v2", into="matmul")
 def linear(b: Builder, op: Call) -> Value:
-    w = transposed(b, op.tensor(1, "weight"), op.attribute("transpose_weight", default=False))
+    w = swap_last_axes(op.tensor(1, "weight"), op.attribute("transpose_weight", default=False))
     return op.tensor(0, "input") @ w + op.tensor(2, "bias")
 
 
@@ -91,8 +87,8 @@ def matrix_power(b: Builder, op: Call) -> Value:
 def kronecker(b: Builder, op: Call) -> Value:
     rank = max(op.x.rank, op.y.rank)
     outer, inner = ([*[1] * (rank - x.rank), *x.shape] for x in (op.x, op.y))
-    blocks = b.expand_dims(reshape(b, op.x, outer), range(1, 2 * rank, 2))
-    product = blocks * b.expand_dims(reshape(b, op.y, inner), range(0, 2 * rank, 2))
+    blocks = b.expand_dims(op.x.reshape(outer), range(1, 2 * rank, 2))
+    product = blocks * b.expand_dims(op.y.reshape(inner), range(0, 2 * rank, 2))
     return b.reshape(product, [m * n for m, n in zip(outer, inner, strict=True)])
 
 

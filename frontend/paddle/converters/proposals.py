@@ -7,8 +7,9 @@ import math
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import along, positions
+from cinn_py.frontend.paddle.converters.common import positions
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.layers import along
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ops.suppression import at_most, greedy_suppression
 
@@ -67,7 +68,7 @@ def distribute_fpn_proposals(b: Builder, op: Call) -> tuple[list[Value], list[Va
     area = b.where(b.reduce_any(b.less(high, low), 1), 0, b.reduce_prod(high - low + edge, 1))
     level = b.floor(b.log2(b.sqrt(area) / op.integer("refer_scale") + 1e-6) + op.integer("refer_level"))
     level = b.clip(b.cast(level, "int64"), lowest, highest) - lowest
-    is_at = b.equal(along(b, b.arange(0, highest - lowest + 1), 0, 2), level)  # [level, box]
+    is_at = b.equal(along(b.arange(0, highest - lowest + 1), 0, 2), level)  # [level, box]
 
     ranks = b.cumsum(b.reshape(b.cast(is_at, "int32"), [is_at.size]), 0, exclusive=True)
     restoring = b.take(ranks, level * boxes.shape[0] + positions(b, level, 0))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import reshape
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.rnn import recurrent_layer
 from cinn_py.graph.nodes import Value
@@ -27,7 +26,7 @@ def rnn(b: Builder, op: Call) -> tuple[Value, None, list[Value]]:
     for layer in range(layers):
         outputs = []
         for reverse, i in enumerate(range(layer * directions, (layer + 1) * directions)):
-            initial = [reshape(b, b.strided_slice(state, 0, i, 1, 1), state.shape[1:]) for state in states]
+            initial = [b.strided_slice(state, 0, i, 1, 1).reshape(state.shape[1:]) for state in states]
             own = [*matrices[2 * i : 2 * i + 2], *biases[2 * i : 2 * i + 2]]
             output, *final = recurrent_layer(cell, x, initial, own, lengths, bool(reverse))
             outputs.append(output)

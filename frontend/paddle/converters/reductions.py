@@ -8,11 +8,7 @@ from collections.abc import Sequence
 
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    axes_of,
-    cast,
-    reshape,
-)
+from cinn_py.frontend.paddle.converters.common import axes_of
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.broadcasts import broadcast_together
 from cinn_py.graph.nodes import Value
@@ -41,7 +37,7 @@ def _over(op: Call) -> tuple[tuple[int, ...], bool]:
 
 def _operand(b: Builder, op: Call, dtype: str) -> Value:
     op.ignore("in_dtype")
-    return cast(b, op.x, op.dtype("dtype", "out_dtype", default=dtype))
+    return op.x.astype(op.dtype("dtype", "out_dtype", default=dtype))
 
 
 def _plain(name: str, b: Builder, op: Call) -> Value:
@@ -64,7 +60,7 @@ def reduce_sum(b: Builder, op: Call) -> Value:
 def sum_to_shape(b: Builder, op: Call) -> Value:
     x, shape = op.x, op.tensor(1, "target").shape
     padded = [*[1] * (x.rank - len(shape)), *shape]
-    x = cast(b, x, _sum_dtype(x))
+    x = x.astype(_sum_dtype(x))
     return b.reshape(b.reduce_sum(x, [axis for axis, extent in enumerate(padded) if is_one(extent)]), shape)
 
 
@@ -75,7 +71,7 @@ def _sum_dtype(x: Value) -> str:
 @converter("mean", "mean_all", "reduce_mean", into="reduce_mean")
 def reduce_mean(b: Builder, op: Call) -> Value:
     x = _operand(b, op, op.x.dtype)
-    return cast(b, b.reduce_mean(x if x.dtype in dtypes.FLOATS else b.cast(x, "float64"), *_over(op)), x.dtype)
+    return b.reduce_mean(x if x.dtype in dtypes.FLOATS else b.cast(x, "float64"), *_over(op)).astype(x.dtype)
 
 
 @converter("var", "variance", "std", into="reduce_mean")
@@ -94,7 +90,7 @@ def position_of_extreme(b: Builder, op: Call) -> Value:
     x, axis, dtype = op.x, op.axis(1, "axis", default=0), op.dtype("dtype", default="int64")
     keepdims = op.attribute("keepdims", default=False)
     if op.attribute("flatten", default=False) or x.rank == 0:
-        return reshape(b, find(reshape(b, x, [x.size]), 0, dtype=dtype), [1] * x.rank if keepdims else [])
+        return find(x.flatten(), 0, dtype=dtype).reshape([1] * x.rank if keepdims else [])
     return find(x, axis, keepdims, dtype)
 
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import along, fixed, rearranged
+from cinn_py.frontend.paddle.converters.common import fixed, rearranged
 from cinn_py.frontend.paddle.converters.proposals import counts_of, image_of_each
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.layers import along
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import Extent
 from cinn_py.ir.shapes import size_of
@@ -50,7 +51,7 @@ def deformable_conv(b: Builder, op: Call) -> Value:
     shifts = b.unstack(b.reshape(offsets, [*grid[:3], 2, *size]), 3)
     places = []
     for axis, (_, _, stride, padding, gap) in enumerate(sweeps):
-        starts = along(b, b.arange(0, size[axis], 1, x.dtype), axis, 2) * stride - padding
+        starts = along(b.arange(0, size[axis], 1, x.dtype), axis, 2) * stride - padding
         places.append(starts + (taps[axis] * gap).astype(x.dtype) + shifts[axis])
 
     maps = b.moveaxis(b.reshape(x, [batch, fields, channels // fields, extents[0] * extents[1]]), 2, 3)

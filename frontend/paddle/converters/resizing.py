@@ -10,14 +10,9 @@ from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    along,
-    as_float,
-    cast,
-    is_certain,
-    spatial_axes,
-)
+from cinn_py.frontend.paddle.converters.common import as_float, is_certain, spatial_axes
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.layers import along
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import as_extent, size_of
@@ -50,7 +45,7 @@ def interpolate(b: Builder, op: Call) -> Value:
         elif size != x.shape[axis] or step not in (None, 1):
             copies, has_step = ir.select(is_kept, 1, 0), not (one_reads_start and may_be_one(size))
             resized = b.resize(as_float(b, x), axis, size, mode, align, step, copies=copies, single_has_step=has_step)
-            x = cast(b, resized, x.dtype)
+            x = resized.astype(x.dtype)
     return x
 
 
@@ -149,6 +144,6 @@ def affine_grid(b: Builder, op: Call) -> Value:
         line = b.linspace(-1, 1, extent, theta.dtype)
         if not op.attribute("align_corners", default=True):
             line = line * (extent - 1) / extent
-        coordinates.insert(0, b.broadcast_to(along(b, line, axis, len(size)), size))
+        coordinates.insert(0, b.broadcast_to(along(line, axis, len(size)), size))
     points = b.reshape(b.stack(coordinates, -1), [size_of(size), len(coordinates)])
     return b.reshape(points @ b.transpose(theta, [0, 2, 1]), [theta.shape[0], *size, len(size)])

@@ -7,12 +7,9 @@ from collections.abc import Callable
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    fixed,
-    positions,
-    reshape,
-)
+from cinn_py.frontend.paddle.converters.common import fixed, positions
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.layers import at_least_1d
 from cinn_py.graph.nodes import Value
 
 _Partial = tuple[Value, ...]
@@ -23,7 +20,7 @@ def running_total(b: Builder, op: Call) -> Value:
     x, axis, shape = _line_up(b, op)
     scan = b.cumsum if op.type.startswith("cumsum") else b.cumprod
     totals = scan(x, axis, op.attribute("exclusive", default=False), op.attribute("reverse", default=False))
-    return reshape(b, totals, shape)
+    return totals.reshape(shape)
 
 
 @converter("logcumsumexp", into="log1p")
@@ -37,7 +34,7 @@ def log_running_sum(b: Builder, op: Call) -> Value:
         gap = b.where(b.equal(p, q), 0, -b.abs(p - q))  # Equal infinities have no difference.
         return (b.maximum(p, q) + b.log1p(b.exp(gap)),)
 
-    return reshape(b, _scan_by_doubling(b, (x,), axis, log_add)[0], shape)
+    return _scan_by_doubling(b, (x,), axis, log_add)[0].reshape(shape)
 
 
 @converter("cummax", "cummin", into="where", results=("out", "indices"))
@@ -51,15 +48,15 @@ def running_extreme(b: Builder, op: Call) -> tuple[Value, ...]:
         return tuple(b.where(later_wins, new, old) for old, new in zip(earlier, later, strict=True))
 
     places = b.broadcast_to(positions(b, x, axis, op.dtype("dtype", default="int64")), x.shape)
-    return tuple(reshape(b, result, shape) for result in _scan_by_doubling(b, (x, places), axis, best))
+    return tuple(result.reshape(shape) for result in _scan_by_doubling(b, (x, places), axis, best))
 
 
 def _line_up(b: Builder, op: Call) -> tuple[Value, int, ir.Shape]:
     """The tensor to scan, its axis, and the shape of the result."""
     x, axis = op.x, op.axis(1, "dim", "axis", default=-1)
     if op.attribute("flatten", default=False):
-        return reshape(b, x, [x.size]), 0, (x.size,)
-    return reshape(b, x, x.shape or [1]), axis, x.shape
+        return x.flatten(), 0, (x.size,)
+    return at_least_1d(x), axis, x.shape
 
 
 def _scan_by_doubling(

@@ -11,7 +11,6 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import (
     Padding,
-    along,
     as_size,
     axes_of,
     channel_axis,
@@ -22,13 +21,13 @@ from cinn_py.frontend.paddle.converters.common import (
     number_of,
     pairs,
     rearranged,
-    reshape,
     scalar_like,
     spatial_axes,
     to_channels_last,
 )
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite import broadcasts
+from cinn_py.graph.composite.layers import along
 from cinn_py.graph.nodes import Value, apply, depends_on_data
 from cinn_py.ir.shapes import as_extent, inserted, replaced, size_of, without
 from cinn_py.ops.broadcasting import may_be_one
@@ -43,20 +42,20 @@ def reshape_copying_zeros(b: Builder, op: Call) -> Value:
     for axis, n in enumerate(wanted):
         if copies_zeros and (n == 0 or (may_be_negative(n) and axis < op.x.rank)):
             wanted[axis] = as_extent(ir.select(n == 0, op.x.shape[axis], n))
-    return reshape(b, op.x, filling_in(b, wanted, lambda others: op.x.size // ir.maximum(size_of(others), 1)))
+    return op.x.reshape(filling_in(b, wanted, lambda others: op.x.size // ir.maximum(size_of(others), 1)))
 
 
 @converter("pir:flatten", "flatten_contiguous_range", into="reshape")
 def flatten(b: Builder, op: Call) -> Value:
     shape = op.x.shape or (1,)
     first, last = (normal_axis(op.integer(name), len(shape)) for name in ("start_axis", "stop_axis"))
-    return reshape(b, op.x, [*shape[:first], size_of(shape[first : last + 1]), *shape[last + 1 :]])
+    return op.x.reshape([*shape[:first], size_of(shape[first : last + 1]), *shape[last + 1 :]])
 
 
 @converter("legacy:flatten", "flatten2", into="reshape")
 def flatten_to_matrix(b: Builder, op: Call) -> Value:
     axis = op.integer("axis", default=1)
-    return reshape(b, op.x, [size_of(op.x.shape[:axis]), size_of(op.x.shape[axis:])])
+    return op.x.reshape([size_of(op.x.shape[:axis]), size_of(op.x.shape[axis:])])
 
 
 @converter("squeeze", "squeeze2", into="reshape")
@@ -76,7 +75,7 @@ def squeeze(b: Builder, op: Call) -> Value:
             message = f"the rank after squeeze was settled for calls in which axis {axis} {built} 1"
             holds = ir.select(extent == 1, int(is_dropped), int(not is_dropped))
             x = apply(required, x, holds, message if depends_on_data([extent]) else message + remedy)
-    return reshape(b, x, without(x.shape, *dropped))
+    return x.reshape(without(x.shape, *dropped))
 
 
 @converter("unsqueeze", "unsqueeze2", into="reshape")
@@ -84,7 +83,7 @@ def unsqueeze(b: Builder, op: Call) -> Value:
     shape = op.x.shape
     for axis in op.axes(1, "AxesTensorList", "AxesTensor", "axes", are_new=True):
         shape = inserted(shape, normal_axis(axis, len(shape) + 1), 1)
-    return reshape(b, op.x, shape)
+    return op.x.reshape(shape)
 
 
 @converter("transpose", "transpose2", into="transpose")
@@ -108,7 +107,7 @@ def stack(b: Builder, op: Call) -> Value:
 
 @converter("view_shape", into="reshape")
 def view(b: Builder, op: Call) -> Value:
-    return reshape(b, op.tensor(0, "input"), op.sizes("dims"))
+    return op.tensor(0, "input").reshape(op.sizes("dims"))
 
 
 @converter("pir:expand", "expand_v2", into="broadcast_to")
@@ -136,7 +135,7 @@ def broadcast_tensors(b: Builder, op: Call) -> list[Value]:
 @converter("meshgrid", into="broadcast_to")
 def meshgrid(b: Builder, op: Call) -> list[Value]:
     xs = op.tensors(0, "X")
-    return [broadcasts.expand(along(b, x, axis, len(xs)), [x.size for x in xs]) for axis, x in enumerate(xs)]
+    return [broadcasts.expand(along(x, axis, len(xs)), [x.size for x in xs]) for axis, x in enumerate(xs)]
 
 
 @converter("tile", "legacy:expand", into="tile")
@@ -169,10 +168,10 @@ def flip(b: Builder, op: Call) -> Value:
 @converter("roll", into="roll")
 def roll(b: Builder, op: Call) -> Value:
     shifts, axes = op.sizes(1, "ShiftsTensor", "shifts", signed=True), op.integers("axis", default=())
-    x = op.x if axes else reshape(b, op.x, [op.x.size])
+    x = op.x if axes else op.x.flatten()
     for shift, axis in zip(shifts, axes or [0], strict=True):  # An axis may come twice.
         x = b.roll(x, shift, axis)
-    return reshape(b, x, op.x.shape)
+    return x.reshape(op.x.shape)
 
 
 @converter("pad", into="pad")

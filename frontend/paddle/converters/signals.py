@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from cinn_py.errors import ShapeError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import reshape, transposed
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.complex_numbers import Complex
 from cinn_py.graph.composite.fft import one_sided_transform, real_transform, scaled, transform
+from cinn_py.graph.composite.layers import swap_last_axes
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ops import signals
 from cinn_py.ops.parameters import normal_axes
@@ -49,7 +49,7 @@ def short_time_transform(b: Builder, op: Call) -> Value:
     starts = b.arange(0, x.shape[-1] - length + 1, op.integer("hop_length"))
     frames = b.take(x, b.expand_dims(starts, 1) + b.arange(0, length), -1) * op.tensor(1, "Window")
     z = (one_sided_transform if op.attribute("onesided") else transform)(frames, [-1], True)
-    return scaled(z.map(lambda part: transposed(b, part)), [length], 0.5 * op.attribute("normalized"))
+    return scaled(z.map(lambda part: swap_last_axes(part)), [length], 0.5 * op.attribute("normalized"))
 
 
 @converter("overlap_add")
@@ -58,9 +58,9 @@ def overlap_add(b: Builder, op: Call) -> Value:
     hop, is_first = op.integer("hop_length"), op.choice("axis", among={0: True, -1: False})
     if op.x.rank < 2:
         raise ShapeError(f"overlap_add in {op.layer} needs an axis of frames and one of samples, and has {op.x}")
-    frames = b.moveaxis(op.x, [0, 1], [-2, -1]) if is_first else transposed(b, op.x)
+    frames = b.moveaxis(op.x, [0, 1], [-2, -1]) if is_first else swap_last_axes(op.x)
     *batch, count, length = frames.shape
     blocks = apply(signals.overlap_add, frames, hop)
-    padded = reshape(b, blocks, [*batch, blocks.shape[-2] * hop])
+    padded = blocks.reshape([*batch, blocks.shape[-2] * hop])
     signal = b.strided_slice(padded, -1, 0, (count - 1) * hop + length, 1)
     return b.moveaxis(signal, -1, 0) if is_first else signal

@@ -11,14 +11,7 @@ from cinn_py import ir
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.arrays import TensorArray
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    VALUE_LISTS,
-    cast,
-    filling_in,
-    listed_values,
-    may_be_negative,
-    reshape,
-)
+from cinn_py.frontend.paddle.converters.common import VALUE_LISTS, filling_in, listed_values, may_be_negative
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.broadcasts import expand
 from cinn_py.graph.composite.layers import slice_window
@@ -53,7 +46,7 @@ def slice_(b: Builder, op: Call) -> Value:
             message = f"axis {axis} lacks the one element that its slice takes; `shapes=` lets the slice be empty"
             x = apply(required, x, ir.select((start >= 0) & (start < x.shape[axis]), 1, 0), message)
     part = _part(b, x, runs)
-    return reshape(b, part, without(part.shape, *dropped))
+    return part.reshape(without(part.shape, *dropped))
 
 
 def _of_array(b: Builder, op: Call, array: TensorArray) -> Value:
@@ -68,7 +61,7 @@ def _of_array(b: Builder, op: Call, array: TensorArray) -> Value:
 
 def _at_positions(b: Builder, x: Value, axes: Sequence[int], starts: Sequence[Value]) -> Value:
     """`x[:, i]`, where `i` is data: the one slice whose shape does not depend on its bounds."""
-    index = b.concat([cast(b, b.reshape(start, [-1]), "int64") for start in starts])
+    index = b.concat([b.reshape(start, [-1]).astype("int64") for start in starts])
     return b.gather_nd(b.moveaxis(x, axes, range(len(axes))), index)
 
 
@@ -89,8 +82,8 @@ def set_value(b: Builder, op: Call) -> Value:
     for axis, extent in enumerate(part):
         shown += [1] * added.count(axis) + ([] if axis in dropped else [extent])
     shown += [1] * sum(axis >= x.rank for axis in added)
-    values = reshape(b, cast(b, values, x.dtype), values.shape[max(values.rank - len(shown), 0) :])
-    values = reshape(b, expand(values, shown), part)
+    values = values.astype(x.dtype).reshape(values.shape[max(values.rank - len(shown), 0) :])
+    values = expand(values, shown).reshape(part)
     return b.slice_assign(x, values, *zip(*runs, strict=True)) if runs else values
 
 

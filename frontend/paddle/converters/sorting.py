@@ -8,13 +8,9 @@ from collections.abc import Sequence
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import (
-    as_float,
-    axes_of,
-    cast,
-    reshape,
-)
+from cinn_py.frontend.paddle.converters.common import as_float, axes_of
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.layers import at_least_1d
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of, without
@@ -26,20 +22,20 @@ _VALUES_AND_INDICES = ("Out", "Indices")
 @converter("argsort", into=("sort", "argsort"), results=_VALUES_AND_INDICES)
 def argsort(b: Builder, op: Call) -> tuple[Value, Value]:
     op.ignore("stable")
-    x, order = _with_an_axis(b, op.x), (op.integer("axis", default=-1), op.attribute("descending", default=False))
-    return reshape(b, b.sort(x, *order), op.x.shape), reshape(b, b.argsort(x, *order), op.x.shape)
+    x, order = at_least_1d(op.x), (op.integer("axis", default=-1), op.attribute("descending", default=False))
+    return b.sort(x, *order).reshape(op.x.shape), b.argsort(x, *order).reshape(op.x.shape)
 
 
 @converter("topk", "top_k", "top_k_v2", into="top_k", results=_VALUES_AND_INDICES)
 def top_k(b: Builder, op: Call) -> tuple[Value, ...]:
     op.ignore("sorted")
     settings = op.size(1, "K", "k"), op.integer("axis", default=-1), op.attribute("largest", default=True)
-    return tuple(x if op.x.rank else b.reshape(x, ()) for x in b.top_k(_with_an_axis(b, op.x), *settings))
+    return tuple(x if op.x.rank else b.reshape(x, ()) for x in b.top_k(at_least_1d(op.x), *settings))
 
 
 @converter("kthvalue", into="argsort", results=_VALUES_AND_INDICES)
 def kth_value(b: Builder, op: Call) -> tuple[Value, ...]:
-    x, axis, keepdims = _with_an_axis(b, op.x), op.integer("axis"), op.attribute("keepdim")
+    x, axis, keepdims = at_least_1d(op.x), op.integer("axis"), op.attribute("keepdim")
     results = _ranked(b, x, axis, op.size("k") - 1)
     return tuple(result if keepdims and op.x.rank else b.squeeze(result, axis) for result in results)
 
@@ -54,7 +50,7 @@ def median(b: Builder, op: Call) -> tuple[Value, Value | None]:
     if x.dtype in dtypes.FLOATS:
         has_nan = b.reduce_any(b.is_nan(rows), -1, keepdims=True)
         value, index = b.where(has_nan, math.nan, value), b.where(has_nan, b.argmax(rows, -1, keepdims=True), index)
-    return reshape(b, value, shape), None if averages else reshape(b, index, shape)
+    return value.reshape(shape), None if averages else index.reshape(shape)
 
 
 @converter("nanmedian", into="sort")
@@ -64,7 +60,7 @@ def median_of_numbers(b: Builder, op: Call) -> Value:
     value = b.take_along_axis(ordered, b.floor_divide(count - 1, 2), -1)  # NaN is sorted last.
     if op.choice("mode", among={"avg": True, "min": False}, default="avg"):
         value = (value + b.take_along_axis(ordered, b.floor_divide(count, 2), -1)) / 2
-    return reshape(b, value, shape)
+    return value.reshape(shape)
 
 
 def _rows_to_reduce(b: Builder, op: Call) -> tuple[Value, Sequence[ir.Extent]]:
@@ -73,11 +69,7 @@ def _rows_to_reduce(b: Builder, op: Call) -> tuple[Value, Sequence[ir.Extent]]:
     kept = without(x.shape, *axes)
     shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)] if op.attribute("keepdim") else kept
     count = size_of(x.shape[axis] for axis in axes)
-    return reshape(b, b.moveaxis(x, axes, range(-len(axes), 0)), [*kept, count]), shape
-
-
-def _with_an_axis(b: Builder, x: Value) -> Value:
-    return reshape(b, x, x.shape or [1])
+    return b.moveaxis(x, axes, range(-len(axes), 0)).reshape([*kept, count]), shape
 
 
 def _ranked(b: Builder, x: Value, axis: int, rank: ir.Extent) -> tuple[Value, Value]:
@@ -92,6 +84,6 @@ def search_sorted(b: Builder, op: Call) -> Value:
     if ordered.dtype != values.dtype:
         ordered, values = b.cast(ordered, "float64"), b.cast(values, "float64")
     rows, count = size_of(ordered.shape[:-1]), values.size if ordered.rank == 1 else values.shape[-1]
-    matrices = reshape(b, ordered, [rows, ordered.shape[-1]]), reshape(b, values, [rows, count])
-    found = reshape(b, apply(searching.search_sorted, *matrices, op.attribute("right")), values.shape)
-    return cast(b, found, "int32" if op.attribute("out_int32") else "int64")
+    matrices = ordered.reshape([rows, ordered.shape[-1]]), values.reshape([rows, count])
+    found = apply(searching.search_sorted, *matrices, op.attribute("right")).reshape(values.shape)
+    return found.astype("int32" if op.attribute("out_int32") else "int64")

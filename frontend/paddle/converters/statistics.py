@@ -7,8 +7,9 @@ import math
 from cinn_py.errors import ArgumentError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import as_float, cast, reshape
+from cinn_py.frontend.paddle.converters.common import as_float
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.layers import at_least_1d
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import inserted, size_of
@@ -37,33 +38,33 @@ def digamma(b: Builder, op: Call) -> Value:
 @converter("mode", into="argsort", results=("Out", "Indices"))
 def most_frequent(b: Builder, op: Call) -> tuple[Value, ...]:
     """The least of the most frequent values, and its last position."""
-    x = reshape(b, op.x, op.x.shape or [1])
+    x = at_least_1d(op.x)
     axis = normal_axis(op.integer("axis", default=-1), x.rank)
     *kept, length = (moved := b.moveaxis(x, axis, -1)).shape
-    rows = reshape(b, moved, [size_of(kept), length])
+    rows = moved.reshape([size_of(kept), length])
     order = b.argsort(rows, 1)
     ordered = b.take_along_axis(rows, order, 1)
     runs = b.cumsum(b.cast(b.not_equal(ordered, b.roll(ordered, 1, 1)), "int64"), 1)
     last = b.argmax(b.arange(0, length) - apply(search_sorted, runs, runs, False), 1, keepdims=True)
     shape = inserted(kept, axis, 1) if op.attribute("keepdim", default=False) and op.x.rank else kept
-    return tuple(reshape(b, b.take_along_axis(each, last, 1), shape) for each in (ordered, order))
+    return tuple(b.take_along_axis(each, last, 1).reshape(shape) for each in (ordered, order))
 
 
 @converter("histogram", into="scatter")
 def histogram(b: Builder, op: Call) -> Value:
     """Equal bounds stand for those of the data. Values outside the bounds go to a spare bin."""
-    x, weights, bins = reshape(b, op.x, [op.x.size]), op.optional(1, "Weight"), op.integer("bins")
+    x, weights, bins = op.x.flatten(), op.optional(1, "Weight"), op.integer("bins")
     low, high = _bounds(b, op, x)
     scaled, span = (x - low, high - low) if x.dtype in dtypes.FLOATS else (b.cast(y - low, "int64") for y in (x, high))
     place = b.minimum(b.cast(scaled * bins / span, "int64"), bins - 1)
     place = b.where(b.logical_and(b.greater_equal(x, low), b.less_equal(x, high)), place, bins)
-    added = 1 if weights is None else cast(b, reshape(b, weights, x.shape), "float32")
+    added = 1 if weights is None else weights.reshape(x.shape).astype("float32")
     counts = b.scatter(b.full([bins + 1], 0, "int64" if weights is None else "float32"), place, added, 0, "add")
     counts = b.strided_slice(counts, 0, 0, bins, 1)
     if not op.attribute("density", default=False):
         return counts
-    counts = cast(b, counts, "float32")
-    return counts * (bins / cast(b, span, "float32") / b.reduce_sum(counts))
+    counts = counts.astype("float32")
+    return counts * (bins / span.astype("float32") / b.reduce_sum(counts))
 
 
 def _bounds(b: Builder, op: Call, x: Value) -> tuple[Value, Value]:

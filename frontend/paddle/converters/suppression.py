@@ -7,9 +7,10 @@ import math
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import along, cast, largest_or, positions
+from cinn_py.frontend.paddle.converters.common import largest_or, positions
 from cinn_py.frontend.paddle.converters.proposals import counts_of
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.layers import along
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ops.sorting.tournament import ranked_above
 from cinn_py.ops.suppression import at_most, greedy_suppression, matrix_decay, multiclass_suppression
@@ -33,10 +34,10 @@ def multiclass_nms(b: Builder, op: Call) -> tuple[Value | None, ...]:
         _, classes, count = scores.shape
         images, found, totals = _listed(b, _suppressed(op, boxes, scores))
         labels, sources = b.floor_divide(found, count), images * count + b.remainder(found, count)
-        best = b.take(b.reshape(scores, [scores.size]), images * (classes * count) + found)
+        best = b.take(scores.flatten(), images * (classes * count) + found)
     else:
-        labels, sources, totals = _suppressed_with_own_boxes(b, op, boxes, scores, cast(b, counts_of(op, 2), "int64"))
-        best = b.take(b.reshape(scores, [scores.size]), sources)
+        labels, sources, totals = _suppressed_with_own_boxes(b, op, boxes, scores, counts_of(op, 2).astype("int64"))
+        best = b.take(scores.flatten(), sources)
     rows, index = _detections(b, boxes, labels, best, sources)
     if op.count_results(1, "Index"):
         return rows, index, totals
@@ -58,8 +59,8 @@ def _suppressed_with_own_boxes(
     """Labels, sources and totals for [box, class] scores, of which the images have `counts` rows each."""
     classes, longest = scores.shape[1], b.size_from(largest_or(b, counts, 0), 1000)
     starts, places = b.cumsum(counts, 0, exclusive=True), b.arange(0, longest)
-    is_present = b.less(places, along(b, counts, 0, 2))
-    rows = b.where(is_present, along(b, starts, 0, 2) + places, 0)
+    is_present = b.less(places, along(counts, 0, 2))
+    rows = b.where(is_present, along(starts, 0, 2) + places, 0)
     padded = b.where(b.expand_dims(is_present, 2), b.take(scores, rows), -math.inf)
     images, found, totals = _listed(b, _suppressed(op, *(b.moveaxis(x, 2, 1) for x in (b.take(boxes, rows), padded))))
     found = b.take(found, b.argsort(images * (classes * longest) + found))
@@ -74,7 +75,7 @@ def matrix_nms(b: Builder, op: Call) -> tuple[Value, ...]:
     is_class = b.not_equal(positions(b, scores, 1), op.integer("background_label", default=0))
     passing = b.where(is_class, b.reduce_sum(b.cast(b.greater(scores, threshold), "int32"), 2, True), 0)
     (batch, classes, count), limit = scores.shape, op.integer("nms_top_k")
-    ranks = b.size_from(b.minimum(largest_or(b, b.reshape(passing, [passing.size]), 0), at_most(count, limit)))
+    ranks = b.size_from(b.minimum(largest_or(b, passing.flatten(), 0), at_most(count, limit)))
     places = apply(ranked_above, scores, threshold, ranks)
     is_candidate, places = b.logical_and(is_class, b.greater_equal(places, 0)), b.maximum(places, 0)
     sources = positions(b, places, 0) * count + places
@@ -85,7 +86,7 @@ def matrix_nms(b: Builder, op: Call) -> tuple[Value, ...]:
     lowered = b.reshape(b.where(is_candidate, lowered, -math.inf), (batch, classes * ranks))
     most = at_most(classes * ranks, op.integer("keep_top_k"))
     images, found, totals = _listed(b, apply(ranked_above, lowered, op.attribute("post_threshold", default=0), most))
-    best, sources = (b.take(b.reshape(x, [x.size]), images * (classes * ranks) + found) for x in (lowered, sources))
+    best, sources = (b.take(x.flatten(), images * (classes * ranks) + found) for x in (lowered, sources))
     return *_detections(b, boxes, b.floor_divide(found, ranks), best, sources), totals
 
 
@@ -108,7 +109,7 @@ def _listed(b: Builder, padded: Value) -> tuple[Value, Value, Value]:
     """Of rows padded with -1: the row of each entry, the entry, and how many entries each row has."""
     is_entry = b.greater_equal(padded, 0)
     at = b.flat_nonzero(is_entry)
-    entries = b.take(b.reshape(padded, [padded.size]), at)
+    entries = b.take(padded.flatten(), at)
     return b.floor_divide(at, padded.shape[1]), entries, b.reduce_sum(b.cast(is_entry, "int32"), 1)
 
 
