@@ -13,11 +13,12 @@ from torch._dynamo.source import TensorProperty, TensorPropertySource
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
+from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.frontend.torch.decompositions import decompositions
 from cinn_py.frontend.torch.native_graph import NativeGraph
 from cinn_py.frontend.torch.rng_states import with_seeds_for_states
-from cinn_py.frontend.torch.sizes import NotFixedError, formula_of
-from cinn_py.frontend.torch.views import tied_to_offset
+from cinn_py.frontend.torch.sizes import formula_of
+from cinn_py.frontend.torch.views import tied_to_offset, unview_fresh_outputs
 from cinn_py.frontend.torch.watching import fingerprint
 
 _MOST_VARIANTS = 64
@@ -34,13 +35,12 @@ def backend(
 
     `mode` and `options` are inductor's settings. Libraries pass them to every backend, and they change nothing here.
     """
-    sources = {i: node._dynamo_source for i, node in enumerate(module.graph.find_nodes(op="placeholder"))}
-    tensor_sources = {i: source for i, source in sources.items() if isinstance(examples[i], torch.Tensor)}
 
     def forward(graph: torch.fx.GraphModule, _: Sequence[Any], *, freezes: bool = False) -> _Runner:
-        _guard_offsets(graph.graph, tensor_sources)
+        _guard_offsets(graph.graph, module.graph)
         facts = torch._guards.TracingContext.get().fw_metadata
         visible = slice(facts.num_mutated_inp_runtime_indices, facts.num_forward)
+        unview_fresh_outputs(graph.graph, visible, module.graph)
         return _Runner(graph, visible, facts.static_input_indices if freezes else ())
 
     return aot_autograd(
@@ -52,13 +52,15 @@ def backend(
     )(module, examples)
 
 
-def _guard_offsets(graph: torch.fx.Graph, sources: Mapping[int, Any]) -> None:
+def _guard_offsets(graph: torch.fx.Graph, traced: torch.fx.Graph) -> None:
     """Have PyTorch trace again for another storage offset, which it bakes into a graph but does not check."""
+    inputs = traced.find_nodes(op="placeholder")
     for node in tied_to_offset(graph):
-        origin = node.meta["desc"]
-        for source in [sources[origin.idx]] if isinstance(origin, PlainAOTInput) else sources.values():
-            if formula_of(node.meta["val"].storage_offset()).is_Integer:
-                offset = TensorPropertySource(source, TensorProperty.STORAGE_OFFSET)
+        origin = node.meta["desc"]  # the common base of aliased inputs is none of them
+        for tied in [inputs[origin.idx]] if isinstance(origin, PlainAOTInput) else inputs:
+            example = tied.meta["example_value"]
+            if isinstance(example, torch.Tensor) and formula_of(example.storage_offset()).is_Integer:
+                offset = TensorPropertySource(tied._dynamo_source, TensorProperty.STORAGE_OFFSET)
                 install_guard(offset.make_guard(GuardBuilder.EQUALS_MATCH))
 
 
@@ -89,7 +91,9 @@ class _Runner:
         watched = [i for i in self._weight_positions if fingerprint(args[i]) is not None]
         try:
             graph = NativeGraph(self._module, args, watched, self._visible, self._fixes_sizes)
-        except NotFixedError:
+        except (ArgumentError, UnsupportedError):
+            if self._fixes_sizes or not any(isinstance(arg, int) for arg in args):  # each dynamic size is an argument
+                raise
             graph, self._fixes_sizes = NativeGraph(self._module, args, watched, self._visible, True), True
         if len(self._variants) >= _MOST_VARIANTS:
             self._variants.clear()

@@ -64,7 +64,7 @@ class Importer:
                     try:
                         self.values[node] = self._converted(node)
                     except UnsupportedError as error:
-                        raise type(error)(f"{node.target} in {node.name}: {error}") from None
+                        raise UnsupportedError(f"{node.target} in {node.name}: {error}") from None
 
     def tensor(self, output: Any) -> Value:
         """An output of the graph. A number becomes a 0-d tensor."""

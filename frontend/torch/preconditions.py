@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from cinn_py.errors import ArgumentError
+from cinn_py.errors import ArgumentError, ShapeError
 from cinn_py.frontend.torch.tensors import dtype_of
 from cinn_py.ir import dtypes
+from cinn_py.ir.shapes import without
 
 torch.library.define("cinn_py::refusing", "(Tensor x, Tensor is_wrong, str message) -> Tensor")
 torch.library.register_fake("cinn_py::refusing", lambda x, *_: torch.empty_like(x))
@@ -45,8 +46,10 @@ def _within(name: str, index: torch.Tensor, least: int, end: int) -> torch.Tenso
     return _refusing(index, (index < least) | (index >= end), f"{name}: index {{value}} is out of range")
 
 
-def _slices(name: str, x: torch.Tensor, axis: int, index: torch.Tensor, *rest: Any) -> Sequence[Any]:
-    return x, axis, _within(name, index, 0, x.shape[axis] if x.dim() else 1), *rest
+def _slices(name: str, x: torch.Tensor, axis: int, index: torch.Tensor, slices: torch.Tensor) -> Sequence[Any]:
+    if x.dim() and slices.dim() and without(x.shape, axis % x.dim()) != without(slices.shape, axis % x.dim()):
+        raise ShapeError(f"{name}: {list(slices.shape)} must equal {list(x.shape)} off axis {axis}")
+    return x, axis, _within(name, index, 0, x.shape[axis] if x.dim() else 1), slices
 
 
 def _unpooling(name: str, x: torch.Tensor, index: torch.Tensor, size: Sequence[int], *rest: Any) -> Sequence[Any]:

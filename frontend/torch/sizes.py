@@ -23,10 +23,6 @@ from cinn_py.ir.values import as_expr
 SYMBOLIC = (torch.SymInt, torch.SymBool, torch.SymFloat)
 
 
-class NotFixedError(UnsupportedError):
-    """An op needs a size at compile time, but it is dynamic."""
-
-
 def _folding(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *terms: functools.reduce(combine, terms)
 
@@ -159,5 +155,5 @@ class Sizes:
             *cases, (result, _) = [[*map(self.expression, case.args)] for case in formula.args]
             return functools.reduce(lambda rest, case: ir.select(case[1], case[0], rest), reversed(cases), result)
         if name not in _FUNCTIONS:
-            raise NotFixedError(f"cinn_py cannot compute {self.text(formula)} from dynamic sizes")
+            raise UnsupportedError(f"cinn_py cannot compute {self.text(formula)} from dynamic sizes")
         return as_expr(_FUNCTIONS[name](*map(self.expression, formula.args)))

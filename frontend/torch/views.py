@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Node
+
+from cinn_py.frontend.torch.sizes import formula_of
 
 aten = torch.ops.aten
 
@@ -33,6 +36,31 @@ def bases_of(outputs: Sequence[Any]) -> list[Node]:
         elif node.op != "placeholder":
             found[node] = None
     return list(found)
+
+
+def unview_fresh_outputs(graph: torch.fx.Graph, visible: slice, traced: torch.fx.Graph) -> None:
+    """A decomposition may give a view where the op that was `traced` gives a fresh tensor."""
+    end, originals = graph.output_node(), traced.output_node().args[0]
+    outputs = list(end.args[0])
+    sharers = Counter(base_of(node) for node in outputs if isinstance(node, Node))
+    for (i, node), original in zip([*enumerate(outputs)][visible], originals, strict=False):
+        if isinstance(node, Node) and isinstance(original, Node) and sharers[base := base_of(node)] == 1:
+            eager = original.meta.get("example_value")
+            if base.op != "placeholder" and _is_fresh(eager, node.meta["val"]):
+                with graph.inserting_before(end):
+                    outputs[i] = graph.call_function(aten.clone.default, (node,))
+                outputs[i].meta["val"] = eager
+    end.args = (tuple(outputs),)
+
+
+def _is_fresh(tensor: Any, like: Any) -> bool:
+    """Whether it has the type of `like`, and a storage that holds nothing else."""
+    if not isinstance(tensor, torch.Tensor) or tensor._is_view() or tensor.layout != torch.strided:
+        return False
+    if not isinstance(like, torch.Tensor) or like.dtype != tensor.dtype:
+        return False
+    sizes = [tensor.untyped_storage().nbytes(), *tensor.shape], [like.numel() * like.itemsize, *like.shape]
+    return [*map(formula_of, sizes[0])] == [*map(formula_of, sizes[1])]
 
 
 def view_maker(known: Sequence[Node], outputs: Sequence[Any]) -> Callable[..., list[Any]]:

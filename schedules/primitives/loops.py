@@ -96,7 +96,9 @@ def reorder(state: ScheduleState, loops: Sequence[Loop]) -> ScheduleState:
     nest = state.nest_of("reorder", *loops)
     arriving = iter(loops)
     order = tuple([next(arriving) if loop in loops else loop for loop in nest.loops])
-    before, after = ([loop for loop in side if loop.role is Role.ORDERED] for side in (nest.loops, order))
+    before, after = (
+        [loop for loop in side if loop.role is Role.ORDERED and loop.extent != 1] for side in (nest.loops, order)
+    )
     if before != after:
         raise ScheduleError(
             f"cannot reorder to {list(order)}: later steps depend on earlier ones; keep {before} in this order"

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.torch.samples import DTYPES, ERRORS, GROUPS, cases_of, core_infos, op_db
+from tests.torch.samples import DTYPES, ERRORS, GROUPS, cases_of, core_infos
 from tests.torch.verdicts import error_verdict, verdicts
 
 _PER_PROGRAM = 24
@@ -50,18 +50,17 @@ def main():
     parser.add_argument("--cap", type=int, default=sys.maxsize, help="the most samples for each entry and group")
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--again", nargs="+", default=(), metavar="OP", help="run these even if the log holds them")
-    parser.add_argument("--beyond-core", action="store_true", help="take all the other entries instead")
     options, infos = parser.parse_args(), core_infos()
-    if options.beyond_core:
-        infos = [info for info in op_db if not any(info is core for core in infos)]
     options.log.touch()
     logging.disable(logging.ERROR)  # PyTorch logs a traceback for each sample that it refuses
-    failures = 0
+    failures = seconds = 0
     for group, records in survey(infos, options.groups, options.cap, options.log, options.again).items():
         counts = sum((Counter(record["counts"]) for record in records), Counter())
         print(*(reason + "\n" for record in records for reason in record["reasons"]), sep="", end="")
-        print(f"{group}: {counts.total()} samples, {dict(counts)}, {sum(r['seconds'] for r in records):.0f} CPU s")
+        print(f"{group}: {counts.total()} samples, {dict(counts)}")
+        seconds += sum(record["seconds"] for record in records)
         failures += counts["wrong"] + counts["crashed"]
+    print(f"{seconds:.0f} CPU seconds")
     return bool(failures)
 
 

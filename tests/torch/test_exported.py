@@ -160,6 +160,7 @@ def test_ops_beyond_the_core_match():
             functional.one_hot(labels, 3),
             x.round(decimals=1),
             x.unfold(2, 3, 1),
+            rows[0].index_put((labels.expand(2, 1, 2),), rows[1, :2]),
             x.masked_select(x > 0),
         )
 

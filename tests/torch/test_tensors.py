@@ -21,13 +21,22 @@ def layout(tensor):
 def test_outputs_have_the_layouts_of_eager_mode(dynamic):
     def function(x, pixels):
         views = (x + 1)[1:, ::2], (x + 2).expand(2, -1, -1), (x + 3).diagonal(), (x + 4).t(), x[1]
-        return *views, x.t() * 2, pixels.relu(), x.bfloat16(), x[:0] + 1, x.sum(), torch.complex(x, x).conj()
+        return (
+            *views,
+            x.t() * 2,
+            pixels.relu(),
+            torch.stack([pixels, pixels]),
+            x.rot90(),
+            x.bfloat16(),
+            x[:0] + 1,
+            torch.complex(x, x).conj(),
+        )
 
     x, pixels = torch.randn(4, 6), torch.randn(2, 3, 1, 5).to(memory_format=torch.channels_last)
     ours, eager = compiled(function, dynamic=dynamic)(x, pixels), function(x, pixels)
     torch.testing.assert_close(ours, eager)
     assert [*map(layout, ours)] == [*map(layout, eager)]
-    assert [y._is_view() for y in ours[5:10]] == [False] * 5
+    assert [y._is_view() for y in ours[5:11]] == [False] * 6
 
 
 def test_outputs_can_grow_however_many_and_however_sized():

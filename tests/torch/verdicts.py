@@ -15,7 +15,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 _ROUNDED_MIDWAY = {
     *("add", "sub", "adaptive_avg_pool3d", "native_batch_norm", "_native_batch_norm_legit", "batch_norm"),
     *("conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "interpolate", "upsample_bilinear", "instance_norm"),
-    *("grid_sample", "grid_sampler_2d"),
+    *("grid_sample", "grid_sampler_2d", "log_softmax", "native_layer_norm"),
 }
 """Eager mode rounds their partial sums or weights to the half type, in an order that depends on its kernel.
 
@@ -37,12 +37,9 @@ def verdicts(cases):
 
     They share one program, as exporting is slow. If that fails, each half gets one of its own.
     """
-    groups = [
-        [x.detach().clone() if x.is_contiguous() and not x.storage_offset() else x.detach() for x in case.tensors]
-        for case in cases
-    ]
     failure = "not exported"
     try:
+        groups = [[_on_its_own(x.detach()) for x in case.tensors] for case in cases]
         with warnings.catch_warnings(action="ignore"):
             expected = _Together(cases)(groups)
             exported = torch.export.export(_Together(cases), (groups,))
@@ -57,6 +54,11 @@ def verdicts(cases):
     return [
         _verdict(case, wanted, [next(results) for _ in wanted]) for case, wanted in zip(cases, expected, strict=True)
     ]
+
+
+def _on_its_own(x):
+    """Samples may share a tensor, but the inputs of an export must not. Strides and offset are kept."""
+    return x.clone() if x.is_contiguous() and not x.storage_offset() else x
 
 
 def _verdict(case, expected, arrays):

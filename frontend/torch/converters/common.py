@@ -9,7 +9,6 @@ from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.torch.registry import Call
-from cinn_py.frontend.torch.sizes import NotFixedError
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
 from cinn_py.ops.requirements import refusing
@@ -108,5 +107,5 @@ def is_number(x: Any, number: float) -> bool:
 def fixed(x: Any, what: str) -> Any:
     """A setting that our op needs at compile time."""
     if isinstance(x, Value | ir.Expr):
-        raise NotFixedError(f"{what} must be known at compile time")
+        raise UnsupportedError(f"{what} must be known at compile time")
     return x

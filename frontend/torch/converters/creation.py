@@ -39,6 +39,7 @@ def arange(op: Call, start: Operand, _end: Operand, step: Operand, *_: Any) -> V
 
 
 @converter("alias", "clone", "detach", "lift_fresh_copy", "resolve_conj", "resolve_neg", takes_complex=True)
+@converter("prims.copy_strided", takes_complex=True)
 def same(_: Call, x: Value, *_settings: Any) -> Value:
     return x
 

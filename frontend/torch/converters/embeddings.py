@@ -13,6 +13,7 @@ from cinn_py.frontend.torch.converters.common import (
     cropped,
     filled,
     in_range,
+    promoted,
     refused_where,
     widened,
 )
@@ -32,7 +33,7 @@ def embedding_renorm(_: Call, table: Value, ids: Value, longest: float, p: float
     """The table, with those of the rows `ids` that are too long scaled down."""
     ids = b.reshape(ids, [ids.size])
     rows = widened(b.take(table, ids))
-    lengths = b.expand_dims(norms_of(rows, p), 1)
+    lengths = b.expand_dims(promoted(norms_of(rows, p), table.dtype), 1)
     shortened = b.where(b.greater(lengths, longest), rows * (longest / (lengths + 1e-7)), rows)
     return b.scatter_slices(table, ids, as_value(shortened, table.dtype), 0)
 

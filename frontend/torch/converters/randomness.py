@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from cinn_py import ir
-from cinn_py.errors import UnsupportedError
+from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, factor, filled, promoted, refused_where
 from cinn_py.frontend.torch.registry import Call, converter
 from cinn_py.graph.composite.multinomial import multinomial
@@ -33,6 +33,8 @@ def rand(op: Call, *_: Any) -> Value:
 
 @converter("uniform")
 def uniform(op: Call, _like: Value, low: float, high: float, _generator: None) -> Value:
+    if low > high:
+        raise ArgumentError(f"uniform: the range from {low} to {high} is empty; swap its ends")
     return rand(op) * (high - low) + low
 
 

@@ -55,11 +55,18 @@ def moments(x: Value, axes: Sequence[int] | None) -> tuple[Value, Value]:
 
 @converter("var.correction", "var.dim", "var_mean.correction", "std.correction", "std_mean.correction")
 def variance(op: Call, x: Value, axes: Axes, correction: Operand | None, _keeps: bool) -> Value | tuple[Value, Value]:
-    """In float64, as in PyTorch, since a square may overflow or vanish where the result does not."""
-    x, axes = as_value(with_an_axis(x), "float64"), _axes(axes)
-    mean, spread = moments(x, axes)
+    """The sums are float64, as in PyTorch, since a square may overflow or vanish where the result does not."""
+    x, axes = widened(with_an_axis(x)), _axes(axes)
+    mean = b.reduce_mean(as_value(x, "float64"), axes, True)
+    centre = as_value(mean, x.dtype)
+    halves = as_value(x * 0.5 - centre * 0.5, "float64")  # a whole deviation may overflow too
+    spread = b.reduce_mean(b.square(halves), axes, True) * 4 - b.square(mean - as_value(centre, "float64"))
     count = as_value(size_of(x.shape[axis] for axis in axes or range(x.rank)), "float64")
-    spread *= count / b.maximum(count - as_value(1 if correction is None else correction, "float64"), 0)
+    spread = (
+        b.maximum(spread, 0)
+        * count
+        / b.maximum(count - as_value(1 if correction is None else correction, "float64"), 0)
+    )
     result = b.sqrt(spread) if op.name.startswith("std") else spread
     return (result, mean) if op.name.endswith("mean") else result
 
