@@ -59,6 +59,8 @@ class Paddle(Framework):
     """Paddle's CPU build refuses many ops on halves."""
 
     def spells(self, name, x, *args):
+        if name == "conv_transpose" and any(args[-1]) and not all(isinstance(n, int) for n in x.shape[1:-1]):
+            return False  # Paddle adds the output padding to the -1 of a free axis, and takes the sum for a size.
         lacks_kernel = name in _ONLY_FOR_NUMBERS and x.dtype == "bool"
         return super().spells(name, x, *args) and not lacks_kernel
 
