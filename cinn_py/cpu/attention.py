@@ -48,7 +48,7 @@ def _absorb_scores(gemm: Node, producer_of: ProducerOf) -> Mapping[str, Producer
 
 
 def attend(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
-    """A task packs the keys and values of one head. Then a few rows at a time go through all three ops."""
+    """Each task packs one head's keys and values, then runs both GEMMs and the softmax on a few rows at a time."""
     scoring, softmax = call.producers["scores"], call.producers["softmax"]
     scores, weights = softmax.arguments["x"], call.arguments["x"]
     keys, values = scoring.arguments["panels"], call.arguments["panels"]
@@ -59,7 +59,7 @@ def attend(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     row_count, lanes = estimate(rows.extent), cpu.lanes(itemsize)
     work = estimate(scores.size) * estimate(keys.shape[-2] + columns.extent) / lanes
 
-    # One tile high in both products: a partial tile in each block would be computed whole.
+    # A block is one register tile high in both GEMMs, since a partial tile in each block would be computed whole.
     height = knobs.size("rows", min(rows_for(row_count, x.shape[-1], itemsize, cpu) for x in (keys, values)))
     block, rows = s.split(rows, height)
     part, block = blocks_that_pack(s, block, height, ceil_div(FEWEST_TASKS, max(steps_in(heads), 1)), knobs)

@@ -23,7 +23,7 @@ def widen_halves(node: Node, _: Context) -> Value | None:
 
 @RULES.at(ops.layout_transform)
 def unblock_by_transposing(node: Node, _: Context) -> Value | None:
-    """With each block next to its axis, no index is divided, and the squares are transposed in registers."""
+    """Undoes a blocked layout by a transpose and a reshape, which divide no index and run in registers."""
     x, src, dst = node.args
     order = unblocking_order(src, dst)
     return None if order is None else apply(ops.reshape, apply(ops.transpose, x, order), node.results[0].shape)

@@ -1,6 +1,6 @@
-"""Depthwise convolutions and pools. Each channel is on its own, so the lanes run along the channels.
+"""Depthwise convolutions and pools. Channels are independent, so the vector lanes run along them.
 
-A large, cheap GEMM or convolution just before one joins its kernel, and is made in bands of lines that stay in L2.
+A cheap GEMM or convolution with a large result is fused in as a producer, computed in bands of rows that stay in L2.
 """
 
 from __future__ import annotations
@@ -37,12 +37,12 @@ from cinn_py.target import Target
 
 RULES = Rules()
 _SPARE_PIXELS = 7
-"""Past the end of a row of free length, so that its last register tile can be computed whole."""
+"""Padding after a row of symbolic length, so that its last register tile can be computed whole."""
 _WIDEST_UNROLLED_WINDOW = 9
 _MOST_PIXELS = 8
-"""Enough to hide latency. More would save few loads, and lengthen the compile."""
+"""This many accumulators hide the FMA latency. More would save few loads, and lengthen the compile."""
 _MOST_STEPS_TO_REPEAT = 48
-"""The longest sum that is cheap enough to compute twice where two bands overlap."""
+"""The longest reduction that is cheap enough to compute twice where two bands overlap."""
 
 
 @RULES.at(ops.conv)
@@ -56,7 +56,7 @@ def select_depthwise(node: Node, _: Context) -> Value | None:
 
 
 def _absorb_in_bands(window: Node, producer_of: ProducerOf) -> Mapping[str, Producer] | None:
-    """Matches a GEMM or convolution that makes the window's input, if that is large and cheap to make."""
+    """Matches a GEMM or convolution that produces the window's input, if that is large and cheap to compute."""
     x, producer = window.operands[0], producer_of(window)
     if not producer or x.rank != 4 or x.dtype != "float32":
         return None
@@ -72,17 +72,18 @@ def _absorb_in_bands(window: Node, producer_of: ProducerOf) -> Mapping[str, Prod
 @op(internal=True)
 def depthwise_conv(x: Numbers, w: Numbers, strides: Ints, paddings: Paddings, dilations: Ints) -> Tensor:
     """`conv` with one group per channel. The filters are [*window, 1, channels], which needs no packing."""
-    sweeps = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
-    taps, across = taps_of(sweeps), sweeps[-1]
-    shape = (x.shape[0], *(sweep.count() for sweep in sweeps), x.shape[-1])
+    axes = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
+    taps, across = taps_of(axes), axes[-1]
+    shape = (x.shape[0], *(window_axis.count() for window_axis in axes), x.shape[-1])
 
     def element(*at: Expr) -> Expr:
-        value, inside = under_window(x, sweeps, at[:-1], taps, at[-1])
+        value, inside = under_window(x, axes, at[:-1], taps, at[-1])
         if not isinstance(across.extent, int):
             # Where a row ends is known only at run time. Reading zeros there needs no branch for each tap.
             value = ir.select(across.holds(across.source(at[-2], taps[-1])), value, 0)
             inside = ir.all_of(
-                sweep.holds(sweep.source(i, tap)) for sweep, i, tap in zip(sweeps[:-1], at[1:], taps, strict=False)
+                window_axis.holds(window_axis.source(i, tap))
+                for window_axis, i, tap in zip(axes[:-1], at[1:], taps, strict=False)
             )
         return direct_conv.window_sum(value * w[(*taps, 0, at[-1])], taps, inside)
 
@@ -132,15 +133,15 @@ def sliding(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
 
 
 def _band_count(x: Tensor, producer: Call, cpu: Target) -> Extent:
-    """So many that one panel's band of `x`, and what it is made from, stay in L2. An even number shares out equally."""
+    """Enough bands that each fits in L2 with its inputs, rounded to an even number for the threads to share."""
     panel_bytes = x.shape[1] * x.shape[2] * producer.arguments["panels"].shape[-1] * 4
     all_bytes = panel_bytes + size_of(producer.arguments["x"].shape[1:]) * 4
-    # A small image stays whole, as the lines at a seam are made twice.
+    # A small image stays whole, since the rows where bands overlap are computed twice.
     return at_most(ceil_div(all_bytes, cpu.l2_bytes) * 2, ceil_div(all_bytes, cpu.l2_bytes // 8))
 
 
 def _compute_band_at(s: Schedule, x: Tensor, producer: Call, task: Loop, knobs: Knobs, cpu: Target) -> None:
-    """Make the band of `x` that a task reads just before it is read. It never reaches main memory."""
+    """Computes the band of `x` that a task reads inside that task, so that it never reaches main memory."""
     s.compute_at(x, task)
     *_, pixels, channels = s.loops(x)
     width = producer.arguments["panels"].shape[-1]

@@ -1,4 +1,4 @@
-"""Dense and grouped convolutions, computed directly with packed filters. It takes whatever no other method has."""
+"""Dense and grouped convolutions, computed directly with packed filters. It applies where no other algorithm does."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def select_direct(node: Node, context: Context) -> Value | None:
 
 @op(internal=True)
 def pack_filters(w: Numbers, groups: int, width: int) -> Tensor:
-    """[*window, inputs, outputs] as [groups, panels, *window, inputs, width], padded with zeros."""
+    """Packs [*window, inputs, outputs] filters as [groups, panels, *window, inputs, width], padded with zeros."""
     per_group = as_extent(w.shape[-1] // groups)
 
     def element(group: Expr, panel: Expr, *at: Expr) -> Expr:
@@ -66,16 +66,16 @@ def pack_filters(w: Numbers, groups: int, width: int) -> Tensor:
 def packed_conv(
     x: Numbers, panels: Numbers, outputs: int, lanes: int, strides: Ints, paddings: Paddings, dilations: Ints
 ) -> Tensor:
-    """`conv`, given `pack_filters(w)`."""
+    """`conv` with filters packed by `pack_filters`."""
     groups, _, *window, inputs, width = panels.shape
     per_group = as_extent(outputs // groups)
-    sweeps = window_axes(x.shape, window, strides, paddings, dilations)
-    taps, c = taps_of(sweeps), ir.reduce_axis(inputs, "c")
-    pixels = (x.shape[0], *(sweep.count() for sweep in sweeps))
+    axes = window_axes(x.shape, window, strides, paddings, dilations)
+    taps, c = taps_of(axes), ir.reduce_axis(inputs, "c")
+    pixels = (x.shape[0], *(window_axis.count() for window_axis in axes))
 
     def element(*at: Expr) -> Expr:
         *pixel, group, output = at
-        value, inside = under_window(x, sweeps, pixel, taps, group * inputs + c)
+        value, inside = under_window(x, axes, pixel, taps, group * inputs + c)
         return window_sum(value * panels[(group, output // width, *taps, c, output % width)], [*taps, c], inside)
 
     product = ir.compute((*pixels, groups, rounded_up(per_group, lanes)), element, "product")
@@ -116,7 +116,7 @@ def direct(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
 
 
 def micro_kernel_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs) -> None:
-    """Compute the product in registers at each step of `tile`."""
+    """Schedules the micro-kernel: at each step of `tile`, one tile of accumulators is summed in registers."""
     (product,) = call.reductions
     s.compute_at(product, tile)
     hold_in_registers(s, product)

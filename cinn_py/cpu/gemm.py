@@ -1,8 +1,8 @@
 """GEMM, which also serves 1x1 convolutions.
 
-The right operand is packed into panels of columns, so that the micro-kernel reads it from start to end. Packing is an
-op of its own, and for weights constant folding removes it. The micro-kernel keeps a tile of accumulators in registers
-for the whole sum, and then runs the epilogue on it.
+The right operand is packed into panels of columns, so that the micro-kernel reads it sequentially. Packing is an op of
+its own, which constant folding removes for weights. The micro-kernel keeps a tile of accumulators in registers for the
+whole reduction, and then runs the epilogue on it. A slab is a block of the reduction axis (kc in BLIS).
 """
 
 from __future__ import annotations
@@ -45,17 +45,17 @@ from cinn_py.target import Target
 
 RULES = Rules()
 _NARROWEST_PANEL = 3
-"""A product with fewer columns would waste most lanes, and is better vectorised along its sum."""
+"""A GEMM with fewer columns would waste most lanes, and is better vectorised along its reduction."""
 _LONGEST_PLAIN_PRODUCT = 4096
 FEWEST_TASKS = 16
 _FEWEST_ROWS_PER_PACKING = 96
 _ROWS_AHEAD = 8
 _STREAMS = 4
-"""Weights that are read just once come from memory, which is a third faster at several places than at one."""
+"""Weights that are read only once come from memory, which delivers several streams a third faster than one."""
 _FEWEST_STEPS_TO_PREFETCH = 8
 _MOST_ROWS_IN_SLABS, _WIDE_GROUP = 64, 512
 _PACKED_SLAB, _DEEP_SLAB = 64, 256
-"""The terms in a slab of panels that are packed on the way, and of constant ones."""
+"""The depth of a slab when the kernel packs the panels itself, and when they are constant."""
 
 
 # ---- Selection ----
@@ -75,7 +75,7 @@ def pointwise_as_matmul(node: Node, _: Context) -> Value | None:
 
 @RULES.at(ops.matmul)
 def gate_right_operand(node: Node, context: Context) -> Value | None:
-    """One factor per column of the left operand, as in squeeze-and-excite, scales the right one if that is smaller."""
+    """Moves a per-column scale, as in squeeze-and-excite, from the left operand to a smaller right operand."""
     gated, y = node.operands
     if context.is_exact or y.rank != 2 or y.dtype not in dtypes.FLOATS or not context.is_read_once(gated):
         return None
@@ -106,7 +106,7 @@ def pack_right_operand(node: Node, context: Context) -> Value | None:
 
 
 def packs_inside(reader: Node, panels: Value) -> bool:
-    """Whether the kernel of `reader` can pack each few panels just before it needs them, and packs each only once."""
+    """Whether the GEMM `reader` can pack the panels in its own kernel, group by group, and each only once."""
     return reader.op is packed_matmul and (panels.rank == 3 or panels.shape[:-3] == reader.results[0].shape[:-2])
 
 
@@ -115,7 +115,7 @@ def packs_inside(reader: Node, panels: Value) -> bool:
 
 @op(internal=True)
 def pack_matrix(y: Numbers, width: int) -> Tensor:
-    """[*batch, k, n] as [*batch, panels, k, width], padded with zeros."""
+    """Packs [*batch, k, n] as [*batch, panels, k, width], padded with zeros."""
     *batch, depth, columns = y.shape
 
     def element(*at: Expr) -> Expr:
@@ -127,7 +127,7 @@ def pack_matrix(y: Numbers, width: int) -> Tensor:
 
 @op(internal=True)
 def packed_matmul(x: Numbers, panels: Numbers, columns: Size, lanes: int) -> Tensor:
-    """`x @ y`, given `pack_matrix(y)`. If `y` has no batch axes, those of `x` are just more rows."""
+    """`x @ y` with `y` packed by `pack_matrix`. If `y` has no batch axes, those of `x` count as rows."""
     *right_batch, _, _, width = panels.shape
     batch = broadcast_shapes(x.shape[:-2], tuple(right_batch)) if right_batch else ()
     rows = x.shape[-2:-1] if right_batch else x.shape[:-1]
@@ -147,7 +147,7 @@ def packed_matmul(x: Numbers, panels: Numbers, columns: Size, lanes: int) -> Ten
 
 
 def _dot(depth: Extent, term: Callable[[Expr], Expr]) -> Expr:
-    """A long float32 sum is made of short ones, which are added up in float64."""
+    """A dot product. A long float32 one is summed in chunks, which are accumulated in float64."""
     k = ir.reduce_axis(depth, "k")
     if term(k).dtype != "float32" or (isinstance(depth, int) and depth <= _LONGEST_PLAIN_PRODUCT):
         return ir.sum(term(k), k)
@@ -165,7 +165,7 @@ def rounded_up(extent: Extent, multiple: int) -> Extent:
 
 @dataclass(frozen=True)
 class _Tiles:
-    """The loops over a product's register tiles, and the sizes that decide their order."""
+    """The loops over a GEMM's register tiles, and the sizes that decide their order."""
 
     batch: Sequence[Loop]
     row_tile: Loop
@@ -183,13 +183,13 @@ class _Tiles:
 
     @property
     def is_shared_by_rows(self) -> bool:
-        """Whether threads should keep to their rows from layer to layer, and all read the whole right operand."""
+        """Whether to divide the rows among the threads, layer after layer, each reading all the weights."""
         activations, weights = self.rows * (self.depth + self.columns), self.depth * self.columns
         return estimate(self.row_tile.extent) > 4 and MODEL.sharing_cost * activations > weights
 
 
 def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
-    """Hold a tile of the product in registers for the whole sum, then run the epilogue on it."""
+    """Schedules a GEMM: chooses the cache blocking, and places the micro-kernel, epilogue and prefetches in it."""
     (output,), x, panels = s.outputs, call.arguments["x"], call.arguments["panels"]
     inline_all_but(s, [*call.reductions, *panels.stages])
     *_, depth, width = panels.shape
@@ -239,13 +239,13 @@ def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
 
 
 def _keep_all_panels(s: Schedule, tiles: _Tiles) -> Loop:
-    """All the panels stay in the cache, so each row is read once and written once. Gives the innermost loop."""
+    """Blocks for a right operand that fits in L2, so each row is read once. Returns the innermost loop."""
     share_out(s, [*tiles.batch, tiles.row_tile], tiles.work)
     return tiles.panel
 
 
 def _keep_some_rows(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> Loop:
-    """A block of rows stays in the cache while the panels stream past it. Gives the innermost loop."""
+    """Keeps a block of rows in L2 while the panels stream past it. Returns the innermost loop."""
     blocks = ceil_div(tiles.all_rows * tiles.depth * tiles.itemsize, cpu.l2_bytes // 2)
     blocks = ceil_div(blocks, 2) * 2 if tiles.is_shared_by_rows else blocks
     block, tile = in_parts(s, tiles.row_tile, blocks, "block", knobs)
@@ -255,9 +255,9 @@ def _keep_some_rows(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> Lo
 
 
 def _keep_some_panels(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> tuple[Loop, Loop]:
-    """A task packs a group of panels, which stay in the cache while the rows stream past.
+    """Each task packs a group of panels, which stay in L2 while the rows stream past.
 
-    Gives the loop over tasks, and the innermost.
+    Returns the loop over tasks, and the innermost loop.
     """
     groups = ceil_div(tiles.columns * tiles.depth * tiles.itemsize, cpu.l2_bytes // 2)
     tasks = ceil_div(FEWEST_TASKS, max(steps_in(tiles.batch), 1))
@@ -271,7 +271,7 @@ def _keep_some_panels(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> 
 def _sum_blocks_in_slabs(
     s: Schedule, call: Call, tiles: _Tiles, row: Loop, column: Loop, knobs: Knobs, cpu: Target
 ) -> None:
-    """A task keeps a block of accumulators in L2, beside one slab of its panels and the next, which it prefetches."""
+    """Each task keeps a block of accumulators in L2, with one slab of its panels and the prefetched next one."""
     x, panels = call.arguments["x"], call.arguments["panels"]
     width = panels.shape[-1]
     side = cpu.l2_bytes // 4 // (_DEEP_SLAB * tiles.itemsize)
@@ -288,14 +288,14 @@ def _sum_blocks_in_slabs(
 
 
 def _wants_slabs(tiles: _Tiles, knobs: Knobs, cpu: Target) -> bool:
-    """With few rows the packing takes most of the time, and panels of full depth would read memory in short pieces."""
+    """Whether to pack by slabs. With few rows packing dominates, and full-depth panels read memory in short runs."""
     if not 0 < tiles.rows <= _MOST_ROWS_IN_SLABS or tiles.columns < 2 * _WIDE_GROUP:
         return False
     return knobs.flag("slabs", tiles.depth * tiles.columns * tiles.itemsize > cpu.l3_bytes // 2)
 
 
 def _share_wide_groups(s: Schedule, tiles: _Tiles, row: Loop, column: Loop, knobs: Knobs) -> Loop:
-    """A task takes all the rows of a wide group of panels. Gives the loop over tasks."""
+    """Gives each task all the rows of a wide group of panels. Returns the loop over tasks."""
     group, panel = in_parts(s, tiles.panel, 2 * ceil_div(tiles.columns, 2 * _WIDE_GROUP), "group", knobs)
     s.reorder(group, tiles.row_tile, row, panel, column)
     s.peel(group)
@@ -307,7 +307,7 @@ def _share_wide_groups(s: Schedule, tiles: _Tiles, row: Loop, column: Loop, knob
 
 
 def blocks_that_pack(s: Schedule, row_tile: Loop, height: int, wanted: int, knobs: Knobs) -> tuple[Loop, ...]:
-    """Up to `wanted` blocks of tiles of `height` rows. Each packs for itself, so none is short, whatever the hints."""
+    """Splits the row tiles into at most `wanted` blocks, each tall enough to repay packing the panels again."""
     count, least = estimate(row_tile.extent), ceil_div(_FEWEST_ROWS_PER_PACKING, height)
     blocks = max(min(wanted, count // least), 1)
     size = ceil_div(count, blocks - blocks % 2 or 1)  # an even number, which two threads share equally
@@ -320,7 +320,7 @@ def packs_transposed(s: Schedule, panels: Tensor) -> bool:
 
 
 def pack_at(s: Schedule, panels: Tensor, task: Loop, lanes: int) -> None:
-    """Walk along the operand as it lies in memory. If it is transposed, squares of it are transposed in registers."""
+    """Packs inside `task`, reading the operand in memory order. A transposed one is transposed in registers."""
     source, is_transposed = analysis.largest_read(s.nest(panels)), packs_transposed(s, panels)
     row_stride = None if source is None else analysis.stride(source, s.loops(panels)[-2].var)
     s.compute_at(panels, task)
@@ -338,7 +338,7 @@ def pack_at(s: Schedule, panels: Tensor, task: Loop, lanes: int) -> None:
 
 
 def micro_kernel_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs, is_one_pass: bool = False) -> Loop:
-    """Compute the product in registers at each step of `tile`. Gives the innermost loop of its sum."""
+    """Sums a tile of accumulators in registers at each step of `tile`. Returns the innermost reduction loop."""
     terms, total = call.reductions[0], call.reductions[-1]
     s.compute_at(total, tile)
     hold_in_registers(s, total)
@@ -355,7 +355,7 @@ def micro_kernel_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs, is_one_pa
 
 @dataclass(frozen=True)
 class Slab:
-    """The loops of a sum that is taken `terms` at a time, outermost first."""
+    """The loops of a reduction that is blocked into slabs of `terms` steps, outermost first."""
 
     loop: Loop
     row_tile: Loop
@@ -365,7 +365,7 @@ class Slab:
 
 
 def sum_in_slabs(s: Schedule, call: Call, task: Loop, tile_shape: tuple[int, int], size: int, knobs: Knobs) -> Slab:
-    """Add to all of a task's results about `size` terms at a time, tile by tile."""
+    """Blocks the reduction into slabs of about `size` steps. A task adds each slab to all its tiles in turn."""
     terms, total = call.reductions[0], call.reductions[-1]
     s.compute_at(total, task)
     *_, rows, columns, slab = s.loops(total)
@@ -385,7 +385,7 @@ def sum_in_slabs(s: Schedule, call: Call, task: Loop, tile_shape: tuple[int, int
 
 
 def _sum_chunk_at(s: Schedule, terms: Stage, site: Loop) -> Loop:
-    """A long sum is made of chunks, each of which is added up in registers. Gives the loop over its terms."""
+    """Sums each chunk of a long reduction in registers, at `site`. Returns the loop within a chunk."""
     s.compute_at(terms, site)
     *rows, lanes, chunk, steps = s.loops(terms)
     s.reorder(chunk, steps, *rows, lanes)

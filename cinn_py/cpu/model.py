@@ -16,7 +16,7 @@ class CpuModel:
     cycles_per_load: float = 0.1
     """The time that a load takes from the multiply-adds, mostly when another thread competes for the core."""
     steps_per_tile_store: int = 3
-    """Clearing and storing a tile of accumulators takes as long as this many steps of its sum."""
+    """Clearing and storing a tile of accumulators takes as long as this many reduction steps."""
     tail_penalty: float = 1.015
     """A tile that does not divide the GEMM needs a second copy of its code, which takes time to compile."""
 
@@ -27,7 +27,7 @@ class CpuModel:
     l2_overflow_penalty: float = 1.05
     """The slowdown of a Winograd block whose transformed inputs fill more than half of L2."""
     fewest_banded_elements: int = 2**17
-    """A smaller tensor stays in L2 anyway, so making it in bands gains nothing."""
+    """A smaller tensor stays in L2 anyway, so computing it in bands gains nothing."""
     conflict_stride: int = 2048
     """Rows that lie a multiple of this many bytes apart compete for the same sets of L1."""
 

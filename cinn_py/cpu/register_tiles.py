@@ -22,7 +22,7 @@ class RegisterTile(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def register_tile(rows: int, columns: int, itemsize: int, cpu: Target) -> RegisterTile:
-    """The tile that covers a product of this size in the fewest cycles."""
+    """The register tile that covers a GEMM of this size in the fewest cycles."""
     lanes = cpu.lanes(itemsize)
     vectors = max(ceil_div(columns, lanes), 1)
     options = [
@@ -35,7 +35,7 @@ def register_tile(rows: int, columns: int, itemsize: int, cpu: Target) -> Regist
 
 
 def gemm_step_cycles(rows: int, columns: int, itemsize: int, cpu: Target) -> float:
-    """About how long one step of the sum takes over the whole product, with the best tile."""
+    """The estimated cycles of one reduction step over the whole GEMM, with the best register tile."""
     height, panel = register_tile(rows, columns, itemsize, cpu)
     lanes = cpu.lanes(itemsize)
     return _cycles(rows, ceil_div(columns, lanes), height, panel // lanes, cpu)
@@ -49,14 +49,14 @@ def rows_for(rows: int, panel: int, itemsize: int, cpu: Target) -> int:
 
 
 def is_deep(rows: int, depth: int, itemsize: int, cpu: Target) -> bool:
-    """Whether to block a GEMM along its sum: so few whole rows fit in L2 that memory cannot feed them weights."""
+    """Whether to block a GEMM's reduction, because too few whole rows fit in L2 to hide loading the weights."""
     rows_that_fit = cpu.l2_bytes // 2 // max(depth * itemsize, 1)
     return rows > 2 * _MOST_ROWS and rows_that_fit < MODEL.fewest_rows_per_lane * cpu.lanes(itemsize)
 
 
 def _tallest(width: int, cpu: Target) -> int:
-    """A row of the right operand and one element of the left need registers too."""
-    # With one vector, rows beyond those that hide the latency save next to no loads, and crowd the cache's sets.
+    """The most rows of accumulators that leave registers for a row of the right operand and one left element."""
+    # With one vector, more rows than hide the FMA latency save almost no loads, and cause L1 set conflicts.
     return min(
         max((cpu.registers - width - 1) // width, 1), _MOST_ROWS if width > 1 else MODEL.fma_ports * MODEL.fma_latency
     )
@@ -66,7 +66,7 @@ def _cycles(rows: int, vectors: int, height: int, width: int, cpu: Target) -> fl
     def step(h: int, w: int) -> float:
         traffic = MODEL.cycles_per_load * (
             h + w * max(cpu.vector_bytes / 32, 1)
-        )  # the right operand comes from farther away
+        )  # the right operand comes from L2 or beyond
         return (
             max(h * w / MODEL.fma_ports, (h + w) / MODEL.fma_ports, w * MODEL.l2_cycles_per_vector, MODEL.fma_latency)
             + traffic

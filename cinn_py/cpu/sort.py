@@ -25,7 +25,7 @@ def argsort_in_vectors(node: Node, context: Context) -> Value:
 
 @RULES.at(ops.top_k)
 def top_k_in_vectors(node: Node, context: Context) -> list[Value]:
-    """The values are looked up at their positions, unless they are many and nothing else needs those."""
+    """Sorts the positions and gathers the values. If k is large and the positions are unused, sorts the values."""
     x, k, axis, largest = node.args
     positions = apply(sorted_positions, x, axis, largest, k, "int64", context.cpu.vector_bytes)
     if 1 not in context.unread or group_size(x.shape[axis], k):

@@ -23,30 +23,30 @@ def conv_per_phase(node: Node, context: Context) -> Value | None:
     All phases are computed as the channels of one convolution, and then interleaved.
     """
     x, w, strides, paddings, dilations, groups, _ = node.args
-    sweeps = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
-    rank, result = len(sweeps), node.results[0]
-    is_plain = all(s.dilation == 1 and isinstance(s.size, int) and isinstance(s.before, int) for s in sweeps)
-    # Taps of zero that fill up a phase would turn an infinite input into NaN.
-    if not is_plain or 0 in (x.size, w.size) or (context.is_exact and any(s.size % s.stride for s in sweeps)):
+    axes = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
+    rank, result = len(axes), node.results[0]
+    is_plain = all(s.dilation == 1 and isinstance(s.size, int) and isinstance(s.before, int) for s in axes)
+    # The zero taps that pad a phase would turn an infinite input into NaN.
+    if not is_plain or 0 in (x.size, w.size) or (context.is_exact and any(s.size % s.stride for s in axes)):
         return None
     # If the padding crops all of a pixel's outputs, taps of zero would still spread its NaN.
-    if any(isinstance(s.before, int) and (s.before < 0 or (s.size % s.stride and s.before >= s.size)) for s in sweeps):
+    if any(isinstance(s.before, int) and (s.before < 0 or (s.size % s.stride and s.before >= s.size)) for s in axes):
         return None
-    taps, steps = [ceil_div(s.size, s.stride) for s in sweeps], [s.stride for s in sweeps]
+    taps, steps = [ceil_div(s.size, s.stride) for s in axes], [s.stride for s in axes]
     inputs, per_group = w.shape[-2], w.shape[-1] // groups
-    w = apply(ops.pad, w, range(rank), [(0, n * s.stride - s.size) for n, s in zip(taps, sweeps, strict=True)])
+    w = apply(ops.pad, w, range(rank), [(0, n * s.stride - s.size) for n, s in zip(taps, axes, strict=True)])
     w = apply(ops.reshape, w, [*(n for pair in zip(taps, steps, strict=True) for n in pair), inputs, groups, per_group])
     tap_axes, phase_axes = list(range(0, 2 * rank, 2)), list(range(1, 2 * rank, 2))
     w = apply(ops.transpose, apply(ops.flip, w, tap_axes), [*tap_axes, -3, -2, *phase_axes, -1])
-    counts = [ceil_div(s.before + n, s.stride) for s, n in zip(sweeps, result.shape[1:-1], strict=True)]
-    halos = [(n - 1, count - s.extent) for n, count, s in zip(taps, counts, sweeps, strict=True)]
+    counts = [ceil_div(s.before + n, s.stride) for s, n in zip(axes, result.shape[1:-1], strict=True)]
+    halos = [(n - 1, count - s.extent) for n, count, s in zip(taps, counts, axes, strict=True)]
     y = apply(ops.conv, x, apply(ops.reshape, w, [*taps, inputs, -1]), 1, halos, 1, groups)
-    return apply(interleave, y, steps, groups, [s.before for s in sweeps], result.shape[1:-1])
+    return apply(interleave, y, steps, groups, [s.before for s in axes], result.shape[1:-1])
 
 
 @op(internal=True)
 def interleave(x: Tensor, steps: Ints, groups: int, starts: Ints, extents: parameters.Shape) -> Tensor:
-    """Channels of [group, *phases, channel] become `steps` times as many pixels, of which `extents` are kept."""
+    """Depth-to-space: channels [group, *phases, channel] become `steps` times the pixels, cropped to `extents`."""
     per_group = as_extent(x.shape[-1] // (groups * size_of(steps)))
 
     def element(batch: Expr, *at: Expr) -> Expr:

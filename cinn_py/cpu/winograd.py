@@ -1,6 +1,6 @@
-"""Convolution by Winograd's method F(m, r), which makes m outputs of r taps from m + r - 1 products on each axis.
+"""Convolution by Winograd's method F(m, r): m outputs of r taps take m + r - 1 multiplications on each axis.
 
-Tiles of the input and the filters are transformed, multiplied as one matrix per point of a tile, and transformed back.
+Tiles of the input and the filters are transformed, multiplied in one GEMM per point of a tile, and transformed back.
 Each transform evaluates or interpolates a polynomial at 0, at pairs of opposite points, and at infinity.
 """
 
@@ -42,7 +42,7 @@ from cinn_py.target import Target
 
 RULES = Rules()
 POINTS = {1: (), 4: (1.0,), 6: (0.625, 1.5), 8: (0.5625, 1.0, 1.75)}
-"""The positive points for each side of an input tile. Those for 6 round several times less than the usual 1 and 2."""
+"""The positive interpolation points by tile side. Those for 6 round several times less than the usual 1 and 2."""
 _STAGES = ("half_in", "factors", "sums", "products", "half_out")
 """The tensors of `_convolved` that the strategy places."""
 _LEAST_GAIN = 1.15
@@ -53,7 +53,7 @@ _FEWEST_BLOCKS_TO_SHARE = 8
 _MOST_TAPS = 5
 _TILES_AHEAD = 2
 _VECTORS_AT_ONCE = 8
-"""Of channels, between the two halves of the input transform: few enough to stay in L1."""
+"""The vectors of channels that pass between the two halves of the input transform: few enough to stay in L1."""
 
 
 # ---- Selection ----
@@ -75,8 +75,8 @@ def select_winograd(node: Node, context: Context) -> Value | None:
     if (plan := plan_winograd(images, sizes, w.shape[-2], outputs, context.cpu)) is None:
         return None
     window = [axis.taps for axis in sizes]
-    sweeps = window_axes(x.shape, w.shape[:2], strides, paddings, dilations)
-    x, paddings = _without_unread_pixels(x, sweeps, (rows, columns))
+    axes = window_axes(x.shape, w.shape[:2], strides, paddings, dilations)
+    x, paddings = _without_unread_pixels(x, axes, (rows, columns))
     if is_stacked:
         extents = [count + taps - 1 for count, taps in zip(result.shape[1:3], window, strict=True)]
         layout = [axis.phases for axis in sizes], [axis.chunks for axis in sizes], window
@@ -93,22 +93,22 @@ def select_winograd(node: Node, context: Context) -> Value | None:
 
 
 def _without_unread_pixels(
-    x: Value, sweeps: Sequence[WindowAxis], counts: Shape
+    x: Value, axes: Sequence[WindowAxis], counts: Shape
 ) -> tuple[Value, list[tuple[Extent, Extent]]]:
-    """`x` and its paddings, cut after the last window. A tile reaches further, and would spread a NaN from there."""
-    paddings = [(sweep.before, sweep.after) for sweep in sweeps]
-    for axis, sweep in enumerate(sweeps):
-        if not (isinstance(sweep.after, int) and sweep.after >= sweep.stride - 1):
-            end = (counts[axis] - 1) * sweep.stride + sweep.span - sweep.before
-            kept = at_most(at_least(end, 0), sweep.extent)
-            if kept != sweep.extent:
+    """Crops `x` and its paddings after the last window. A tile reaches further, and would spread a NaN from there."""
+    paddings = [(window_axis.before, window_axis.after) for window_axis in axes]
+    for axis, window_axis in enumerate(axes):
+        if not (isinstance(window_axis.after, int) and window_axis.after >= window_axis.stride - 1):
+            end = (counts[axis] - 1) * window_axis.stride + window_axis.span - window_axis.before
+            kept = at_most(at_least(end, 0), window_axis.extent)
+            if kept != window_axis.extent:
                 x = apply(ops.strided_slice, x, [axis + 1], [0], [kept], [1])
-                paddings[axis] = (sweep.before, as_extent(end - kept))
+                paddings[axis] = (window_axis.before, as_extent(end - kept))
     return x, paddings
 
 
 def _stacked(w: Value, sizes: Sequence[ConvAxis]) -> Value:
-    """The filters for `stack_taps`. Taps of zero fill up the last chunk."""
+    """Rearranges the filters to match `stack_taps`, padding the last chunk with zeros."""
     w = apply(ops.pad, w, (0, 1), [(0, axis.copies * axis.taps - axis.size) for axis in sizes])
     w = apply(ops.reshape, w, [*(n for axis in sizes for n in (axis.chunks, axis.taps, axis.phases)), *w.shape[2:]])
     return apply(ops.transpose, w, [1, 4, 0, 2, 3, 5, 6, 7])
@@ -119,7 +119,7 @@ def _stacked(w: Value, sizes: Sequence[ConvAxis]) -> Value:
 
 @dataclass(frozen=True)
 class ConvAxis:
-    """One axis of a convolution. Its window is cut by the `phases` of its stride, and then into short `chunks`."""
+    """One axis of a convolution. Its window is split into the `phases` of its stride, then into short `chunks`."""
 
     outputs: Extent
     size: int
@@ -145,7 +145,7 @@ class ConvAxis:
     @property
     def tiles(self) -> list[int]:
         """The numbers of outputs that a tile can have."""
-        # A side of 8 errs four times as much as one of 6. Only long windows gain enough from it.
+        # A side of 8 has four times the rounding error of 6. Only long windows gain enough speed from it.
         longest = 8 if self.taps > 3 and self.stride == 1 else 6
         return [1] if self.taps == 1 else [side - self.taps + 1 for side in POINTS if self.taps < side <= longest]
 
@@ -162,9 +162,9 @@ class Tiling:
 
 
 def plan_winograd(images: Extent, axes: Sequence[ConvAxis], inputs: int, outputs: int, cpu: Target) -> Tiling | None:
-    """None if the direct method is about as fast.
+    """The fastest tiling by the cost model, or None if direct convolution is about as fast.
 
-    An image of free size may be far larger than its hint, so its plan must also suit a large one.
+    An image of symbolic size may be far larger than its hint, so its tiling must also suit a large one.
     """
     lanes, copies = cpu.lanes(4), axes[0].copies * axes[1].copies
     is_free = not all(isinstance(axis.outputs, int) for axis in axes)
@@ -194,7 +194,7 @@ def plan_winograd(images: Extent, axes: Sequence[ConvAxis], inputs: int, outputs
 def _direct_cycles(
     guess: Callable[[Extent], int], images: Extent, axes: Sequence[ConvAxis], inputs: int, outputs: int, cpu: Target
 ) -> float | None:
-    """None if the convolution is too small to matter."""
+    """The estimated cycles of direct convolution, or None if it is too small to matter."""
     down, across = axes
     depth, lines, length = down.size * across.size * inputs, guess(images * down.outputs), guess(across.outputs)
     cycles = depth * lines * gemm_step_cycles(length, outputs, 4, cpu)
@@ -205,7 +205,7 @@ def _direct_cycles(
             cycles *= 1 - min(axis.size * axis.dilation / 4 / max(guess(axis.outputs), 1), 0.5)
     weight_bytes = depth * outputs * 4
     if depth * register_tile(length, outputs, 4, cpu).columns * 4 > MODEL.usable_l2 * cpu.l2_bytes:
-        cycles += _refetching(weight_bytes, lines)  # one panel is too large to stay from row to row
+        cycles += _refetching(weight_bytes, lines)  # one panel is too large to stay in L2 from row to row
     return cycles + weight_bytes / MODEL.memory_bytes_per_cycle  # the direct method does not prefetch them
 
 
@@ -226,7 +226,7 @@ def _costed_tiling(
     )
     width = register_tile(block, outputs, 4, cpu).columns
     working_set = weight_bytes + block_bytes + points * block * width * 4
-    # A small block uses each weight so few times that it is not worth choosing just to squeeze them in.
+    # A small block reuses each weight so little that it is not worth choosing just to fit them in L2.
     if working_set > (MODEL.usable_l2 if block > _SMALL_BLOCK else 0.5) * cpu.l2_bytes:
         per_block += _refetching(weight_bytes, blocks) / blocks
     if block_bytes > cpu.l2_bytes // 2:
@@ -237,12 +237,12 @@ def _costed_tiling(
 
 
 def _refetching(weight_bytes: int, passes: int) -> float:
-    """Weights that do not stay in the core's cache come again for each later pass, which is partly hidden."""
+    """The exposed cycles of fetching weights from L3 again in each later pass, when they do not fit in L2."""
     return MODEL.exposed_l3_share * (passes - 1) * weight_bytes / MODEL.l3_bytes_per_cycle
 
 
 def _with_weights(cycles: float, weight_bytes: int) -> float:
-    """Weights come from memory on every run. Prefetching hides most of the shorter of the two times."""
+    """Adds the time to load the weights from memory. Prefetching hides most of the shorter of the two times."""
     fetching = weight_bytes / MODEL.memory_bytes_per_cycle
     return max(cycles, fetching) + MODEL.exposed_prefetch_share * min(cycles, fetching)
 
@@ -251,7 +251,7 @@ def _with_weights(cycles: float, weight_bytes: int) -> float:
 
 
 def filter_transform(sides: Sequence[int], window: Sequence[int]) -> NDArray[np.float64]:
-    """The matrix that takes the taps of a filter to its factor at each point of a tile."""
+    """Winograd's filter transform G for both axes, as one matrix from a filter's taps to a tile's points."""
 
     def along_one_axis(side: int, taps: int) -> NDArray[np.float64]:
         points = [0.0, *(sign * point for point in POINTS[side] for sign in (1, -1))] if side > 1 else []
@@ -262,7 +262,7 @@ def filter_transform(sides: Sequence[int], window: Sequence[int]) -> NDArray[np.
 
 
 def _transform_input(d: Sequence[Expr]) -> list[Expr]:
-    """A point weighs the pixels by the coefficients of the polynomial whose roots are the other finite points."""
+    """The input transform. A point's weights are the coefficients of the polynomial with the other points as roots."""
     if len(d) == 1:
         return list(d)
     points, pairs = POINTS[len(d)], []
@@ -286,7 +286,7 @@ def _plus(total: Expr, term: Expr, weight: float) -> Expr:
 
 
 def _transform_output(p: Sequence[Expr], count: int) -> list[Expr]:
-    """Output i weighs each point by its i-th power. So 0 counts only in the first, and infinity only in the last."""
+    """The output transform. Output i weights each point by its i-th power; infinity counts only in the last."""
     totals: list[Expr | None] = [p[0], *[None] * (count - 2), p[-1]][:count]
     for point, plus, minus in zip(POINTS[len(p)], p[1:-1:2], p[2:-1:2], strict=True):
         for i, total in enumerate(totals):
@@ -302,16 +302,16 @@ def _transform_output(p: Sequence[Expr], count: int) -> list[Expr]:
 def stack_taps(
     x: Floats, extents: parameters.Shape, strides: Ints, paddings: Paddings, phases: Ints, chunks: Ints, window: Ints
 ) -> Tensor:
-    """`x` for a convolution with stride 1 and a small `window`, whose other taps have become channels.
+    """Rearranges `x` so that a strided or long convolution becomes one with stride 1 and a small `window`.
 
-    Tap `(chunk * window + k) * stride + phase` is now tap `k`. The result has a chunk and a phase axis for each
-    spatial one, just before the channels.
+    Tap `(chunk * window + k) * stride + phase` becomes tap `k` of other channels. The result has a chunk and a phase
+    axis for each spatial one, just before the channels.
     """
-    sweeps = window_axes(x.shape, (1,), strides, paddings, (1,))
+    axes = window_axes(x.shape, (1,), strides, paddings, (1,))
 
     def element(*at: Expr) -> Expr:
         taps = [at[3 + 2 * axis] * window[axis] * strides[axis] + at[4 + 2 * axis] for axis in (0, 1)]
-        value, inside = under_window(x, sweeps, at[:3], taps, at[-1])
+        value, inside = under_window(x, axes, at[:3], taps, at[-1])
         return ir.select(inside, value, 0)
 
     return ir.compute((x.shape[0], *extents, chunks[0], phases[0], chunks[1], phases[1], x.shape[-1]), element, "taps")
@@ -323,8 +323,8 @@ def winograd_conv(
 ) -> Tensor:
     """`conv` with stride 1, given the transformed filters as a packed matrix, with a row per point and input.
 
-    Each `tile` of outputs is made at once. The tiles of all images are numbered in one run, and multiplied `block` at
-    a time.
+    The output is computed in tiles of shape `tile`. The tiles of all images are numbered consecutively, and each GEMM
+    takes `block` of them.
     """
     return _convolved(x, panels, outputs, lanes, paddings, window, tile, block, (1, 1))
 
@@ -401,7 +401,7 @@ def _convolved(
 
 
 def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
-    """Take a block of tiles through the input transform, then one panel of outputs at a time through the rest."""
+    """Runs the input transform on a block of tiles, then the GEMMs and output transform one panel at a time."""
     stages = [call.tensor(name) for name in _STAGES]
     half_in, factors, sums, products, half_out = stages
     inline_all_but(s, [tensor.stages[0] for tensor in stages])
@@ -441,7 +441,7 @@ def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     s.compute_at(sums, register_tile)
     hold_in_registers(s, sums)
     steps = unroll_sum(s, s.loops(sums)[0], knobs)
-    if estimate(panels.size) * 4 > cpu.l2_bytes or estimate(block.extent) == 1:  # so they are not in the cache
+    if estimate(panels.size) * 4 > cpu.l2_bytes or estimate(block.extent) == 1:  # the weights are not in L2
         prefetch_next(s, panels, factors.shape[-1] * width, width, steps, register_tile)
 
     if by_blocks:

@@ -1,4 +1,4 @@
-"""What the passes know of a fast kernel. They name none: `cinn_py/cpu/` has the list."""
+"""The interface between the passes and a fast kernel. The passes name no kernel: `cinn_py/cpu/` has the list."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from cinn_py.graph.rewriting import Rules
 from cinn_py.ops import Op
 
 Producer = Sequence[Node]
-"""The nodes of an earlier kernel: a heavy op, and then its epilogue."""
+"""The nodes of an earlier kernel: an anchor op, and then its epilogue."""
 ProducerOf = Callable[[Node], Producer | None]
-"""Gives the kernel that makes a node's first operand, if nothing else reads that."""
+"""Gives the kernel that produces a node's first operand, if that has no other consumer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,9 +21,9 @@ class Implementation:
     """One way to run some nodes of a graph."""
 
     rules: Rules = field(default_factory=Rules)
-    """They select it, by replacing public ops with its internal ones."""
+    """The rewrites that select this implementation, by replacing public ops with its internal ones."""
     anchors: tuple[Op[Any], ...] = ()
-    """The heavy ops whose kernels `strategy` schedules."""
+    """The ops whose kernels `strategy` schedules."""
     strategy: Callable[..., None] | None = None
     """A `schedules.strategy.Strategy`."""
     absorb: Callable[[Node, ProducerOf], Mapping[str, Producer] | None] | None = None
@@ -36,4 +36,4 @@ class Implementation:
     packs_inside: Callable[[Node, Value], bool] | None = None
     """Whether to fuse `packing`, given the one node that reads its result, and that result."""
     conflict_stride: int | None = None
-    """The kernel walks down many rows, so those that would lie a multiple of this many bytes apart are padded."""
+    """The kernel reads down many rows, so row strides that are a multiple of this many bytes are padded."""

@@ -1,4 +1,4 @@
-"""What an op does to operands of given types, found by running its function on placeholders."""
+"""Shape inference: an op's result types and requirements, found by running its function on placeholders."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ class TensorType:
 
 @dataclass(frozen=True, eq=False)
 class TracedOp:
-    """One traced call. Calls with equal types and settings share it."""
+    """An op traced on placeholders. Nodes with equal operand types and settings share one."""
 
     operands: tuple[ir.Tensor, ...]
     outputs: tuple[ir.Tensor, ...]
     returns_list: bool
     requirements: tuple[Requirement, ...]
     is_static: bool
-    """It computes, and no setting depends on a free dimension."""
+    """It is no control op and no setting is symbolic, so it can be folded if its operands are constant."""
     has_own_kernel: bool
     analyses: dict[object, Any] = field(default_factory=dict, repr=False)
 
@@ -41,7 +41,7 @@ class TracedOp:
 
 
 def kept_with_signature(analyse: Callable[[TracedOp], T]) -> Callable[[TracedOp], T]:
-    """Like `functools.cache`, but the result goes with the last graph that has the signature."""
+    """Caches an analysis on the `TracedOp` itself, so that the result is freed with the last graph that uses it."""
 
     @wraps(analyse)
     def remembered(signature: TracedOp) -> T:

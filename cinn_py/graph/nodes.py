@@ -94,7 +94,7 @@ class Constant(Value):
 
     @property
     def array(self) -> NDArray[Any]:
-        """Read-only. A large weight is read from its file each time."""
+        """The elements, read-only. A large weight is read from its file each time."""
         return np.asarray(self.contents)
 
 
@@ -165,7 +165,7 @@ def make_node(op: Op[Any], *args: Any, **named: Any) -> Node:
 
 
 def apply(op: Op[Any], *args: Any, **named: Any) -> Value:
-    """The result of an op that has one."""
+    """Makes a node of an op with one result, and returns that result."""
     (result,) = make_node(op, *args, **named).results
     return result
 
@@ -180,14 +180,14 @@ def _describe(op: Op[Any], args: Sequence[Any], named: dict[str, Any], layer: st
 
 
 def brief(arg: object) -> str:
-    """Its `repr`, without the middle of a long list."""
+    """The `repr` of `arg`, without the middle of a long list."""
     if isinstance(arg, list | tuple) and len(arg) > _LONGEST_SHOWN:
         return f"[{arg[0]!r}, ... {len(arg) - 2} more, {arg[-1]!r}]"
     return repr(arg)
 
 
 def nodes_of(outputs: Iterable[Value], known: Container[Value] = ()) -> list[Node]:
-    """The nodes that `outputs` need, each after its operands, as far back as the `known` values."""
+    """The nodes that `outputs` need, in topological order, as far back as the `known` values."""
     ordered: list[Node] = []
     seen: set[Node] = set()
     pending = [(value, False) for value in reversed(list(outputs))]

@@ -1,4 +1,4 @@
-"""How an op uses its operands, read off its computes. This decides what fuses with what."""
+"""Classifies an op as injective, element-wise and so on, from its computes. This decides what fuses with what."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ from cinn_py.ops.broadcasting import broadcast_position
 
 @kept_with_signature
 def is_injective(signature: TracedOp) -> bool:
-    """Each element of the one result is a formula of a few operand elements, so it can be computed anywhere."""
+    """Whether the op's one result is a formula of a few operand elements, with no reduction, so it can be inlined."""
     stages = stages_of(signature.outputs)
     is_formula = len(signature.outputs) == 1 and not any(stage.init or stage.is_routine for stage in stages)
     return is_formula and not signature.has_own_kernel
 
 
 def is_elementwise(node: Node) -> bool:
-    """It treats every position alike, whatever the shapes of its operands: it has no axes or sizes to set."""
+    """Whether the op treats every position alike for any shapes: it has no axes or sizes among its settings."""
     return not node.op.sets_geometry and _reads_in_place(node.signature)
 
 
@@ -37,7 +37,7 @@ def _reads_in_place(signature: TracedOp) -> bool:
 
 
 def _beside_sizes(roots: Iterable[Expr]) -> Iterator[Expr]:
-    """The nodes, without those of formulas of sizes, which a long chain of ops makes long."""
+    """The subexpressions of `roots`, skipping formulas of sizes, which a long chain of ops makes long."""
     return (e for e in subexpressions(roots, lambda e: not is_size(e)) if not is_size(e))
 
 
@@ -66,7 +66,7 @@ def reads_per_element(signature: TracedOp) -> int:
 
 @kept_with_signature
 def only_moves(signature: TracedOp) -> bool:
-    """It is light and does no arithmetic on its elements."""
+    """Whether the op is injective and does no arithmetic on its elements."""
     values = [stmt.value for stage in stages_of(signature.outputs) for stmt in stage.body if isinstance(stmt, Store)]
     return is_injective(signature) and all(isinstance(value, Load | Const) and not value.has_check for value in values)
 
@@ -77,7 +77,7 @@ def checks_indices(signature: TracedOp) -> bool:
 
 
 def may_skip_elements(node: Node) -> bool:
-    """Whether some element of an operand may never be evaluated, were that operand fused into it."""
+    """Whether the op might leave some element of a fused producer unevaluated."""
     if not is_injective(node.signature):
         return not node.op.is_axiswise
     nodes = _beside_sizes(e for stage in stages_of(node.signature.outputs) for e in expressions(stage.body))
@@ -86,19 +86,19 @@ def may_skip_elements(node: Node) -> bool:
 
 @kept_with_signature
 def divides_positions(signature: TracedOp) -> bool:
-    """Its indices hold quotients or remainders, which can keep a loop from reading whole vectors."""
+    """Whether the op's indices hold quotients or remainders, which can prevent contiguous vector loads."""
     indexes = [i for stage in stages_of(signature.outputs) for access in accesses(stage.body) for i in access.args]
     return any(isinstance(e, Prim) and e.op in ("floordiv", "mod") for e in _beside_sizes(indexes))
 
 
 @kept_with_signature
 def reductions_in(signature: TracedOp) -> int:
-    """About how many steps its reductions take in all."""
+    """The estimated number of steps in all the op's reductions."""
     stages = [stage for stage in stages_of(signature.outputs) if stage.init]
     return sum(estimate(size_of(axis.extent for axis in stage.axes if axis.extent is not None)) for stage in stages)
 
 
 @kept_with_signature
 def can_fail(signature: TracedOp) -> bool:
-    """It checks data, and so may end the call."""
+    """Whether the op checks its data at run time, and so may end the call with an error."""
     return any(e.has_check for stage in stages_of(signature.outputs) for e in (stage.where, *expressions(stage.body)))

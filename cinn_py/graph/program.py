@@ -31,7 +31,7 @@ class Program:
     """
 
     digest: str | None = None
-    """Of the files that it was loaded from, if they say all there is to it."""
+    """A digest of the files that the program was loaded from, if they determine it completely."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Program:
 
     @property
     def outputs(self) -> Specs:
-        """The same for the outputs that `compile` gives by default."""
+        """The name, shape and dtype of each output that `compile` gives by default."""
         return tuple([spec_of(*port) for port in ports_of(self._fetches, self._complex_names)])
 
     @property
@@ -68,10 +68,10 @@ class Program:
 
 
 class ImportedProgram(Program):
-    """One that its front end converts again when `compile` is given sizes or hints, since those can settle more.
+    """A program that its front end converts again when `compile` is given sizes or hints, which can resolve more.
 
-    `convert` takes both, by the dimensions of `feeds`. `default` is its result for neither. Where there is none,
-    `refusal` says why, and `default` has only the inputs.
+    `convert` takes the sizes and hints, by the dimensions of `feeds`. `default` is its result for neither. If that
+    conversion failed, `refusal` says why, and `default` has only the inputs.
     """
 
     def __init__(
@@ -100,7 +100,7 @@ class ImportedProgram(Program):
 
 
 class DeferredProgram(Program):
-    """One whose inputs and outputs are known, and whose graph `convert` builds when it is first needed."""
+    """A program whose inputs and outputs are known, and whose graph `convert` builds when it is first needed."""
 
     def __init__(self, name: str, inputs: Specs, outputs: Specs, convert: Callable[[], Program]) -> None:
         self.name, self._inputs, self._outputs, self._convert = name, inputs, outputs, convert
@@ -158,7 +158,7 @@ def spec_of(name: str, value: Port) -> TensorSpec:
 
 
 def extent_text(extent: Extent) -> str:
-    """A formula of sizes from data can fill pages, so it gets a name like theirs, the same wherever it shows."""
+    """An extent as text. A formula of data-dependent sizes can fill pages, so it gets a stable name like `?1234`."""
     text = str(extent)
     if isinstance(extent, int) or not any(str(dim).startswith("?") and dim is not extent for dim in extent.free):
         return text

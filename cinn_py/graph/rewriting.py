@@ -1,4 +1,4 @@
-"""Rebuilds a graph by rules. What nothing uses is left behind, and equal nodes become one."""
+"""Rewrites a graph by rules, and eliminates dead nodes and common subexpressions on the way."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Context:
     """Which of the node's results nothing reads, if it has several."""
 
     def is_read_once(self, value: Value) -> bool:
-        """Whether a rule can change `value` without leaving a second copy of the work."""
+        """Whether `value` has one consumer, so that a rule can change it without duplicating work."""
         return self.readers[value] <= 1
 
 

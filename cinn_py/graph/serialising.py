@@ -32,7 +32,7 @@ Fetches = Sequence[tuple[str, Value]]
 
 
 def serialise(inputs: Sequence[Input], fetches: Fetches) -> tuple[Json, list[Frozen]]:
-    """The description of a graph, and its constants in the order of their offsets."""
+    """Returns the description of a graph, and its constants in the order of their offsets."""
     writer = _Writer()
     feeds = writer.argument(tuple(inputs))
     writer.add_nodes([value for _, value in fetches])
@@ -41,7 +41,7 @@ def serialise(inputs: Sequence[Input], fetches: Fetches) -> tuple[Json, list[Fro
 
 
 def deserialise(graph: Json, file: Snapshot, weights_start: int) -> tuple[Sequence[Input], Fetches]:
-    """The graph again. Every op checks its arguments, as it did when the user called it."""
+    """Rebuilds a graph. Every op checks its arguments, as it did when the user called it."""
     reader = _Reader(file, weights_start)
     for entry in graph["sizes"]:
         reader.add_size(entry)
@@ -51,7 +51,7 @@ def deserialise(graph: Json, file: Snapshot, weights_start: int) -> tuple[Sequen
 
 
 def serialise_sizes(sizes: tuple[Any, ...]) -> Json:
-    """Nested tuples of extents and strings, without a graph."""
+    """Serialises nested tuples of extents and strings, without a graph."""
     writer = _Writer()
     return {"root": writer.argument(sizes), "sizes": writer.sizes}
 

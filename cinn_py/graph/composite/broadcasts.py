@@ -1,7 +1,7 @@
-"""Broadcasting in which a free size may turn out to be 1, for front ends whose files do not say which sizes are equal.
+"""Broadcasting in which a symbolic size may be 1, for front ends whose files do not say which sizes are equal.
 
-The ops themselves broadcast only an extent that is known to be 1. Here an operand is stretched first, but only along
-the axes where some call could need it, since a stretch between a heavy op and its epilogue parts the two.
+The ops themselves broadcast only an extent that is known to be 1. Here an operand is expanded first (`stretch_axes`),
+but only along axes where some call could need it, since that prevents fusing an epilogue into its anchor op.
 """
 
 from __future__ import annotations
@@ -23,24 +23,24 @@ from cinn_py.ops.broadcasting import is_one, may_be_one
 from cinn_py.ops.movement import stretch_axes
 
 Sizes = Mapping[int, Extent]
-"""The extents that some axes must be stretched to, by their positions counted from the end."""
+"""The extents that some axes must be expanded to, by their positions counted from the end."""
 
 _PROBED_SIZES = range(1, 65)
 _DEEPEST_REMAKE = 6
 
 
 def broadcast_together(*operands: Value) -> list[Value]:
-    """The operands of an element-wise op, with equal extents wherever neither is known to be 1."""
+    """Expands the operands of an element-wise op, so that their extents are equal unless known to be 1."""
     return list(map(_stretched, operands, _sizes_to_meet(operands, 0)))
 
 
 def broadcast_batches(x: Value, y: Value) -> list[Value]:
-    """The same for the batch axes of a matrix product."""
+    """Broadcasts the batch axes of a matmul's operands against each other."""
     return list(map(_stretched, (x, y), _sizes_to_meet((x, y), 2)))
 
 
 def stretched_to(x: Value, shape: Sequence[Extent]) -> Value:
-    """`x`, ready for an op that broadcasts it to `shape`."""
+    """Expands the symbolic axes of `x` that may be 1, for an op that broadcasts it to `shape`."""
     axes = range(-min(x.rank, len(shape)), 0)
     return _stretched(x, {axis: shape[axis] for axis in axes if _may_grow(x.shape[axis], shape[axis])})
 
@@ -52,15 +52,15 @@ def expand(x: Value, shape: Sequence[Extent]) -> Value:
 
 
 def joint_shape(*shapes: Shape) -> list[Extent]:
-    """What these broadcast to, if they do: `expand` checks that."""
+    """The shape that `shapes` broadcast to. It is `expand` that checks that they do."""
     columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
     return [functools.reduce(_joint_extent, extents) for extents in columns][::-1]
 
 
 def settled_extents(outputs: Sequence[Value]) -> dict[Expr, Expr]:
-    """The joint extents that a later op requires to equal one of their members, each with that member.
+    """Maps each broadcast extent that a later op requires to equal one of its members to that member.
 
-    An attention mask may have a length of its own, but the product with the values shows that the scores never grow.
+    An attention mask may have a length of its own, but the matmul with the values shows that the scores never grow.
     """
     nodes, settled = nodes_of(outputs), dict[Expr, Expr]()
     if any(node.op in (control.branch, control.loop) for node in nodes):  # not every requirement holds in every call
@@ -91,7 +91,7 @@ def _stretched(x: Value, sizes: Sizes) -> Value:
 
 
 def _made_stretched(x: Value, sizes: Sizes, depth: int = _DEEPEST_REMAKE) -> Value | None:
-    """Attention scores or a sum of embeddings, made again from stretched operands so that they stay in one kernel."""
+    """Rebuilds attention scores or a sum of embeddings from expanded operands, so that they stay in one kernel."""
     sizes = {axis: size for axis, size in sizes.items() if x.rank >= -axis and not is_one(x.shape[axis])}
     if not sizes:
         return x
@@ -134,7 +134,7 @@ def _members(extent: Extent) -> frozenset[Extent]:
 
 @functools.lru_cache(maxsize=1024)
 def _may_grow(extent: Extent, other: Extent) -> bool:
-    """Whether a free `extent` can be 1 in a call in which `other` is not."""
+    """Whether a symbolic `extent` can be 1 in a call in which `other` is not."""
     if is_one(extent) or not may_be_one(extent) or is_one(other) or _members(other) <= _members(extent):
         return False
     dims = dims_in([extent])
@@ -155,7 +155,7 @@ def _probes(dims: Sequence[Dim]) -> Iterator[dict[Dim, int]]:
 
 
 def _value(extent: Extent, sizes: Mapping[Dim, int]) -> int | None:
-    """None where it is negative, as no call gets that far."""
+    """Evaluates `extent` at `sizes`. Returns None if it is negative, since such a call fails earlier."""
     value = as_extent(substitution({dim: Const(size) for dim, size in sizes.items()})(as_expr(extent)))
     return value if isinstance(value, int) and value >= 0 else None
 
@@ -163,7 +163,7 @@ def _value(extent: Extent, sizes: Mapping[Dim, int]) -> int | None:
 def _is_pyramid_level(x: Value, axis: int, other: Extent) -> bool:
     """Whether a convolution makes `x` from a downsampled image, and `other` is the same level reached another way.
 
-    The two differ only for an image no larger than the level's stride, which is not worth the convolution's epilogue.
+    The two differ only for an image no larger than the level's stride, which is not worth losing the fused epilogue.
     """
     dims, size = dims_in([x.shape[axis]]), ir.estimate(x.shape[axis])
     if len(dims) != 1 or dims_in([other]) != dims or not size == ir.estimate(other) < dims[0].hint:

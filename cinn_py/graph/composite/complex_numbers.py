@@ -15,7 +15,7 @@ PART_OF = {whole: part for part, whole in COMPLEX_OF.items()}
 
 
 class Complex(Value):
-    """Two real tensors. It is no operand of any op; the other side of `*`, `/` and `@` may be real."""
+    """A pair of real tensors. No op takes it as an operand. The other side of `*`, `/` and `@` may be real."""
 
     def __init__(self, real: Value, imaginary: Value) -> None:
         if real.dtype not in COMPLEX_OF:
@@ -30,7 +30,7 @@ class Complex(Value):
 
     @staticmethod
     def from_pairs(x: Value) -> Complex:
-        """From a real tensor with a last axis of 2."""
+        """Reads a real tensor whose last axis holds the real and imaginary parts."""
         return Complex(*unstack(apply(ops.reshape, x, [*x.shape[:-1], 2]), -1))
 
     @staticmethod
@@ -47,7 +47,7 @@ class Complex(Value):
         return Complex(self.real, -self.imaginary)
 
     def magnitude(self) -> Value:
-        """The larger part is factored out, so that no square overflows."""
+        """The absolute value. The larger part is factored out, so that no square overflows."""
         sizes = apply(ops.abs, self.real), apply(ops.abs, self.imaginary)
         larger, smaller = apply(ops.maximum, *sizes), apply(ops.minimum, *sizes)
         ratio = apply(ops.where, apply(ops.equal, larger, smaller), 1, smaller / larger)
@@ -76,7 +76,7 @@ class Complex(Value):
 
 
 def product(x: Value, y: Value, times: Callable[[Value, Value], Value]) -> Complex:
-    """`times`, which is linear in each of its real operands, on two of which at least one is complex."""
+    """Extends the bilinear function `times` to two operands of which at least one is complex."""
     if not isinstance(x, Complex):
         return Complex.of(y).map(lambda part: times(x, part))
     if not isinstance(y, Complex):

@@ -1,4 +1,4 @@
-"""Builds what only data can settle: sizes, branches and loops."""
+"""Builds data-dependent sizes, branches and loops."""
 
 from __future__ import annotations
 
@@ -14,33 +14,33 @@ from cinn_py.graph.nodes import Constant, Result, Value, apply, depends_on_data,
 from cinn_py.ops import control
 
 Held: TypeAlias = Value | None
-"""What a variable holds. None, for nothing yet, becomes zeros of the type that the other branch or the loop gives."""
+"""A variable's value. None means unset, and becomes zeros of the type that the other branch or the loop gives."""
 
 NO_ITEMS = Constant(np.empty(0, "float32"))
-"""A stack of no tensors. It too takes its type from the other branch or the loop, but stays empty."""
+"""An empty stack of tensors. It takes its type from the other branch or the loop, and stays empty."""
 
 _USUAL_SIZE = 64
 _MOST_TRACES = 4096
-"""Of loop bodies. Each level of nesting can double their number."""
+"""The limit on how often loop bodies are traced. Each level of nesting can double the count."""
 _FARTHEST = 2**60
 """Offsets are clamped to this, so that adding a size cannot overflow."""
 
 
 class Flow:
-    """Remembers which node defines each dimension that comes from data. Those are named `?1`, `?2` and so on."""
+    """Builds control flow, and records the node that defines each data-dependent dimension (`?1`, `?2`, ...)."""
 
     def __init__(self) -> None:
         self._definitions: dict[ir.Dim, Value] = {}
         self._numbers, self._traces = itertools.count(1), itertools.count(1)
 
     def size_from(self, count: Value, typical: ir.Extent = _USUAL_SIZE) -> ir.Dim:
-        """The one element of `count`, as a size. If it is negative, the call raises a ShapeError."""
+        """Makes a dimension of the one element of `count`. If that is negative, the call raises a ShapeError."""
         dim = self._new_dim(typical)
         self._definitions[dim] = apply(control.define_size, _single(count, "int64"), [dim])
         return dim
 
     def offset_from(self, number: Value) -> ir.Expr:
-        """The one element of `number`, as an expression of sizes that may be negative."""
+        """Makes a symbolic offset, which may be negative, of the one element of `number`."""
         number = apply(ops.clip, _single(number, "int64"), -_FARTHEST, _FARTHEST)
         is_positive = self.size_from(apply(ops.greater_equal, number, 0), 1)
         distance = self.size_from(apply(ops.abs, number))
@@ -49,7 +49,7 @@ class Flow:
     def cond(
         self, condition: Value, then: Callable[[], Sequence[Held]], otherwise: Callable[[], Sequence[Held]]
     ) -> list[Held]:
-        """The results of one of two functions. They must agree in rank and dtype; only the chosen one is run."""
+        """Builds a branch. The results of its two sides must agree in rank and dtype; only one side runs."""
         condition, since = _single(condition, "bool"), next_serial()
         pairs = [(self._typed(x, y), self._typed(y, x)) for x, y in zip(then(), otherwise(), strict=True)]
         chosen = dict.fromkeys((x, y) for x, y in pairs if x is not None and y is not None and x is not y)
@@ -66,9 +66,9 @@ class Flow:
     def while_loop(
         self, condition: Value, initial: Sequence[Held], body: Callable[..., tuple[Value, Sequence[Held]]]
     ) -> list[Held]:
-        """The values once the condition is false. `body` takes them, and gives the next condition and values.
+        """Builds a loop and returns its final values. `body` maps the values to the next condition and values.
 
-        It is called again whenever an extent turns out to change from trip to trip, with a dimension in its place.
+        `body` is traced again whenever an extent turns out to vary between iterations, with a dimension in its place.
         """
         first, since = [_single(condition, "bool"), *initial], next_serial()
         shapes, defines = [() if x is None else x.shape for x in first], list[ir.Dim]()
@@ -98,7 +98,7 @@ class Flow:
         return [x if _is_untyped(x) else next(results) for x in variables[1:]]
 
     def as_output(self, value: Value) -> Value:
-        """`value`, in a form from which the definition of every dimension can be reached."""
+        """Ties `value` to the nodes that define data-dependent dimensions, so that they stay in the graph."""
         definitions = list(dict.fromkeys(self._definitions.values()))
         return apply(control.with_sizes, value, definitions) if definitions and not value.is_constant else value
 
@@ -106,7 +106,7 @@ class Flow:
         return ir.Dim(f"?{next(self._numbers)}", max(ir.estimate(typical), 1))
 
     def _merged(self, x: Value, y: Value, defines: list[ir.Dim]) -> ir.Shape:
-        """A shape that fits both. Each dimension that this takes is added to `defines`."""
+        """A shape that fits both values. Where they differ it has a new dimension, which joins `defines`."""
         if (x.rank, x.dtype) != (y.rank, y.dtype):
             raise UnsupportedError(f"a value is {x} on one path and {y} on another, and must keep its rank and dtype")
         shape = list(x.shape)
@@ -117,7 +117,7 @@ class Flow:
         return tuple(shape)
 
     def _typed(self, x: Held, like: Held) -> Held:
-        """`x` in the type of the value that it meets. Older Paddle models mix scalars and vectors of one element."""
+        """Gives an unset `x` the type of `like`. Older Paddle models also mix scalars and one-element vectors."""
         if x is not None and like is not None and (x.shape, like.shape) == ((), (1,)):
             return apply(ops.reshape, x, like.shape)
         if not _is_untyped(x) or like is None or like is NO_ITEMS:
@@ -125,12 +125,12 @@ class Flow:
         return self._blank(like, is_empty=x is NO_ITEMS)
 
     def _blank(self, like: Value, *, is_empty: bool) -> Value:
-        """Zeros. A size that comes from data may not exist where they are needed, so they take 0 for it."""
+        """Zeros of the type of `like`, with 0 for each data-dependent size, which may not be defined yet."""
         shape = [0 if depends_on_data([n]) else n for n in like.shape]
         return apply(ops.full, [0, *shape[1:]] if is_empty else shape, 0, like.dtype)
 
     def _captured(self, results: Iterable[Value], since: int) -> list[Value] | None:
-        """The values made before `since` that `results` need, be it only for the dimensions that they define."""
+        """The values made before `since` that `results` need, if only for the dimensions that they define."""
         captured: list[Value] = []
         seen: set[Value] = set()
         pending = list(results)

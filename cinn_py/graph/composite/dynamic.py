@@ -1,4 +1,4 @@
-"""Operations whose results have sizes that depend on data. Each counts, makes the count a dimension, and fills."""
+"""Operations with data-dependent result shapes. Each counts its results, makes that a dimension, and fills it."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from cinn_py.ops.requirements import required
 class Distinct(NamedTuple):
     values: Value
     first: Value
-    """Where each occurs first."""
+    """The position at which each value first occurs."""
     inverse: Value
-    """For each slice of the operand, which of the values it is."""
+    """For each slice of the operand, its position in `values`."""
     counts: Value
 
 
 def provided(flow: Flow, condition: Value, x: Value, message: str) -> Value:
-    """`x`, if all of `condition` is true. Otherwise a call that needs it raises a ShapeError with `message`."""
+    """Returns `x` with a run-time check: unless all of `condition` is true, the call raises a ShapeError."""
     return apply(required, x, flow.size_from(apply(ops.reduce_all, condition), 1), message)
 
 
@@ -51,7 +51,7 @@ def masked_select(flow: Flow, x: Value, mask: Value) -> Value:
 
 
 def repeat_each(flow: Flow, x: Value, repeats: Value, axis: int) -> Value:
-    """Slice `i` along `axis`, `repeats[i]` times in a row."""
+    """Repeats slice `i` along `axis` `repeats[i]` times."""
     repeats = apply(ops.broadcast_to, apply(ops.cast, repeats, "int64"), [x.shape[axis]])
     fits = apply(ops.equal, repeats, apply(ops.clip, repeats, 0, 2**31))  # so that their sum cannot wrap
     repeats = provided(flow, fits, repeats, "a count of repeats is negative or beyond 2**31")
@@ -77,7 +77,7 @@ def unique(flow: Flow, x: Value, axis: int | None = None, consecutive: bool = Fa
 
 
 def _lexical_order(flow: Flow, rows: Value) -> Value:
-    """A stable sort by each column, from the last to the first."""
+    """The lexicographic order of the rows, by a stable sort on each column from the last to the first."""
     length, columns = rows.shape
     if columns == 1:
         return apply(ops.argsort, rows.flatten())

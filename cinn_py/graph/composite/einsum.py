@@ -1,4 +1,4 @@
-"""Einstein summation as transposes, reshapes and matrix products."""
+"""Einstein summation as transposes, reshapes and matmuls."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def _on_diagonals(term: _Term) -> _Term:
 
 
 def _without_ones(term: _Term) -> _Term:
-    """An axis of extent 1 broadcasts, which is the same as not having its label."""
+    """Drops the axes of extent 1. They broadcast, which is the same as not having their labels."""
     ones = [axis for axis, extent in enumerate(term.value.shape) if is_one(extent)]
     return _Term(apply(ops.reshape, term.value, without(term.value.shape, *ones)), without(term.labels, *ones))
 

@@ -1,4 +1,4 @@
-"""The fast Fourier transform as a graph, in O(n log n) for every length. Its short transforms are matrix products."""
+"""The fast Fourier transform as a graph, in O(n log n) for every length. Its short transforms are matmuls."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cinn_py.ir.shapes import size_of
 from cinn_py.ops.signals import fourier_rows
 
 _LONGEST_DIRECT = 64
-"""Up to this length, a product with the whole matrix beats another round of transposes."""
+"""Up to this length, a matmul with the whole DFT matrix beats another round of transposes."""
 
 
 def transform(x: Value, axes: Sequence[int], is_forward: bool) -> Complex:
@@ -28,14 +28,14 @@ def transform(x: Value, axes: Sequence[int], is_forward: bool) -> Complex:
 
 
 def one_sided_transform(x: Value, axes: Sequence[int], is_forward: bool) -> Complex:
-    """That of a real tensor, without the mirror images among the frequencies of the last of `axes`."""
+    """The FFT of a real tensor, without the redundant half of the frequencies along the last of `axes`."""
     last = axes[-1]
     half = _first(transform(x, [last], is_forward), last, x.shape[last] // 2 + 1)
     return transform(half, axes[:-1], is_forward)
 
 
 def real_transform(z: Complex, axes: Sequence[int], is_forward: bool, length: ir.Extent) -> Value:
-    """That of a tensor of which `z` is one side, along the last of `axes`. The result has `length` there."""
+    """The real FFT of a Hermitian tensor, given its half `z`. The result has `length` along the last of `axes`."""
     last, kept = axes[-1] % z.rank, length // 2 + 1
     half = transform(_first(z, last, kept), axes[:-1], is_forward)
     # Each frequency that has a mirror image counts twice, and the images are left out.
@@ -77,7 +77,7 @@ def _along_last(x: Value) -> Complex:
     radix = next((factor for factor in range(_LONGEST_DIRECT, 1, -1) if n % factor == 0), None)
     if radix is None:
         return _by_convolution(z, n)
-    # Cooley and Tukey: transform the columns of a matrix, turn each element, and transform its rows.
+    # Cooley-Tukey: transform the columns of a matrix, multiply by the twiddle factors, and transform the rows.
     matrix = _reshaped(z, [*batch, radix, n // radix])
     columns = _along(matrix if x is z else matrix.real, -2)
     rows = _along_last(columns * _roots(np.outer(range(radix), range(n // radix)), n, z.real.dtype))

@@ -16,7 +16,7 @@ from cinn_py.ops.parameters import as_list, normal_axes, normal_axis
 Axes = int | Sequence[int]
 
 _BEYOND_ANY_AXIS = 2**61
-"""Models write the limits of int64 for "no bound". Taking them so keeps free extents simple."""
+"""Models write the limits of int64 for "no bound". Reading them that way keeps symbolic extents simple."""
 
 
 def widen(x: Value) -> Value:
@@ -45,7 +45,7 @@ def swap_last_axes(x: Value, is_wanted: bool = True) -> Value:
 
 
 def squeeze(x: Value, axes: Axes | None = None) -> Value:
-    """Without `axes`, whose extents must be 1. By default, without every axis that is known to be 1."""
+    """Removes `axes`, whose extents must be 1. By default, removes every axis that is known to be 1."""
     dropped = [axis for axis, n in enumerate(x.shape) if is_one(n)] if axes is None else normal_axes(axes, x.rank)
     for axis in dropped:
         if isinstance(extent := x.shape[axis], int) and extent != 1:
@@ -54,7 +54,7 @@ def squeeze(x: Value, axes: Axes | None = None) -> Value:
 
 
 def expand_dims(x: Value, axes: Axes) -> Value:
-    """With new axes of extent 1, which are `axes` of the result."""
+    """Inserts axes of extent 1, at the positions `axes` of the result."""
     shape = x.shape
     for axis in sorted(normal_axes(axes, x.rank + len(as_list(axes)))):
         shape = inserted(shape, axis, 1)
@@ -62,7 +62,7 @@ def expand_dims(x: Value, axes: Axes) -> Value:
 
 
 def moveaxis(x: Value, source: Axes, destination: Axes) -> Value:
-    """With the axes `source` at `destination`, and the others in their old order."""
+    """Moves the axes `source` to `destination`, and keeps the others in their order."""
     sources, destinations = normal_axes(source, x.rank), normal_axes(destination, x.rank)
     if len(sources) != len(destinations):
         raise ArgumentError("give one destination for each source")
@@ -93,7 +93,7 @@ def split(x: Value, sizes: int | Sequence[Extent], axis: int = 0) -> list[Value]
     total = as_extent(sum(parts))
     if any(isinstance(n, int) and n < 0 for n in parts) or (isinstance(gap := as_extent(total - extent), int) and gap):
         raise ShapeError(f"parts of {parts} do not make up the {extent} elements of axis {axis}")
-    if total != extent:  # a reshape to the total has the sizes compared once they are known
+    if total != extent:  # the reshape checks at run time that the two are equal
         x = apply(ops.reshape, x, inserted(without(x.shape, axis % x.rank), axis % x.rank, total))
     starts = itertools.accumulate(parts, initial=0)
     return [apply(ops.strided_slice, x, axis, start, n, 1) for start, n in zip(starts, parts, strict=False)]
@@ -175,7 +175,7 @@ def batch_norm(
             raise ShapeError(f"the statistics, scale and bias must be vectors, not {vector}")
         return apply(ops.reshape, vector.astype(real), (x.shape[axis], *[1] * (x.rank - 1 - axis)))
 
-    # The mean goes first, or a large one would cancel. Constant statistics still fold into a layer before.
+    # The mean is subtracted first, or a large one would cancel. Constant statistics still fold into the weights.
     factor = (1.0 if scale is None else per_channel(scale)) / apply(ops.sqrt, per_channel(variance) + epsilon)
     y = (x.astype(real) + -per_channel(mean)) * factor
     return (y if bias is None else y + per_channel(bias)).astype(x.dtype)

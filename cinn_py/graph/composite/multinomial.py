@@ -1,4 +1,4 @@
-"""Drawing categories by their weights."""
+"""Sampling from a categorical distribution."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cinn_py.ops.searching import search_sorted
 def multinomial(
     flow: Flow, weights: Value, count: ir.Extent, replaces: bool, fractions: Callable[[ir.Shape], Value]
 ) -> Value:
-    """`count` int64 positions on the last axis. `fractions` gives float64 spread evenly over [0, 1), of a shape."""
+    """Draws `count` int64 positions on the last axis. `fractions` gives uniform float64 in [0, 1) for a shape."""
     if not weights.rank:
         raise ShapeError("the weights to draw by need an axis of categories")
     *batch, categories = weights.shape

@@ -24,7 +24,7 @@ def recurrent_layer(
     An LSTM's gates are input, forget, cell and output; a GRU's are reset, update and candidate.
     """
     on_input, on_state, input_bias, state_bias = weights
-    projected = x @ apply(ops.transpose, on_input, [1, 0]) + input_bias  # all steps in one product
+    projected = x @ apply(ops.transpose, on_input, [1, 0]) + input_bias  # one GEMM for all time steps
     width, hidden = on_state.shape
     count = ceil_div(width, PANEL)
     on_state, state_bias = (apply(ops.pad, w, 0, [(0, count * PANEL - width)]) for w in (on_state, state_bias))

@@ -1,6 +1,6 @@
 """Rewrites that change roundings, and that `exact=True` therefore leaves out.
 
-None moves a shift past a product: if the shift centres the data, the two sums that result would cancel.
+No rule moves a shift past a matmul: if the shift centres the data, the two sums that result would cancel.
 """
 
 from __future__ import annotations
@@ -30,20 +30,20 @@ def _number(value: Value) -> float | None:
 
 
 def _is_moderate(factor: Value) -> bool:
-    """Whether weights can be scaled by it with no risk that they overflow, or all vanish."""
+    """Whether weights can be scaled by `factor` with no risk that they overflow, or all vanish."""
     array = approximate_value(factor)
     return array is not None and bool(1 / _LARGEST_FACTOR <= abs(array).max(initial=0) <= _LARGEST_FACTOR)
 
 
 def _is_per_channel(factor: Value, x: Value) -> bool:
-    """A constant that varies along the last axis at most, and does not enlarge `x`."""
+    """Whether `factor` is a constant that varies only along the last axis, and does not enlarge `x`."""
     leading_ones = all(map(is_one, factor.shape[:-1]))
     fits = bool(factor.size == 1 or factor.shape[-1] == x.shape[-1])
     return factor.is_constant and factor.rank <= x.rank and leading_ones and fits
 
 
 def _is_layer(value: Value, context: Context) -> bool:
-    """A convolution or matrix product with constant weights, whose result has one reader."""
+    """Whether `value` is a convolution or matmul with constant weights and one consumer."""
     match value:
         case Result(ops.conv | ops.conv_transpose | ops.matmul, [x, w, *_]) if w.is_constant and not x.is_constant:
             return context.is_read_once(value) and w.rank > 1 and value.dtype in ("float32", "float64")
@@ -60,7 +60,7 @@ def _biased_layer(value: Value, context: Context) -> tuple[Value, Value] | None:
 
 @RULES.at(ops.multiply)
 def scale_weights(node: Node, context: Context) -> Value | None:
-    """A constant factor after a layer, such as that of a batch norm, goes into its weights and bias."""
+    """Folds a constant factor after a layer, such as that of a batch norm, into its weights and bias."""
     for x, factor in either_way(node):
         if x.is_constant or not x.rank or not _is_per_channel(factor, x):
             continue
@@ -83,9 +83,9 @@ def merge_biases(node: Node, context: Context) -> Value | None:
 
 @RULES.at(ops.reduce_mean)
 def pool_before_pointwise(node: Node, _: Context) -> Value | None:
-    """The mean over the pixels of a 1x1 convolution that adds channels is that convolution of a smaller mean.
+    """Moves a spatial mean before a 1x1 convolution that adds channels, where there is less to average.
 
-    In squeeze-and-excite, the convolution then has one reader left, which becomes its epilogue.
+    In squeeze-and-excite, the convolution then has one consumer left, which becomes its epilogue.
     """
     match node.args:
         case [Result(ops.conv, [x, w, strides, paddings, _, 1]) as y, axes, True] if x.rank - 1 not in axes:
@@ -98,7 +98,7 @@ def pool_before_pointwise(node: Node, _: Context) -> Value | None:
 
 @RULES.at(ops.resize)
 def enlarge_inner_axis_first(node: Node, context: Context) -> Value | None:
-    """Along an inner axis, each element has its own position and weights. So do that while there are few rows."""
+    """Resizes the inner axis first, while there are few rows: along it, every element has its own weights."""
     match node.args:
         case [Result(ops.resize, [x, outer, size, "linear" | "cubic", *_]) as first, inner, _, "linear" | "cubic", *_]:
             if outer < inner and estimate(size) > estimate(x.shape[outer]) and context.is_read_once(first):
@@ -108,7 +108,7 @@ def enlarge_inner_axis_first(node: Node, context: Context) -> Value | None:
 
 @RULES.at(ops.divide)
 def recognise_hard_swish(node: Node, _: Context) -> Value | None:
-    """`x * clip(x + offset, 0, limit) / limit`, as older exporters spell it."""
+    """Recognises `x * clip(x + offset, 0, limit) / limit`, as older exporters spell hard-swish."""
     product, limit = node.args[0], _number(node.args[1])
     if not (isinstance(product, Result) and product.op is ops.multiply and limit and limit > 0):
         return None

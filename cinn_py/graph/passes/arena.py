@@ -1,4 +1,4 @@
-"""Packs the blocks of intermediate values into one arena, reusing the memory of those that are no longer read."""
+"""Memory planning: packs the intermediate values into one arena, and reuses the memory of dead ones."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ ALIGNMENT = 64
 
 @dataclass(eq=False)
 class _Slot:
-    """Memory that blocks take in turn. Its size is their maximum, which works for free dimensions too."""
+    """Memory that allocations use in turn. Its size is their maximum, which works for symbolic sizes too."""
 
     blocks: list[Allocation] = field(default_factory=list)
     typical_bytes: int = 0
@@ -23,7 +23,7 @@ class _Slot:
 
 
 def plan_arena(placement: Placement) -> tuple[dict[Allocation, Extent], Extent]:
-    """The offset of each block, and the size of the arena."""
+    """The offset of each allocation, and the size of the arena."""
     first_use: dict[Allocation, int] = {}
     last_use: dict[Allocation, int] = {}
     for step, kernel in enumerate(placement.kernels):
@@ -38,7 +38,7 @@ def plan_arena(placement: Placement) -> tuple[dict[Allocation, Extent], Extent]:
         if not idle:
             idle.append(_Slot())
             slots += idle
-        # One that need not grow, and of those the one last used, which is likeliest to be in the cache.
+        # Prefer a slot that need not grow, and then the one last used, which is likeliest to be in the cache.
         slot = min(idle, key=lambda slot: (max(size - slot.typical_bytes, 0), -slot.busy_until))
         slot.blocks.append(block)
         slot.typical_bytes, slot.busy_until = max(slot.typical_bytes, size), last_use[block]
@@ -46,7 +46,7 @@ def plan_arena(placement: Placement) -> tuple[dict[Allocation, Extent], Extent]:
     end: Extent = 0
     for slot in slots:
         largest = functools.reduce(indices.maximum, dict.fromkeys(as_expr(b.bytes) for b in slot.blocks))
-        # Centred, so that a thread's share of one block lies on its share of the last, which is in its own cache.
+        # Centring puts a thread's part of each value on its part of the previous one, which is in its own L2.
         offsets |= {b: as_extent(end + (largest - b.bytes) // (2 * ALIGNMENT) * ALIGNMENT) for b in slot.blocks}
         end = as_extent(end + ceil_div(largest, ALIGNMENT) * ALIGNMENT)
     return offsets, end

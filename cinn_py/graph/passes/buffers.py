@@ -1,4 +1,4 @@
-"""Decides where each value lies. A reshape is its operand, and the operands of a concat are made inside its result."""
+"""Buffer assignment. A reshape is a view of its operand, and a concat's operands are written inside its result."""
 
 from __future__ import annotations
 
@@ -52,14 +52,14 @@ def place(
     groups: Sequence[Group],
     blocks: Mapping[int, Allocation] | None = None,
 ) -> Placement:
-    """The outputs whose positions are in `blocks` are made there, and the others in the caller's arrays."""
+    """Gives each value a view. Outputs go to the caller's arrays, unless `blocks` has an allocation for them."""
     placer = _Placer(groups)
     for position, feed in enumerate(inputs):
         placer.views[feed] = whole_of(Argument(position), feed)
     for position, value in enumerate(outputs):
         root = placer.behind_reshapes(value)
         placer.deliver(root, whole_of((blocks or {}).get(position) or Argument(len(inputs) + position), root), "")
-    for group in reversed(groups):  # readers first, so that a value learns where it is wanted before it is made
+    for group in reversed(groups):  # consumers first, so that a value's destination is known before it is made
         placer.add(group)
     for group in placer.kernels:
         for value in group.inputs:
@@ -98,7 +98,7 @@ class _Placer:
         return value
 
     def deliver(self, value: Value, view: View, layer: str) -> None:
-        """Have `value` made at `view`, or failing that, copied there."""
+        """Has the producer of `value` write it to `view`, or else adds a copy."""
         is_free = isinstance(value, Result) and value not in self.views and value not in self._reshaped
         if not is_free or (value in self._must_be_dense and view.strides != strides_of(value.shape)):
             with in_layer(layer):

@@ -27,7 +27,7 @@ _IN_NUMPY: dict[ops.Op[Any], Callable[..., Any]] = {
 
 
 def approximate_value(value: Value) -> NDArray[Any] | None:
-    """None unless it is plain arithmetic on constants. It guides a choice, and never becomes part of a result."""
+    """Evaluates plain arithmetic on constants in NumPy, or returns None. It only guides choices, never results."""
     found: dict[Value, NDArray[Any]] = {}
 
     def array_of(x: Value) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""The order of the steps of a block, what each of them reads, and what the trips of a loop have in common."""
+"""Dependence analysis for control flow: the order of a block's steps, what each reads, and loop invariants."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ def defined_by(node: Node) -> Sequence[Dim]:
 
 
 class Dependences:
-    """Those of a whole graph. In its methods, `stored` holds the values that have been computed."""
+    """The dependences of a whole graph. In its methods, `stored` holds the values that have been computed."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self._definitions = {dim: node.results[0] for node in nodes for dim in defined_by(node)}
 
     def steps(self, wanted: Sequence[Value], stored: Container[Value], owned: Container[Value] | None) -> list[Step]:
-        """All that comes before the last piece of a block. Without `owned` values, nothing is updated in place.
+        """The steps before the last piece of a block. Without `owned` values, nothing is updated in place.
 
         Each node goes in the earliest piece that has all it needs, which keeps the pieces few and large.
         """
@@ -47,7 +47,7 @@ class Dependences:
         reads = [(x, turn + (node in cuts)) for node, turn in turns.items() for x in self._needs(node)]
         for x, turn in (*reads, *((x, last) for x in wanted)):
             while isinstance(x, Result) and x.op is ops.reshape and x not in stored:
-                x = x.args[0]  # its reader makes the view again, where storing it would be a copy
+                x = x.args[0]  # its consumer makes the view again; storing it would be a copy
             if isinstance(x, Result) and x not in stored and x.node not in cuts and turns.get(x.node, last) < turn:
                 crossing[turns[x.node]][x] = None
 
@@ -79,14 +79,14 @@ class Dependences:
                 found.add(x)
             elif isinstance(x, Result) and not x.is_constant and x.node not in seen:
                 seen.add(node := x.node)
-                # What only gives a size, or is only listed as captured, is not read if it is there already.
+                # A value that only gives a size, or is only listed as captured, is not read if it is already stored.
                 captured = (node.args[-2] or ()) if node.op in (control.branch, control.loop) else ()
                 pending += node.operands[: len(node.operands) - len(captured)]
                 pending += [y for y in (*captured, *self._definitions_for(node.args)) if y not in stored]
         return found
 
     def invariants(self, loop: Node, stored: Container[Value]) -> list[Value]:
-        """What every trip would compute alike. Mere data movement is left in the body, where it may fuse."""
+        """The loop-invariant values to hoist. Pure data movement is left in the body, where it may fuse."""
         variables, _, following, _, _ = loop.args
         varying = {loop.results[0], *(x for x, y in zip(variables, following, strict=True) if x is not y)}
         hoistable, needed = set[Value](), dict.fromkeys(following)
@@ -114,7 +114,7 @@ class Dependences:
         return list(ordered)
 
     def _needs(self, node: Node) -> list[Value]:
-        """What must be there before `node` starts."""
+        """The values that must exist before `node` starts."""
         if not node.op.is_control:
             return [*node.operands, *self._definitions_for(node.args)]
         if node.op is control.define_size:

@@ -1,4 +1,4 @@
-"""Computes at compile time whatever depends on no input."""
+"""Constant folding: computes at compile time whatever depends on no input."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Evaluator = Callable[[Sequence[Value]], Arrays]
 
 
 class _Folded(Constant):
-    """Its array may still be in the making. Reading it waits for that."""
+    """A folded constant that another thread may still be computing. Reading it waits for that."""
 
     def __init__(self, like: Value, arrays: Arrays, position: int) -> None:
         Value.__init__(self, like.shape, like.dtype)
@@ -32,7 +32,7 @@ class _Folded(Constant):
 
 
 def fold_constants(outputs: Sequence[Value], evaluate: Evaluator) -> list[Value]:
-    """`evaluate` gets all the constant values that the rest of the graph reads, in one call."""
+    """Replaces constant subgraphs by their values, which `evaluate` computes in one call."""
     readers = [node for node in nodes_of(outputs) if not node.results[0].is_constant]
     pending = [operand for node in readers for operand in node.operands if operand.is_constant]
     worth_storing: dict[Value, None] = {}
@@ -49,7 +49,7 @@ def fold_constants(outputs: Sequence[Value], evaluate: Evaluator) -> list[Value]
 
 
 def _is_free_to_compute(value: Result) -> bool:
-    """Storing it would only add memory traffic. A reshape is a view, so it is free whenever its operand is."""
+    """Whether folding `value` would only add memory traffic. A reshape is free whenever its operand is."""
     if value.op is ops.reshape:
         (x,) = value.node.operands
         return not isinstance(x, Result) or _is_free_to_compute(x)

@@ -1,8 +1,8 @@
-"""Groups nodes into kernels.
+"""Operator fusion: groups nodes into kernels.
 
-A heavy op first takes the element-wise ops after it as its epilogue, and its implementation may absorb earlier
-kernels. Then, from the outputs back, each group takes the light ops that only it reads. Reshapes and concats need no
-kernel: they say where values lie.
+Each op that is not injective is an anchor. It takes its element-wise consumers as its epilogue, and its implementation
+may absorb earlier kernels. Then, from the outputs back, each group takes the injective producers that only it reads.
+Reshapes and concats need no kernel, since they become views.
 """
 
 from __future__ import annotations
@@ -26,18 +26,18 @@ _MOST_NODES = 24
 _MOST_REREADS = 4
 """A reduction of more steps than this per operand element would repeat the work of a fused producer too often."""
 _MOST_PLACES = 8
-"""At which a kernel may evaluate one member for one element. In a chain of shifted sums they double at each step."""
+"""The most positions at which a kernel may evaluate a fused node per element. Chained shifted sums double them."""
 _FEW_CHANNELS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Nodes in running order. Only the results of the last are stored."""
+    """The nodes of one kernel, in running order. Only the results of the last are stored."""
 
     nodes: tuple[Node, ...]
     implementation: Implementation | None = None
     roles: tuple[str, ...] = ()
-    """The role of each heavy op before the last, as the implementation names it."""
+    """The role of each anchor before the last, as the implementation names it."""
 
     @property
     def outputs(self) -> tuple[Value, ...]:
@@ -54,7 +54,7 @@ class Group:
 
 
 def fuse(outputs: Sequence[Value], implementations: Sequence[Implementation]) -> list[Group]:
-    """The groups in running order."""
+    """Groups the graph's nodes into kernels, in running order."""
     return _Fuser(outputs, implementations).groups()
 
 
@@ -88,7 +88,7 @@ class _Fuser:
         return groups[::-1]
 
     def _with_implementation(self, members: list[Node]) -> Group:
-        """The kernel of a heavy op and its epilogue, with the earlier kernels that its implementation absorbs."""
+        """The kernel of an anchor and its epilogue, with the earlier kernels that its implementation absorbs."""
         anchor = members[0]
         for candidate in self._implementations:
             if anchor.op in candidate.anchors:
@@ -105,7 +105,7 @@ class _Fuser:
         return self._by_last_node[x.node].nodes if x.node in self._by_last_node else None
 
     def _with_epilogue(self, anchor: Node) -> list[Node]:
-        """The longest run of element-wise readers after which a single value is left."""
+        """The anchor and the longest run of element-wise consumers after which a single value is live."""
         members, best = [anchor], 1
         if len(anchor.results) > 1 or anchor.op in (ops.concat, foreach):
             return members
@@ -129,7 +129,7 @@ class _Fuser:
         inside = set(group.nodes)
         pending = [-self._order[x.node] for node in group.nodes for x in node.operands if isinstance(x, Result)]
         heapq.heapify(pending)
-        while pending:  # the latest first, so that all the readers of a value are settled before it is
+        while pending:  # the latest first, so that a value's consumers are decided before it is
             node = self._nodes[-heapq.heappop(pending)]
             if node not in inside and self._may_join(node, inside, group.implementation):
                 inside.add(node)
@@ -147,7 +147,7 @@ class _Fuser:
         if value in self._outputs or not self._readers[value] <= group:
             return False
         if node.op is ops.reshape:
-            # As a view it is free. It joins only to let its producer in.
+            # A reshape is free as a view, so it is fused only to let its producer in.
             (x,) = node.operands
             producer_can_join = isinstance(x, Result) and self._may_join(x.node, group | {node}, implementation)
             return producer_can_join and not patterns.divides_positions(node.signature)
@@ -168,7 +168,7 @@ class _Fuser:
         return patterns.only_moves(node.signature) or not any(spreads)  # packing only adds zeros
 
     def _places(self, node: Node, later: set[Node]) -> int:
-        """At how many positions the `later` members read `node`. Element-wise ones pass their own positions on."""
+        """The number of positions at which the `later` members evaluate `node` for one element."""
         places: dict[Node, set[Hashable]] = {}
         for member in sorted((node, *later), key=self._order.__getitem__, reverse=True):
             places[member] = set()
@@ -193,7 +193,7 @@ class _Fuser:
 
 
 def _is_strided_view(node: Node) -> bool:
-    """Whether reading through it costs nothing: it changes strides, and leaves the channels together or few."""
+    """Whether reading through `node` is free: it only changes strides, and the channels stay contiguous or few."""
     x = node.operands[0] if node.operands else None
     if x is not None and node.op is ops.transpose:
         return node.args[1][-1] == x.rank - 1 or estimate(node.results[0].shape[-1]) <= _FEW_CHANNELS

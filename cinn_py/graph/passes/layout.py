@@ -1,7 +1,7 @@
-"""Chooses one layout over the graph by putting transposes off.
+"""Layout propagation: chooses one layout over the graph by sinking transposes.
 
-Convolutions and pools work channels-last, so a front end wraps each in transposes. Here a transpose is
-carried past every op that works in any layout, until it meets its inverse or an op that needs it done.
+Convolutions and pools work channels-last, so a front end wraps each in transposes. Here a transpose is carried past
+every op that works in any layout, until it meets its inverse or an op that needs it applied.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ Order = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Pending:
-    """Stands for `transpose(stored, order)`."""
+    """A transpose that has not been applied yet: it stands for `transpose(stored, order)`."""
 
     stored: Value
     order: Order
@@ -69,7 +69,7 @@ def sink_transposes(outputs: Sequence[Value]) -> list[Value]:
 
 
 def _carried(node: Node, operands: dict[Value, Pending]) -> list[Pending] | None:
-    """The node's results with a transpose still to do, or None if it cannot wait."""
+    """Sinks the operands' transposes past `node`. Returns its results, or None if the op needs them applied."""
     if node.op is ops.transpose:
         x = operands[node.operands[0]]
         return [Pending(x.stored, tuple([x.order[axis] for axis in node.args[1]]))]
@@ -98,7 +98,7 @@ def _carried(node: Node, operands: dict[Value, Pending]) -> list[Pending] | None
 
 
 def _reshaped(x: Pending, old: ir.Shape, new: ir.Shape) -> list[Pending] | None:
-    """A reshape can go first if each run of axes that it merges or splits is stored together, in order."""
+    """Sinks a transpose past a reshape, if each run of axes that it merges or splits is stored together, in order."""
     stored_axes = [axis for axis in sorted(range(len(old)), key=x.order.__getitem__) if not is_one(old[axis])]
     runs = list(_matching_runs(old, new))
     if size_of(old) == 0 or sum(len(after) for _, after in runs) != sum(not is_one(extent) for extent in new):
@@ -108,7 +108,7 @@ def _reshaped(x: Pending, old: ir.Shape, new: ir.Shape) -> list[Pending] | None:
         return None
     layout = [axis for _, after in runs for axis in after]
     for axis in (axis for axis, extent in enumerate(new) if is_one(extent)):
-        # Anywhere would do. Before the next axis, or else before the last, is what channels-last wants.
+        # An axis of 1 could go anywhere. Channels-last wants it before the next axis, or else before the last.
         following = [layout.index(other) for other in range(axis + 1, len(new)) if other in layout]
         layout.insert(0 if axis == 0 else following[0] if following else max(len(layout) - 1, 0), axis)
     stored = apply(ops.reshape, x.stored, [new[axis] for axis in layout])

@@ -1,7 +1,7 @@
 """Cuts a graph at its control nodes into pieces that have none, and gives the actions that run those.
 
-A piece is an ordinary graph, for which a size from data is one more free dimension, so no later pass meets a
-branch or a loop. A buffer whose value is dead is handed on rather than copied, so a trip of a loop costs only what it
+A piece is an ordinary graph, in which a data-dependent size is one more symbolic dimension, so no later pass meets a
+branch or a loop. A buffer whose value is dead is reused rather than copied, so a loop iteration costs only what it
 changes.
 """
 
@@ -32,7 +32,7 @@ from cinn_py.ir.entry import (
 from cinn_py.ops import control
 
 Stored = Mapping[Value, Buffer]
-"""Where the values that have been computed lie."""
+"""The buffer of each value that has been computed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +40,14 @@ class Piece:
     inputs: Sequence[Input]
     outputs: Sequence[Value]
     buffers: Sequence[Buffer]
-    """For each input and then each output."""
+    """The buffer of each input, and then of each output."""
     always_runs: bool = True
     keeps_contents: bool = False
-    """It writes only part of its output, whose buffer holds the rest already."""
+    """The piece writes only part of its output, whose buffer holds the rest already."""
 
     @property
     def overwrites(self) -> dict[int, int]:
-        """For each output that goes into one of the caller's inputs, the position of that among `inputs`."""
+        """Maps each output that overwrites one of the caller's inputs to that input's position in `inputs`."""
         sources = {at: position for position, at in enumerate(self.buffers[: len(self.inputs)]) if isinstance(at, int)}
         return {position: sources[at] for position, at in enumerate(self.buffers[len(self.inputs) :]) if at in sources}
 
@@ -88,7 +88,7 @@ def with_runs(actions: Sequence[Action], runs: Mapping[Run, Run]) -> tuple[Actio
 
 @dataclass(frozen=True)
 class _Place:
-    """What a block knows of its surroundings."""
+    """The scope in which a block runs."""
 
     stored: Stored
     owned: Set[Value] = frozenset()
@@ -124,7 +124,7 @@ class _Cutter:
         return [*actions, *self._deliver(wanted, targets, replace(around, stored=stored, owned=owned))]
 
     def _deliver(self, wanted: Sequence[Value], targets: Sequence[Buffer], place: _Place) -> list[Action]:
-        """The last piece of a block. A value that is ready and owned changes buffers with its target instead."""
+        """The last piece of a block. A value that is already stored and owned swaps buffers with its target."""
         moves: dict[Value, Action] = {}
         rest: dict[Buffer, Value] = {}
         for x, target in zip(wanted, targets, strict=True):
@@ -146,7 +146,7 @@ class _Cutter:
         return run
 
     def _update(self, node: Node, storages: Sequence[Heap], place: _Place) -> list[Action]:
-        """Take over the buffer of the old value and write only what changes, unless something still reads that."""
+        """Updates the old value's buffer in place, unless something still reads that value."""
         old, update = node.operands[0], update_of(node)
         if update is None or old not in place.owned:
             return [self._piece(node.results, storages, place)]
@@ -180,11 +180,11 @@ class _Cutter:
         spares = [Heap() for _ in storages]  # the body may read a variable after it has made the next value
         body = self.block(following, spares, _Place(stored | hoisted, set(variables), is_in_loop=True))
         trips = Repeat(storages[0], (*body, _resized(node, following), *map(Swap, storages, spares)))
-        return [*start, Branch(storages[0], (*once, trips), ())]  # a loop with no trips must not fail in its body
+        return [*start, Branch(storages[0], (*once, trips), ())]  # a loop with no iterations must not run hoisted code
 
 
 def _resized(node: Node, values: Sequence[Value]) -> SetSizes:
-    """Gives the dimensions that `node` defines the extents that `values` have in their places."""
+    """Sets the dimensions that `node` defines to the matching extents of `values`."""
     given: dict[Extent, Extent] = {}
     for result, value in zip(node.results, values, strict=True):
         given |= dict(zip(result.shape, value.shape, strict=True))

@@ -15,7 +15,7 @@ RULES = Rules()
 
 @RULES.at(ops.reshape, ops.broadcast_to, ops.cast, ops.identity, required)
 def drop_copies(node: Node, _: Context) -> Value | None:
-    """An op that changes neither shape nor dtype, where those are all it can change."""
+    """Removes an op that can only change the shape or dtype, and changes neither."""
     (x,), (result,) = node.operands, node.results
     return x if (x.shape, x.dtype) == (result.shape, result.dtype) else None
 
@@ -52,7 +52,7 @@ def transpose_as_reshape(node: Node, _: Context) -> Value | None:
 
 @RULES.at(None)
 def compute_before_reshape(node: Node, context: Context) -> Value | None:
-    """An element-wise op on one reshaped tensor and scalars goes first, where it can join the producer's kernel."""
+    """Moves an element-wise op on a reshaped tensor and scalars before the reshape, to fuse with the producer."""
     tensors = [operand for operand in node.operands if operand.size != 1]
     match tensors:
         case [Result(ops.reshape, [Result() as x, _]) as reshaped] if all(map(context.is_read_once, (reshaped, x))):
@@ -64,7 +64,7 @@ def compute_before_reshape(node: Node, context: Context) -> Value | None:
 
 @RULES.at(ops.reshape)
 def split_batch_before_matmul(node: Node, context: Context) -> Value | None:
-    """PyTorch flattens a stack of matrices for a product, and restores it afterwards. That would hide attention."""
+    """Undoes PyTorch's flattening of the batch axes around a matmul, which would hide the attention pattern."""
     (product,), shape = node.operands, node.results[0].shape
     if not isinstance(product, Result) or product.op is not ops.matmul or not context.is_read_once(product):
         return None

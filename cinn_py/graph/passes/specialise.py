@@ -1,4 +1,4 @@
-"""Gives free dimensions the sizes that the user has fixed, or other hints."""
+"""Shape specialisation: gives symbolic dimensions the sizes that the user has fixed, or other hints."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from cinn_py.ops.movement import stretch_axes
 def sizes_from(
     inputs: Mapping[str, Port], shapes: Mapping[str, Sequence[int]], option: str = "shapes"
 ) -> dict[Dim, int]:
-    """What `shapes` says about the free dimensions."""
+    """The size of each symbolic dimension that `shapes` fixes."""
     if not isinstance(shapes, Mapping):
         raise ArgumentError(f"`{option}` maps input names to shapes, as in {{'x': (1, 3, 48, 320)}}, and is {shapes!r}")
     sizes: dict[Dim, int] = {}
@@ -39,7 +39,7 @@ def sizes_from(
 def converted_for(
     program: Program, shapes: Mapping[str, Sequence[int]] | None, hints: Mapping[str, Sequence[int]] | None
 ) -> Program:
-    """An imported program as its front end builds it for these sizes, or any other as it is."""
+    """Converts an imported program again for these sizes and hints. Returns any other program unchanged."""
     if not isinstance(imported := program._loaded, ImportedProgram):
         return program
     ports = dict(input_ports(imported.feeds, complex_names_of(imported)))
