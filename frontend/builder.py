@@ -28,7 +28,7 @@ R = TypeVar("R")
 def method_for(op: Op[Any]) -> Callable[..., Any]:
     def call(*args: Any, **named: Any) -> Any:
         node = make_node(op, *args, **named)
-        return list(node.results) if node.signature.returns_list else node.results[0]
+        return list(node.results) if node.traced.returns_list else node.results[0]
 
     return call
 

@@ -61,7 +61,7 @@ def scheduled(
             result = node.op.function(*arguments)
         requirements += trace.requirements
         results = [result] if isinstance(result, ir.Tensor) else list(result)
-        if not patterns.is_injective(node.signature):
+        if not patterns.is_injective(node.traced):
             earlier = set(stages_of(tensors[operand] for operand in node.operands))
             own = [stage for stage in stages_of(results) if stage not in earlier]
             by_name = dict(zip(node.op.signature.parameters, arguments, strict=True))
@@ -93,9 +93,9 @@ def scheduled(
 
 def _is_quick(group: Group) -> bool:
     """Whether plain loops would be done sooner than fast ones could be compiled."""
-    if any(stage.is_routine for node in group.nodes for stage in stages_of(node.signature.outputs)):
+    if any(stage.is_routine for node in group.nodes for stage in stages_of(node.traced.outputs)):
         return False
-    steps = (patterns.reductions_in(node.signature) + ir.estimate(node.results[0].size) for node in group.nodes)
+    steps = (patterns.reductions_in(node.traced) + ir.estimate(node.results[0].size) for node in group.nodes)
     return sum(steps) <= _MOST_PLAIN_STEPS
 
 
@@ -116,15 +116,15 @@ def name_of(group: Group) -> str:
 
 def describe(group: Group) -> Step:
     nodes = [node for node in group.nodes if node.op is not ops.full] or group.nodes
-    arithmetic = [node for node in nodes if _is_arithmetic(node.signature)]
-    flops = [product for node in nodes for product in reduction_flops(node.signature.outputs)]
+    arithmetic = [node for node in nodes if _is_arithmetic(node.traced)]
+    flops = [product for node in nodes for product in reduction_flops(node.traced.outputs)]
     flops += [result.shape for node in arithmetic for result in node.results]
     layers = tuple(dict.fromkeys(node.layer for node in nodes if node.layer))
     work = work_of(flops, group.inputs, group.outputs)
     return step_for(name_of(group), tuple([node.op.name for node in nodes]), layers, work)
 
 
-def _is_arithmetic(signature: TracedOp) -> bool:
-    if signature.has_own_kernel:
-        return not patterns.reductions_in(signature)
-    return patterns.is_injective(signature) and not patterns.only_moves(signature)
+def _is_arithmetic(traced: TracedOp) -> bool:
+    if traced.has_own_kernel:
+        return not patterns.reductions_in(traced)
+    return patterns.is_injective(traced) and not patterns.only_moves(traced)

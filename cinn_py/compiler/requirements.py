@@ -22,7 +22,7 @@ def requirements_of(outputs: Sequence[Value]) -> list[Requirement]:
     nodes = nodes_of(outputs)
     largest = min(_LARGEST_TENSOR, _LARGEST_ARENA // (1 + sum(len(node.results) for node in nodes)))
     for node in nodes:
-        for asked in (*node.signature.requirements, *_on_results(node, largest)):
+        for asked in (*node.traced.requirements, *_on_results(node, largest)):
             if asked.condition not in first and asked.condition is not indices.TRUE:
                 is_whole = node.op is required and not node.layer  # a front end has said all there is to say
                 message = asked.message if is_whole else f"{node}: {asked.message}"

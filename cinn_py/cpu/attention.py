@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from cinn_py import ops
 from cinn_py.cpu.gemm import (
     FEWEST_TASKS,
-    blocks_that_pack,
     micro_kernel_at,
     pack_at,
     pack_matrix,
     packed_matmul,
     packs_inside,
+    split_row_blocks,
 )
 from cinn_py.cpu.model import MODEL
 from cinn_py.cpu.register_tiles import rows_for
@@ -62,7 +62,7 @@ def attend(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     # A block is one register tile high in both GEMMs, since a partial tile in each block would be computed whole.
     height = knobs.size("rows", min(rows_for(row_count, x.shape[-1], itemsize, cpu) for x in (keys, values)))
     block, rows = s.split(rows, height)
-    part, block = blocks_that_pack(s, block, height, ceil_div(FEWEST_TASKS, max(steps_in(heads), 1)), knobs)
+    part, block = split_row_blocks(s, block, height, ceil_div(FEWEST_TASKS, max(steps_in(heads), 1)), knobs)
     task = share_out(s, [*heads, part], work)
     _multiply(s, call, rows, columns, knobs, cpu)
     for stage in reversed([stage for stage in s.stages if stage in passes]):
@@ -77,14 +77,14 @@ def attend(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
             pack_at(s, panels, task, lanes)
 
 
-def _multiply(s: Schedule, product: Call, rows: Loop, columns: Loop, knobs: Knobs, cpu: Target) -> None:
-    panels = product.arguments["panels"]
+def _multiply(s: Schedule, gemm: Call, rows: Loop, columns: Loop, knobs: Knobs, cpu: Target) -> None:
+    panels = gemm.arguments["panels"]
     width, itemsize = panels.shape[-1], max(dtypes.itemsize(panels.dtype), 4)
     row_tile, row = s.split(rows, rows_for(estimate(rows.extent), width, itemsize, cpu))
     panel, column = s.split(columns, width)
     s.reorder(row_tile, panel, row, column)
-    run_epilogue(s, product.reductions[-1], panel, row, column)
-    micro_kernel_at(s, product, panel, knobs)
+    run_epilogue(s, gemm.reductions[-1], panel, row, column)
+    micro_kernel_at(s, gemm, panel, knobs)
 
 
 ATTENTION = Implementation(

@@ -65,7 +65,7 @@ def _absorb_in_bands(window: Node, producer_of: ProducerOf) -> Mapping[str, Prod
         return None
     panels, size = layer.operands[1], estimate(x.size)
     is_ungrouped = panels.rank == 3 if layer.op is gemm.packed_matmul else panels.shape[0] == 1
-    is_cheap = patterns.reductions_in(layer.signature) <= _MOST_STEPS_TO_REPEAT * size
+    is_cheap = patterns.reductions_in(layer.traced) <= _MOST_STEPS_TO_REPEAT * size
     return {"input": producer} if is_ungrouped and is_cheap and size >= MODEL.fewest_banded_elements else None
 
 
@@ -74,7 +74,7 @@ def depthwise_conv(x: Numbers, w: Numbers, strides: Ints, paddings: Paddings, di
     """`conv` with one group per channel. The filters are [*window, 1, channels], which needs no packing."""
     axes = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
     taps, across = taps_of(axes), axes[-1]
-    shape = (x.shape[0], *(window_axis.count() for window_axis in axes), x.shape[-1])
+    shape = (x.shape[0], *(axis.count() for axis in axes), x.shape[-1])
 
     def element(*at: Expr) -> Expr:
         value, inside = under_window(x, axes, at[:-1], taps, at[-1])
@@ -82,8 +82,7 @@ def depthwise_conv(x: Numbers, w: Numbers, strides: Ints, paddings: Paddings, di
             # Where a row ends is known only at run time. Reading zeros there needs no branch for each tap.
             value = ir.select(across.holds(across.source(at[-2], taps[-1])), value, 0)
             inside = ir.all_of(
-                window_axis.holds(window_axis.source(i, tap))
-                for window_axis, i, tap in zip(axes[:-1], at[1:], taps, strict=False)
+                axis.holds(axis.source(i, tap)) for axis, i, tap in zip(axes[:-1], at[1:], taps, strict=False)
             )
         return direct_conv.window_sum(value * w[(*taps, 0, at[-1])], taps, inside)
 

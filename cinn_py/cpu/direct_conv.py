@@ -71,16 +71,16 @@ def packed_conv(
     per_group = as_extent(outputs // groups)
     axes = window_axes(x.shape, window, strides, paddings, dilations)
     taps, c = taps_of(axes), ir.reduce_axis(inputs, "c")
-    pixels = (x.shape[0], *(window_axis.count() for window_axis in axes))
+    pixels = (x.shape[0], *(axis.count() for axis in axes))
 
     def element(*at: Expr) -> Expr:
         *pixel, group, output = at
         value, inside = under_window(x, axes, pixel, taps, group * inputs + c)
         return window_sum(value * panels[(group, output // width, *taps, c, output % width)], [*taps, c], inside)
 
-    product = ir.compute((*pixels, groups, rounded_up(per_group, lanes)), element, "product")
+    accumulator = ir.compute((*pixels, groups, rounded_up(per_group, lanes)), element, "product")
     return ir.compute(
-        (*pixels, outputs), lambda *at: product[(*at[:-1], at[-1] // per_group, at[-1] % per_group)], "conv"
+        (*pixels, outputs), lambda *at: accumulator[(*at[:-1], at[-1] // per_group, at[-1] % per_group)], "conv"
     )
 
 
@@ -96,7 +96,7 @@ def direct(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     The tiles at the ends of a row get code of their own, so the others test no bounds.
     """
     inline_all_but(s, call.reductions)
-    (output,), (product,), panels = s.outputs, call.reductions, call.arguments["panels"]
+    (output,), (accumulator,), panels = s.outputs, call.reductions, call.arguments["panels"]
     groups, width, itemsize = panels.shape[0], panels.shape[-1], dtypes.itemsize(panels.dtype)
     *lines, pixels, channels = s.loops(output)
     work = steps_in([*lines, pixels]) * estimate(panels.size) / cpu.lanes(itemsize)
@@ -110,23 +110,23 @@ def direct(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     outer = [*lines, group, panel] if lines_outside else [lines[0], group, panel, *lines[1:]]
     s.reorder(*outer, tile, pixel, channel)
     share_out(s, outer, work)
-    run_epilogue(s, product, tile, pixel, channel)
+    run_epilogue(s, accumulator, tile, pixel, channel)
     micro_kernel_at(s, call, tile, knobs)
     prefetch_tile(s, tile, (pixel.extent, width), cpu)
 
 
 def micro_kernel_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs) -> None:
     """Schedules the micro-kernel: at each step of `tile`, one tile of accumulators is summed in registers."""
-    (product,) = call.reductions
-    s.compute_at(product, tile)
-    hold_in_registers(s, product)
-    *outer_taps, tap, inputs = with_role(s.loops(product), Role.REDUCTION)
+    (accumulator,) = call.reductions
+    s.compute_at(accumulator, tile)
+    hold_in_registers(s, accumulator)
+    *outer_taps, tap, inputs = with_role(s.loops(accumulator), Role.REDUCTION)
     if isinstance(inputs.extent, int) and inputs.extent <= _FEW_CHANNELS:
         s.unroll(inputs)
     else:
         unroll_sum(s, inputs, knobs)
     if isinstance(tap.extent, int) and tap.extent <= _WIDEST_UNROLLED_WINDOW:
-        if s.nest(product).mode(inputs) is Mode.UNROLLED:
+        if s.nest(accumulator).mode(inputs) is Mode.UNROLLED:
             # With both unrolled side by side, LLVM would keep the pixels that taps share in registers, and spill.
             s.reorder(tap, *outer_taps)
         s.unroll(tap)

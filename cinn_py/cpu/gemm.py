@@ -15,7 +15,7 @@ from cinn_py.cpu.model import MODEL
 from cinn_py.cpu.register_tiles import is_deep, register_tile, rows_for
 from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.nodes import Node, Result, Value, apply
-from cinn_py.graph.passes.algebra import either_way
+from cinn_py.graph.passes.algebra import both_orders
 from cinn_py.graph.rewriting import Context, Rules
 from cinn_py.ir import Expr, Extent, Tensor, dtypes, estimate
 from cinn_py.ir.bounds import high_estimate
@@ -46,7 +46,7 @@ from cinn_py.target import Target
 RULES = Rules()
 _NARROWEST_PANEL = 3
 """A GEMM with fewer columns would waste most lanes, and is better vectorised along its reduction."""
-_LONGEST_PLAIN_PRODUCT = 4096
+_LONGEST_PLAIN_DOT = 4096
 FEWEST_TASKS = 16
 _FEWEST_ROWS_PER_PACKING = 96
 _ROWS_AHEAD = 8
@@ -79,7 +79,7 @@ def gate_right_operand(node: Node, context: Context) -> Value | None:
     gated, y = node.operands
     if context.is_exact or y.rank != 2 or y.dtype not in dtypes.FLOATS or not context.is_read_once(gated):
         return None
-    for x, gate in either_way(gated) if isinstance(gated, Result) and gated.op is ops.multiply else ():
+    for x, gate in both_orders(gated) if isinstance(gated, Result) and gated.op is ops.multiply else ():
         is_per_column = gate.rank and x.shape == gated.shape and gate.size == gate.shape[-1] == x.shape[-1]
         if is_per_column and 2 * estimate(y.size) <= estimate(x.size):
             return apply(ops.matmul, x, y * apply(ops.reshape, gate, (gate.size, 1)))
@@ -149,7 +149,7 @@ def packed_matmul(x: Numbers, panels: Numbers, columns: Size, lanes: int) -> Ten
 def _dot(depth: Extent, term: Callable[[Expr], Expr]) -> Expr:
     """A dot product. A long float32 one is summed in chunks, which are accumulated in float64."""
     k = ir.reduce_axis(depth, "k")
-    if term(k).dtype != "float32" or (isinstance(depth, int) and depth <= _LONGEST_PLAIN_PRODUCT):
+    if term(k).dtype != "float32" or (isinstance(depth, int) and depth <= _LONGEST_PLAIN_DOT):
         return ir.sum(term(k), k)
     chunk, step = ir.reduce_axis(ceil_div(depth, LONGEST_PLAIN_SUM), "chunk"), ir.reduce_axis(LONGEST_PLAIN_SUM, "k")
     position = chunk * LONGEST_PLAIN_SUM + step
@@ -217,9 +217,9 @@ def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
         _sum_blocks_in_slabs(s, call, tiles, row, column, knobs, cpu)
         return
     if panels.stages:
-        task, tile = _keep_some_panels(s, tiles, knobs, cpu)
+        task, tile = _block_panels(s, tiles, knobs, cpu)
     else:
-        tile = _keep_some_rows(s, tiles, knobs, cpu) if streams else _keep_all_panels(s, tiles)
+        tile = _block_rows(s, tiles, knobs, cpu) if streams else _block_for_cached_panels(s, tiles)
     run_epilogue(s, call.reductions[-1], tile, row, column)
     steps = micro_kernel_at(s, call, tile, knobs, is_one_pass=streams and estimate(row_tile.extent) == 1)
     if panels.stages:
@@ -238,13 +238,13 @@ def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
         prefetch_tile(s, tile, (row.extent, width), cpu)
 
 
-def _keep_all_panels(s: Schedule, tiles: _Tiles) -> Loop:
+def _block_for_cached_panels(s: Schedule, tiles: _Tiles) -> Loop:
     """Blocks for a right operand that fits in L2, so each row is read once. Returns the innermost loop."""
     share_out(s, [*tiles.batch, tiles.row_tile], tiles.work)
     return tiles.panel
 
 
-def _keep_some_rows(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> Loop:
+def _block_rows(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> Loop:
     """Keeps a block of rows in L2 while the panels stream past it. Returns the innermost loop."""
     blocks = ceil_div(tiles.all_rows * tiles.depth * tiles.itemsize, cpu.l2_bytes // 2)
     blocks = ceil_div(blocks, 2) * 2 if tiles.is_shared_by_rows else blocks
@@ -254,14 +254,14 @@ def _keep_some_rows(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> Lo
     return tile
 
 
-def _keep_some_panels(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> tuple[Loop, Loop]:
+def _block_panels(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> tuple[Loop, Loop]:
     """Each task packs a group of panels, which stay in L2 while the rows stream past.
 
     Returns the loop over tasks, and the innermost loop.
     """
     groups = ceil_div(tiles.columns * tiles.depth * tiles.itemsize, cpu.l2_bytes // 2)
     tasks = ceil_div(FEWEST_TASKS, max(steps_in(tiles.batch), 1))
-    block, row_tile = blocks_that_pack(s, tiles.row_tile, tiles.height, ceil_div(tasks, max(groups, 1)), knobs)
+    block, row_tile = split_row_blocks(s, tiles.row_tile, tiles.height, ceil_div(tasks, max(groups, 1)), knobs)
     groups = max(groups, tasks // (2 * max(estimate(block.extent), 1)))
     group, panel = in_parts(s, tiles.panel, groups, "group", knobs)
     s.reorder(block, group, row_tile, panel)
@@ -306,7 +306,7 @@ def _share_wide_groups(s: Schedule, tiles: _Tiles, row: Loop, column: Loop, knob
 # ---- Strategy: packing and the micro-kernel ----
 
 
-def blocks_that_pack(s: Schedule, row_tile: Loop, height: int, wanted: int, knobs: Knobs) -> tuple[Loop, ...]:
+def split_row_blocks(s: Schedule, row_tile: Loop, height: int, wanted: int, knobs: Knobs) -> tuple[Loop, ...]:
     """Splits the row tiles into at most `wanted` blocks, each tall enough to repay packing the panels again."""
     count, least = estimate(row_tile.extent), ceil_div(_FEWEST_ROWS_PER_PACKING, height)
     blocks = max(min(wanted, count // least), 1)
@@ -339,11 +339,11 @@ def pack_at(s: Schedule, panels: Tensor, task: Loop, lanes: int) -> None:
 
 def micro_kernel_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs, is_one_pass: bool = False) -> Loop:
     """Sums a tile of accumulators in registers at each step of `tile`. Returns the innermost reduction loop."""
-    terms, total = call.reductions[0], call.reductions[-1]
-    s.compute_at(total, tile)
-    hold_in_registers(s, total)
-    if terms is not total:
-        _sum_chunk_at(s, terms, s.loops(total)[0])
+    terms, accumulator = call.reductions[0], call.reductions[-1]
+    s.compute_at(accumulator, tile)
+    hold_in_registers(s, accumulator)
+    if terms is not accumulator:
+        _sum_chunk_at(s, terms, s.loops(accumulator)[0])
     steps = with_role(s.loops(terms), Role.REDUCTION)[-1]
     if is_one_pass and isinstance(steps.extent, int) and steps.extent % _STREAMS == 0:
         part, steps = s.split(steps, steps.extent // _STREAMS)
@@ -366,14 +366,14 @@ class Slab:
 
 def sum_in_slabs(s: Schedule, call: Call, task: Loop, tile_shape: tuple[int, int], size: int, knobs: Knobs) -> Slab:
     """Blocks the reduction into slabs of about `size` steps. A task adds each slab to all its tiles in turn."""
-    terms, total = call.reductions[0], call.reductions[-1]
-    s.compute_at(total, task)
-    *_, rows, columns, slab = s.loops(total)
+    terms, accumulator = call.reductions[0], call.reductions[-1]
+    s.compute_at(accumulator, task)
+    *_, rows, columns, slab = s.loops(accumulator)
     row_tile, panel, row, column = s.tile(rows, columns, *tile_shape)
-    if terms is total:
+    if terms is accumulator:
         slab, steps = s.split(slab, knobs.size("slab", size))
         s.reorder(slab, row_tile, panel, steps, row, column)
-        s.cache_write(total.outputs[0], at=panel)
+        s.cache_write(accumulator.outputs[0], at=panel)
     else:
         s.reorder(slab, row_tile, panel, row, column)
         steps = _sum_chunk_at(s, terms, panel)
@@ -384,9 +384,9 @@ def sum_in_slabs(s: Schedule, call: Call, task: Loop, tile_shape: tuple[int, int
     return Slab(slab, row_tile, panel, unroll_sum(s, steps, knobs), estimate(steps.extent))
 
 
-def _sum_chunk_at(s: Schedule, terms: Stage, site: Loop) -> Loop:
-    """Sums each chunk of a long reduction in registers, at `site`. Returns the loop within a chunk."""
-    s.compute_at(terms, site)
+def _sum_chunk_at(s: Schedule, terms: Stage, loop: Loop) -> Loop:
+    """Sums each chunk of a long reduction in registers, at `loop`. Returns the loop within a chunk."""
+    s.compute_at(terms, loop)
     *rows, lanes, chunk, steps = s.loops(terms)
     s.reorder(chunk, steps, *rows, lanes)
     s.unroll(*rows)

@@ -25,23 +25,23 @@ def conv_per_phase(node: Node, context: Context) -> Value | None:
     x, w, strides, paddings, dilations, groups, _ = node.args
     axes = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
     rank, result = len(axes), node.results[0]
-    is_plain = all(s.dilation == 1 and isinstance(s.size, int) and isinstance(s.before, int) for s in axes)
+    is_plain = all(a.dilation == 1 and isinstance(a.size, int) and isinstance(a.before, int) for a in axes)
     # The zero taps that pad a phase would turn an infinite input into NaN.
-    if not is_plain or 0 in (x.size, w.size) or (context.is_exact and any(s.size % s.stride for s in axes)):
+    if not is_plain or 0 in (x.size, w.size) or (context.is_exact and any(a.size % a.stride for a in axes)):
         return None
     # If the padding crops all of a pixel's outputs, taps of zero would still spread its NaN.
-    if any(isinstance(s.before, int) and (s.before < 0 or (s.size % s.stride and s.before >= s.size)) for s in axes):
+    if any(isinstance(a.before, int) and (a.before < 0 or (a.size % a.stride and a.before >= a.size)) for a in axes):
         return None
-    taps, steps = [ceil_div(s.size, s.stride) for s in axes], [s.stride for s in axes]
+    taps, steps = [ceil_div(a.size, a.stride) for a in axes], [a.stride for a in axes]
     inputs, per_group = w.shape[-2], w.shape[-1] // groups
-    w = apply(ops.pad, w, range(rank), [(0, n * s.stride - s.size) for n, s in zip(taps, axes, strict=True)])
+    w = apply(ops.pad, w, range(rank), [(0, n * a.stride - a.size) for n, a in zip(taps, axes, strict=True)])
     w = apply(ops.reshape, w, [*(n for pair in zip(taps, steps, strict=True) for n in pair), inputs, groups, per_group])
     tap_axes, phase_axes = list(range(0, 2 * rank, 2)), list(range(1, 2 * rank, 2))
     w = apply(ops.transpose, apply(ops.flip, w, tap_axes), [*tap_axes, -3, -2, *phase_axes, -1])
-    counts = [ceil_div(s.before + n, s.stride) for s, n in zip(axes, result.shape[1:-1], strict=True)]
-    halos = [(n - 1, count - s.extent) for n, count, s in zip(taps, counts, axes, strict=True)]
+    counts = [ceil_div(a.before + n, a.stride) for a, n in zip(axes, result.shape[1:-1], strict=True)]
+    halos = [(n - 1, count - a.extent) for n, count, a in zip(taps, counts, axes, strict=True)]
     y = apply(ops.conv, x, apply(ops.reshape, w, [*taps, inputs, -1]), 1, halos, 1, groups)
-    return apply(interleave, y, steps, groups, [s.before for s in axes], result.shape[1:-1])
+    return apply(interleave, y, steps, groups, [a.before for a in axes], result.shape[1:-1])
 
 
 @op(internal=True)

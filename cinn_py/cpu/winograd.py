@@ -44,7 +44,7 @@ RULES = Rules()
 POINTS = {1: (), 4: (1.0,), 6: (0.625, 1.5), 8: (0.5625, 1.0, 1.75)}
 """The positive interpolation points by tile side. Those for 6 round several times less than the usual 1 and 2."""
 _STAGES = ("half_in", "factors", "sums", "products", "half_out")
-"""The tensors of `_convolved` that the strategy places."""
+"""The tensors of `_winograd_stages` that the strategy places."""
 _LEAST_GAIN = 1.15
 _LEAST_CYCLES = 50_000
 """A smaller convolution is not worth the longer compile and the larger rounding error."""
@@ -81,7 +81,7 @@ def select_winograd(node: Node, context: Context) -> Value | None:
         extents = [count + taps - 1 for count, taps in zip(result.shape[1:3], window, strict=True)]
         layout = [axis.phases for axis in sizes], [axis.chunks for axis in sizes], window
         x = apply(stack_taps, x, extents, strides, paddings, *layout)
-        x, w, paddings = apply(ops.reshape, x, (*x.shape[:3], size_of(x.shape[3:]))), _stacked(w, sizes), 0
+        x, w, paddings = apply(ops.reshape, x, (*x.shape[:3], size_of(x.shape[3:]))), _stack_filters(w, sizes), 0
     sides = [m + taps - 1 for m, taps in zip(plan.tile, window, strict=True)]
     transform = Constant(filter_transform(sides, window).astype("float32"))
     factors = transform @ apply(ops.reshape, w, (transform.shape[1], -1))
@@ -107,7 +107,7 @@ def _without_unread_pixels(
     return x, paddings
 
 
-def _stacked(w: Value, sizes: Sequence[ConvAxis]) -> Value:
+def _stack_filters(w: Value, sizes: Sequence[ConvAxis]) -> Value:
     """Rearranges the filters to match `stack_taps`, padding the last chunk with zeros."""
     w = apply(ops.pad, w, (0, 1), [(0, axis.copies * axis.taps - axis.size) for axis in sizes])
     w = apply(ops.reshape, w, [*(n for axis in sizes for n in (axis.chunks, axis.taps, axis.phases)), *w.shape[2:]])
@@ -205,7 +205,7 @@ def _direct_cycles(
             cycles *= 1 - min(axis.size * axis.dilation / 4 / max(guess(axis.outputs), 1), 0.5)
     weight_bytes = depth * outputs * 4
     if depth * register_tile(length, outputs, 4, cpu).columns * 4 > MODEL.usable_l2 * cpu.l2_bytes:
-        cycles += _refetching(weight_bytes, lines)  # one panel is too large to stay in L2 from row to row
+        cycles += _refetch_cycles(weight_bytes, lines)  # one panel is too large to stay in L2 from row to row
     return cycles + weight_bytes / MODEL.memory_bytes_per_cycle  # the direct method does not prefetch them
 
 
@@ -228,7 +228,7 @@ def _costed_tiling(
     working_set = weight_bytes + block_bytes + points * block * width * 4
     # A small block reuses each weight so little that it is not worth choosing just to fit them in L2.
     if working_set > (MODEL.usable_l2 if block > _SMALL_BLOCK else 0.5) * cpu.l2_bytes:
-        per_block += _refetching(weight_bytes, blocks) / blocks
+        per_block += _refetch_cycles(weight_bytes, blocks) / blocks
     if block_bytes > cpu.l2_bytes // 2:
         per_block *= MODEL.l2_overflow_penalty
     if 1 < blocks < _FEWEST_BLOCKS_TO_SHARE:
@@ -236,7 +236,7 @@ def _costed_tiling(
     return Tiling(tile, block, width, _with_weights(blocks * per_block, weight_bytes))
 
 
-def _refetching(weight_bytes: int, passes: int) -> float:
+def _refetch_cycles(weight_bytes: int, passes: int) -> float:
     """The exposed cycles of fetching weights from L3 again in each later pass, when they do not fit in L2."""
     return MODEL.exposed_l3_share * (passes - 1) * weight_bytes / MODEL.l3_bytes_per_cycle
 
@@ -268,12 +268,12 @@ def _transform_input(d: Sequence[Expr]) -> list[Expr]:
     points, pairs = POINTS[len(d)], []
     for p in points:
         others = [q for q in points if q != p]
-        even, odd = _weighted(d[2:-1:2], others), _weighted(d[1:-1:2], others)
+        even, odd = _weighted_sum(d[2:-1:2], others), _weighted_sum(d[1:-1:2], others)
         pairs += [_plus(even, odd, p), _plus(even, odd, -p)]
-    return [_weighted(d[0::2], points), *pairs, _weighted(d[1::2], points)]
+    return [_weighted_sum(d[0::2], points), *pairs, _weighted_sum(d[1::2], points)]
 
 
-def _weighted(d: Sequence[Expr], roots: Sequence[float]) -> Expr:
+def _weighted_sum(d: Sequence[Expr], roots: Sequence[float]) -> Expr:
     """The sum of `d` times the coefficients, lowest first, of the polynomial that is zero at the squares of `roots`."""
     total = d[-1]
     for term, coefficient in zip(d[:-1], np.polynomial.polynomial.polyfromroots(np.square(roots)), strict=False):
@@ -326,7 +326,7 @@ def winograd_conv(
     The output is computed in tiles of shape `tile`. The tiles of all images are numbered consecutively, and each GEMM
     takes `block` of them.
     """
-    return _convolved(x, panels, outputs, lanes, paddings, window, tile, block, (1, 1))
+    return _winograd_stages(x, panels, outputs, lanes, paddings, window, tile, block, (1, 1))
 
 
 @op(internal=True)
@@ -342,10 +342,10 @@ def dilated_winograd_conv(
     dilations: Ints,
 ) -> Tensor:
     """`winograd_conv` with dilations. The pixels of a tile are as far apart as the taps, so tiles interleave."""
-    return _convolved(x, panels, outputs, lanes, paddings, window, tile, block, dilations)
+    return _winograd_stages(x, panels, outputs, lanes, paddings, window, tile, block, dilations)
 
 
-def _convolved(
+def _winograd_stages(
     x: Tensor,
     panels: Tensor,
     outputs: int,

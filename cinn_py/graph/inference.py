@@ -40,27 +40,27 @@ class TracedOp:
         return [(tensor.shape, tensor.dtype) for tensor in self.outputs]
 
 
-def kept_with_signature(analyse: Callable[[TracedOp], T]) -> Callable[[TracedOp], T]:
+def cached_analysis(analyse: Callable[[TracedOp], T]) -> Callable[[TracedOp], T]:
     """Caches an analysis on the `TracedOp` itself, so that the result is freed with the last graph that uses it."""
 
     @wraps(analyse)
-    def remembered(signature: TracedOp) -> T:
-        if analyse not in signature.analyses:
-            signature.analyses[analyse] = analyse(signature)
-        result: T = signature.analyses[analyse]
+    def remembered(traced: TracedOp) -> T:
+        if analyse not in traced.analyses:
+            traced.analyses[analyse] = analyse(traced)
+        result: T = traced.analyses[analyse]
         return result
 
     return remembered
 
 
-_signatures: WeakValueDictionary[Hashable, TracedOp] = WeakValueDictionary()
+_traced_ops: WeakValueDictionary[Hashable, TracedOp] = WeakValueDictionary()
 
 
 def infer(op: Op[Any], args: Sequence[Any]) -> TracedOp:
     key = (op, exact_key(tuple(args)))
-    if (signature := _signatures.get(key)) is None:
-        signature = _signatures[key] = _trace(op, args)
-    return signature
+    if (traced := _traced_ops.get(key)) is None:
+        traced = _traced_ops[key] = _trace(op, args)
+    return traced
 
 
 def exact_key(arg: Any) -> Hashable:

@@ -104,9 +104,9 @@ class Result(Value):
     __match_args__ = ("op", "args")
 
     def __init__(self, node: Node, position: int) -> None:
-        super().__init__(*node.signature.results[position])
+        super().__init__(*node.traced.results[position])
         self.node, self.position, self.op, self.args = node, position, node.op, node.args
-        self.is_constant = node.signature.is_static and all(operand.is_constant for operand in node.operands)
+        self.is_constant = node.traced.is_static and all(operand.is_constant for operand in node.operands)
 
 
 class Node:
@@ -114,15 +114,13 @@ class Node:
 
     __match_args__ = ("op", "args")
 
-    def __init__(self, op: Op[Any], args: tuple[Any, ...], layer: str, signature: TracedOp | None = None) -> None:
+    def __init__(self, op: Op[Any], args: tuple[Any, ...], layer: str, traced: TracedOp | None = None) -> None:
         self.op, self.args, self.serial = op, args, next_serial()
         self.layer = layer
         """The part of the user's model that it comes from."""
         self.operands: tuple[Value, ...] = tuple([arg for arg in flattened(args) if isinstance(arg, Value)])
-        self.signature: TracedOp = signature or infer(
-            op, self.arguments(lambda value: TensorType(value.shape, value.dtype))
-        )
-        self.results = tuple([Result(self, position) for position in range(len(self.signature.outputs))])
+        self.traced: TracedOp = traced or infer(op, self.arguments(lambda value: TensorType(value.shape, value.dtype)))
+        self.results = tuple([Result(self, position) for position in range(len(self.traced.outputs))])
 
     def arguments(self, convert: Callable[[Value], Any]) -> tuple[Any, ...]:
         """The arguments, with each operand converted."""

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from cinn_py.graph.inference import TracedOp, kept_with_signature
+from cinn_py.graph.inference import TracedOp, cached_analysis
 from cinn_py.graph.nodes import Node
 from cinn_py.ir import estimate
 from cinn_py.ir.expr import Const, Expr, Load, Prim, Var, is_size
@@ -17,32 +17,32 @@ from cinn_py.ir.tensor import Stage, stages_of
 from cinn_py.ops.broadcasting import broadcast_position
 
 
-@kept_with_signature
-def is_injective(signature: TracedOp) -> bool:
+@cached_analysis
+def is_injective(traced: TracedOp) -> bool:
     """Whether the op's one result is a formula of a few operand elements, with no reduction, so it can be inlined."""
-    stages = stages_of(signature.outputs)
-    is_formula = len(signature.outputs) == 1 and not any(stage.init or stage.is_routine for stage in stages)
-    return is_formula and not signature.has_own_kernel
+    stages = stages_of(traced.outputs)
+    is_formula = len(traced.outputs) == 1 and not any(stage.init or stage.is_routine for stage in stages)
+    return is_formula and not traced.has_own_kernel
 
 
 def is_elementwise(node: Node) -> bool:
     """Whether the op treats every position alike for any shapes: it has no axes or sizes among its settings."""
-    return not node.op.sets_geometry and _reads_in_place(node.signature)
+    return not node.op.sets_geometry and _reads_in_place(node.traced)
 
 
-@kept_with_signature
-def _reads_in_place(signature: TracedOp) -> bool:
-    stages = [stage for stage in stages_of(signature.outputs) if stage.axes or stage.inputs]
-    return is_injective(signature) and bool(signature.operands) and all(map(_is_aligned, stages))
+@cached_analysis
+def _reads_in_place(traced: TracedOp) -> bool:
+    stages = [stage for stage in stages_of(traced.outputs) if stage.axes or stage.inputs]
+    return is_injective(traced) and bool(traced.operands) and all(map(_is_aligned, stages))
 
 
-def _beside_sizes(roots: Iterable[Expr]) -> Iterator[Expr]:
+def _non_size_nodes(roots: Iterable[Expr]) -> Iterator[Expr]:
     """The subexpressions of `roots`, skipping formulas of sizes, which a long chain of ops makes long."""
     return (e for e in subexpressions(roots, lambda e: not is_size(e)) if not is_size(e))
 
 
 def _is_aligned(stage: Stage) -> bool:
-    nodes = list(_beside_sizes(expressions(stage.body)))
+    nodes = list(_non_size_nodes(expressions(stage.body)))
     if any(isinstance(arg, Var) for e in nodes if not isinstance(e, Load) for arg in e.args):
         return False
     result = stage.outputs[0]
@@ -57,48 +57,48 @@ def _is_aligned(stage: Stage) -> bool:
     )
 
 
-@kept_with_signature
-def reads_per_element(signature: TracedOp) -> int:
+@cached_analysis
+def reads_per_element(traced: TracedOp) -> int:
     """The most places at which one element's formula reads any one tensor."""
-    reads = [Counter(x.tensor for x in accesses(stage.body)) for stage in stages_of(signature.outputs)]
+    reads = [Counter(x.tensor for x in accesses(stage.body)) for stage in stages_of(traced.outputs)]
     return math.prod(max(counts.values(), default=1) for counts in reads)
 
 
-@kept_with_signature
-def only_moves(signature: TracedOp) -> bool:
+@cached_analysis
+def only_moves(traced: TracedOp) -> bool:
     """Whether the op is injective and does no arithmetic on its elements."""
-    values = [stmt.value for stage in stages_of(signature.outputs) for stmt in stage.body if isinstance(stmt, Store)]
-    return is_injective(signature) and all(isinstance(value, Load | Const) and not value.has_check for value in values)
+    values = [stmt.value for stage in stages_of(traced.outputs) for stmt in stage.body if isinstance(stmt, Store)]
+    return is_injective(traced) and all(isinstance(value, Load | Const) and not value.has_check for value in values)
 
 
-@kept_with_signature
-def checks_indices(signature: TracedOp) -> bool:
-    return any(e.has_check for stage in stages_of(signature.outputs) for e in expressions(stage.body))
+@cached_analysis
+def checks_indices(traced: TracedOp) -> bool:
+    return any(e.has_check for stage in stages_of(traced.outputs) for e in expressions(stage.body))
 
 
 def may_skip_elements(node: Node) -> bool:
     """Whether the op might leave some element of a fused producer unevaluated."""
-    if not is_injective(node.signature):
+    if not is_injective(node.traced):
         return not node.op.is_axiswise
-    nodes = _beside_sizes(e for stage in stages_of(node.signature.outputs) for e in expressions(stage.body))
+    nodes = _non_size_nodes(e for stage in stages_of(node.traced.outputs) for e in expressions(stage.body))
     return not is_elementwise(node) or any(isinstance(e, Prim) and e.op == "select" for e in nodes)
 
 
-@kept_with_signature
-def divides_positions(signature: TracedOp) -> bool:
+@cached_analysis
+def divides_positions(traced: TracedOp) -> bool:
     """Whether the op's indices hold quotients or remainders, which can prevent contiguous vector loads."""
-    indexes = [i for stage in stages_of(signature.outputs) for access in accesses(stage.body) for i in access.args]
-    return any(isinstance(e, Prim) and e.op in ("floordiv", "mod") for e in _beside_sizes(indexes))
+    indexes = [i for stage in stages_of(traced.outputs) for access in accesses(stage.body) for i in access.args]
+    return any(isinstance(e, Prim) and e.op in ("floordiv", "mod") for e in _non_size_nodes(indexes))
 
 
-@kept_with_signature
-def reductions_in(signature: TracedOp) -> int:
+@cached_analysis
+def reductions_in(traced: TracedOp) -> int:
     """The estimated number of steps in all the op's reductions."""
-    stages = [stage for stage in stages_of(signature.outputs) if stage.init]
+    stages = [stage for stage in stages_of(traced.outputs) if stage.init]
     return sum(estimate(size_of(axis.extent for axis in stage.axes if axis.extent is not None)) for stage in stages)
 
 
-@kept_with_signature
-def can_fail(signature: TracedOp) -> bool:
+@cached_analysis
+def can_fail(traced: TracedOp) -> bool:
     """Whether the op checks its data at run time, and so may end the call with an error."""
-    return any(e.has_check for stage in stages_of(signature.outputs) for e in (stage.where, *expressions(stage.body)))
+    return any(e.has_check for stage in stages_of(traced.outputs) for e in (stage.where, *expressions(stage.body)))

@@ -49,7 +49,7 @@ def with_operands(node: Node, change: Callable[[Value], Value]) -> Node:
     if all(change(operand) is operand for operand in node.operands):
         return node
     if all(_is_alike(change(operand), operand) for operand in node.operands):
-        return Node(node.op, node.arguments(change), node.layer, node.signature)  # there is nothing new to check
+        return Node(node.op, node.arguments(change), node.layer, node.traced)  # there is nothing new to check
     with in_layer(node.layer):
         return make_node(node.op, *node.arguments(change))
 

@@ -15,7 +15,7 @@ from cinn_py.ops.parameters import Axis, Floats, Size
 
 _RADIUS = {"linear": 1, "cubic": 2}
 _CUBIC_SLOPE = -0.5
-"""As in Pillow, which Paddle and PyTorch follow when they antialias."""
+"""The slope of the cubic filter. Paddle and PyTorch use Pillow's when they antialias."""
 
 
 @op(axiswise=True, hidden=True)
@@ -63,7 +63,7 @@ def resize_antialiased(
     def element(*at: Expr) -> Expr:
         k, i = ir.reduce_axis(taps), at[axis]
         value = widen(x[replaced(at, axis, ir.clamp(first(i).astype(ir.INDEX) + k, 0, extent - 1))])
-        return ir.sum(ir.select(weights[k, i] == 0, 0, value) * weights[k, i], k)  # A NaN out of reach does not count.
+        return ir.sum(ir.select(weights[k, i] == 0, 0, value) * weights[k, i], k)  # a NaN of weight 0 is ignored
 
     summed = ir.compute(replaced(x.shape, axis, size), element, "resize")
     return summed if real == x.dtype else ir.compute(summed.shape, lambda *at: summed[at].astype(x.dtype), "rounded")

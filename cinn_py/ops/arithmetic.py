@@ -65,7 +65,7 @@ def _floored_remainder(a: Expr, b: Expr) -> Expr:
 
 
 def _floored_quotient(a: Expr, b: Expr) -> Expr:
-    """`floor(a / b)` would be one too large wherever the quotient rounds up to a whole number, as 1 / 0.1 does."""
+    """Python's float `//`. `floor(a / b)` is one too large where the quotient rounds up, as 1 / 0.1 does."""
     rest = ir.fmod(a, b)
     nearly_whole = (a - rest) / b - _has_other_sign(rest, b).astype(a.dtype)
     below = ir.floor(nearly_whole)

@@ -13,7 +13,7 @@ from cinn_py.ops.gathering import require_indexable
 from cinn_py.ops.parameters import Floats, Indices, Shape
 
 _MOST_SAMPLES = 4096
-"""Along each side of a bin, so that an infinite box takes finite time."""
+"""The limit on samples along each side of a bin, so that an infinite box takes finite time."""
 
 
 def box_count(boxes: Tensor, per_box: Tensor) -> Extent:
@@ -40,7 +40,7 @@ def average_in_boxes(x: Floats, boxes: Floats, images: Indices, bins: Shape, sam
         counts = [ir.let(samples or ir.clamp(ir.ceil(side), 0, _MOST_SAMPLES).astype(ir.INDEX)) for side in size]
 
         def sample(axis: int, i: Expr) -> tuple[Expr, list[tuple[Expr, Expr]]]:
-            """Whether it is near enough to the image, and its two neighbours with their weights."""
+            """Whether sample `i` is near enough to the image, and its two neighbours with their weights."""
             within, extent = (i.astype(dtype) + 0.5) / counts[axis], x.shape[1 + axis]
             position = corner[axis] + size[axis] * (place[axis] + within)
             inside = ir.clamp(position, 0, extent - 1)

@@ -16,7 +16,7 @@ def is_one(extent: ir.Extent) -> bool:
 
 
 def may_be_one(extent: ir.Extent) -> bool:
-    """False if its bounds rule that out, or a common factor does, as in twice a height."""
+    """Whether `extent` can be 1. Its bounds may rule that out, or a common factor, as in twice a height."""
     if isinstance(extent, int):
         return extent == 1
     terms, constant = indices.terms_of(extent)
@@ -24,13 +24,13 @@ def may_be_one(extent: ir.Extent) -> bool:
 
 
 def agree(a: ir.Extent, b: ir.Extent, message: str) -> ir.Extent:
-    """Require two extents to be equal, and give the one that says more."""
+    """Requires two extents to be equal, and returns the constant one if there is one."""
     ir.require(a == b, message)
     return as_extent(b if isinstance(b, int) else a)
 
 
 def broadcast_shapes(*shapes: ir.Shape) -> ir.Shape:
-    """A free dimension does not broadcast: it must equal the other side, unless that is 1."""
+    """NumPy's broadcasting, except that a symbolic extent must equal the other side unless that is 1."""
     result: list[ir.Extent] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, extent in enumerate(shape, len(result) - len(shape)):
@@ -65,12 +65,12 @@ def same_dtype(*tensors: ir.Tensor) -> str:
 
 
 def widen(value: ir.Expr) -> ir.Expr:
-    """A half-precision value as float32, and any other as it is."""
+    """Casts a half-precision value to float32, and leaves any other as it is."""
     return value.astype(dtypes.widened(value.dtype))
 
 
 def pointwise(name: str, formula: Callable[..., ir.Expr], *operands: ir.Tensor) -> ir.Tensor:
-    """`formula` of each tuple of broadcast elements, whatever their dtypes."""
+    """Applies `formula` to each tuple of broadcast elements, whatever their dtypes."""
     shape = broadcast_shapes(*(x.shape for x in operands))
     return ir.compute(shape, lambda *at: formula(*(x[broadcast_position(x.shape, at)] for x in operands)), name)
 

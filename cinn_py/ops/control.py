@@ -30,13 +30,13 @@ def _like(x: Tensor) -> Tensor:
 
 @_control
 def define_size(count: Indices, defines: Sizes) -> Tensor:
-    """The one element of `count` becomes the value of a dimension."""
+    """Defines a dimension as the one element of `count`."""
     return _like(count)
 
 
 @_control
 def with_sizes(x: Tensor, definitions: Tensors) -> Tensor:
-    """An output `x`, and the nodes that define the dimensions which it may need."""
+    """Ties an output `x` to the nodes that define the dimensions which it may need."""
     return _like(x)
 
 
@@ -50,7 +50,7 @@ def variable(shape: Shape, dtype: DType) -> Tensor:
 def branch(
     condition: Bools, variables: Tensors, then: Tensors, otherwise: Tensors, captured: Tensors | None, defines: Sizes
 ) -> list[Tensor]:
-    """`variables`, once they have been given the values and the shapes of `then` or of `otherwise`."""
+    """Gives `variables` the values and shapes of `then` or of `otherwise`."""
     return list(map(_like, variables))
 
 

@@ -33,14 +33,14 @@ def conv(
 ) -> Tensor:
     """Cross-correlation of channels-last data with filters of [*window, inputs per group, outputs]."""
     per_group = _outputs_per_group(x, w, groups)
-    sweeps = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
-    taps, c = taps_of(sweeps), ir.reduce_axis(w.shape[-2], "c")
+    axes = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
+    taps, c = taps_of(axes), ir.reduce_axis(w.shape[-2], "c")
 
     def element(*at: Expr) -> Expr:
-        value, inside = under_window(x, sweeps, at[:-1], taps, at[-1] // per_group * w.shape[-2] + c)
+        value, inside = under_window(x, axes, at[:-1], taps, at[-1] // per_group * w.shape[-2] + c)
         return accurate_sum(widen(value) * widen(w[(*taps, c, at[-1])]), [*taps, c], inside).astype(x.dtype)
 
-    return ir.compute((x.shape[0], *(sweep.count() for sweep in sweeps), w.shape[-1]), element, "conv")
+    return ir.compute((x.shape[0], *(axis.count() for axis in axes), w.shape[-1]), element, "conv")
 
 
 @op
@@ -55,18 +55,18 @@ def conv_transpose(
 ) -> Tensor:
     """Each input element adds a filter's worth to the output: the gradient of `conv`. Layouts are as there."""
     per_group = _outputs_per_group(x, w, groups)
-    sweeps = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
-    taps, c = taps_of(sweeps), ir.reduce_axis(w.shape[-2], "c")
-    extras = per_axis("output_paddings", output_paddings, len(sweeps))
-    extents = [(s.extent - 1) * s.stride + s.span - s.before - s.after + n for s, n in zip(sweeps, extras, strict=True)]
+    axes = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
+    taps, c = taps_of(axes), ir.reduce_axis(w.shape[-2], "c")
+    extras = per_axis("output_paddings", output_paddings, len(axes))
+    extents = [(a.extent - 1) * a.stride + a.span - a.before - a.after + n for a, n in zip(axes, extras, strict=True)]
     ir.require(ir.all_of(extent > 0 for extent in extents), "the padding leaves no output")
 
     def element(*at: Expr) -> Expr:
-        spread = [i + s.before - tap * s.dilation for s, i, tap in zip(sweeps, at[1:-1], taps, strict=True)]
-        sources = [i // s.stride for s, i in zip(sweeps, spread, strict=True)]
-        on_grid = ir.all_of(i % s.stride <= 0 for s, i in zip(sweeps, spread, strict=True))
+        spread = [i + a.before - tap * a.dilation for a, i, tap in zip(axes, at[1:-1], taps, strict=True)]
+        sources = [i // a.stride for a, i in zip(axes, spread, strict=True)]
+        on_grid = ir.all_of(i % a.stride <= 0 for a, i in zip(axes, spread, strict=True))
         product = widen(x[(at[0], *sources, at[-1] // per_group * w.shape[-2] + c)]) * widen(w[(*taps, c, at[-1])])
-        return accurate_sum(product, [*taps, c], on_grid & ir.all_of(map(WindowAxis.holds, sweeps, sources))).astype(
+        return accurate_sum(product, [*taps, c], on_grid & ir.all_of(map(WindowAxis.holds, axes, sources))).astype(
             x.dtype
         )
 

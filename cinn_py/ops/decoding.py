@@ -1,4 +1,4 @@
-"""Choosing a sequence: the best under a conditional random field, and those that a beam search has kept."""
+"""Sequence decoding: Viterbi for a conditional random field, and backtracking for beam search."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def viterbi(emissions: Floats, transitions: Floats, start: Floats, stop: Floats,
         padded[before, after] = transitions[before, ir.minimum(after, tags - 1)]
 
     scores, paths = ir.buffer([batch], dtype, "scores"), ir.buffer((batch, steps), "int64", "paths")
-    # The forward pass keeps scores and no back pointers: the way back needs just one of those in each step.
+    # The forward pass stores scores and no back pointers: backtracking recomputes the one it needs at each step.
     best = ir.buffer((batch, steps, tags), dtype, "best")
     with ir.stage([batch], name="viterbi") as (row,):
         length = ir.let(ir.clamp(lengths[row].astype(ir.INDEX), 0, steps), "length")
@@ -80,7 +80,7 @@ def backtrack_beams(ids: Indices, parents: Indices) -> Tensor:
 
 
 def _advance(score_of: Callable[[Expr], Expr], transitions: Tensor, width: int, reached: Tensor) -> None:
-    """A vector-matrix product in which `+` and `max` take the places of `*` and `+`."""
+    """A vector-matrix product over the (max, +) semiring."""
     with ir.loop(0, transitions.shape[1] // width) as panel:
         highest = ir.local([width], reached.dtype, "highest")
         with ir.loop(0, width, Mode.VECTOR) as j:

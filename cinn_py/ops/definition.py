@@ -23,7 +23,7 @@ from cinn_py.ops.parameters import PLAIN, Holds, Setting, Typed, one_of
 R = TypeVar("R", bound=ir.Tensor | Sequence[ir.Tensor], covariant=True)
 
 BUILT_IN_OPS: dict[str, Op[Any]] = {}
-"""By name, with the hidden and internal ones. No user's op ever replaces one."""
+"""The built-in ops by name, hidden and internal ones included. A user's op never replaces one."""
 USER_OPS: dict[str, Op[Any]] = {}
 """The latest op of each name that the user has defined."""
 OPS: dict[str, Op[Any]] = {}
@@ -41,21 +41,21 @@ class Op(Generic[R]):
     """Called on IR tensors, an op gives IR tensors; `graph.apply` puts it in a graph."""
 
     has_own_kernel = False
-    """It is the heavy op of a kernel however light it is, since a user has a strategy for it."""
+    """The op anchors a kernel even if it is injective, as when a user has a strategy for it."""
     is_control = False
-    """It steers the run, and never becomes a kernel."""
+    """The op is control flow, and never becomes a kernel."""
     is_internal = False
-    """Only the graph passes call it, so no saved program names it."""
+    """Only the graph passes create the op, so no saved program names it."""
 
     def __init__(self, function: Callable[..., R], is_axiswise: bool) -> None:
         self.function = function
         self.name = function.__name__
         self.is_axiswise = is_axiswise
-        """It treats all axes alike but those that its Axis and Axes arguments name, so it works in any layout."""
+        """The op treats all axes alike but those that its Axis and Axes arguments name, so any layout suits it."""
         self.__doc__ = function.__doc__
 
     def __repr__(self) -> str:
-        """Tuning records know a kernel by this, so a user's op differs from its built-in namesake."""
+        """Tuning records hash this text, so a user's op must differ from a built-in one of the same name."""
         return f"{self.name}@user" if self.name in BUILT_IN_OPS and not self.is_built_in else self.name
 
     @property
@@ -145,7 +145,7 @@ class Op(Generic[R]):
 
 
 def flattened(args: Sequence[Any]) -> Iterator[Any]:
-    """The arguments, with lists opened."""
+    """Yields the arguments, with each list replaced by its items."""
     for arg in args:
         yield from arg if isinstance(arg, list | tuple) else [arg]
 
@@ -178,7 +178,7 @@ def op(function: Any = None, /, *, axiswise: bool = False, internal: bool = Fals
 
 
 def op_for_attribute(name: str) -> Op[Any] | None:
-    """For a `__getattr__` to call: the op that the code which asks for the attribute means by `name`.
+    """Looks up an op for a `__getattr__`, according to whose code asks for the attribute.
 
     Passes, importers and compositions always mean the built-in op. The user's code means the user's op if there is
     one, so that an op which a later release adds cannot take its place.

@@ -14,10 +14,10 @@ from cinn_py.ops.parameters import Floats
 from cinn_py.ops.reducing import accurate_sum
 
 PLAIN_NORMS = (0, 1, 2, math.inf)
-"""Those that need no powers."""
+"""The norms that need no call of `pow`."""
 
 _SAFE_EXPONENTS = {"float32": 36, "float64": 450}
-"""Between 2 to the minus and the plus of these, no square of a difference of numbers overflows or loses digits."""
+"""For magnitudes between 2**-n and 2**n, the square of a difference neither overflows nor loses digits."""
 
 
 @op
@@ -38,7 +38,7 @@ def pdist(x: Floats, p: float = 2.0) -> Tensor:
 
 
 def _pair_at(from_end: Expr, rows: Extent) -> tuple[Expr, Expr]:
-    """Counted from the end, rows have 1, 2, 3, ... pairs, so a triangular root finds the row. It is exact to 2**49."""
+    """The pair of rows at a position. From the end, rows have 1, 2, 3, ... pairs: a square root, exact to 2**49."""
     root = ((ir.sqrt((8 * from_end + 1).astype("float64")) - 1) / 2).astype(ir.INDEX)
     i, j = rows - 2 - root, rows - 1 - (from_end - root * (root + 1) // 2)
     return ir.clamp(i, 0, rows - 1), ir.clamp(j, 0, rows - 1)  # changes nothing, but proves the bounds
@@ -52,7 +52,7 @@ def _distance(a: Expr, b: Expr, k: Var, p: float) -> Expr:
     if p in PLAIN_NORMS:
         term = norm_term(a, b, p)
         return ir.max(term, k) if p == math.inf else accurate_sum(term, [k])
-    # Powers leave the range of floats long before their root does, so they are those of shares of the largest gap.
+    # Powers overflow long before their root does, so the differences are divided by the largest first.
     gap = abs(a - b).astype("float64")
     largest = ir.max(gap, k)
     unit = ir.select((largest > 0) & ir.is_finite(largest), largest, 1) if p > 1 else ir.const(1, "float64")
@@ -65,7 +65,7 @@ def is_extreme(size: Expr) -> Expr:
 
 
 def scale_for(size: Expr) -> Expr:
-    """A power of two after which gaps of about `size` can be squared in float64."""
+    """A power of two that scales differences of about `size` so that they can be squared in float64."""
     one, step = ir.const(1, "float64"), 2.0**600 if size.dtype == "float64" else 1
     return ir.select(is_extreme(size), ir.select(size < 1, one * step, one / step), one)
 

@@ -14,7 +14,7 @@ from cinn_py.ops.parameters import Axis, Indices, NewAxis, Size
 
 
 def require_indexable(x: Tensor, axis: int, accesses: ir.Extent) -> None:
-    """A failed check goes on with position 0, which an empty axis does not have."""
+    """Refuses to index an empty axis: after a failed bounds check, a kernel goes on to read position 0."""
     message = f"every index is out of range for axis {axis} of {list(x.shape)} when that is empty"
     if x.shape[axis] == 0 and isinstance(accesses, int) and accesses > 0:
         raise OutOfRangeError(message)

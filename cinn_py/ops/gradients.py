@@ -1,4 +1,4 @@
-"""Gradients of the convolution and the pools, in their layouts. That of a convolution's data is `conv_transpose`."""
+"""Gradients of convolution and pooling, channels-last. The gradient of a convolution's data is `conv_transpose`."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def conv_filter_gradient(
     groups: int = 1,
 ) -> Tensor:
     """The gradient of the filters of `conv`, given `dy`, that of its result."""
-    dtype, sweeps = same_dtype(x, dy), window_axes(x.shape, window, strides, paddings, dilations)
-    _require_result_shape(dy, (x.shape[0], *(sweep.count() for sweep in sweeps), *dy.shape[-1:]))
+    dtype, axes = same_dtype(x, dy), window_axes(x.shape, window, strides, paddings, dilations)
+    _require_result_shape(dy, (x.shape[0], *(axis.count() for axis in axes), *dy.shape[-1:]))
     inputs, outputs = x.shape[-1], dy.shape[-1]
     if groups < 1 or not all(isinstance(channels, int) and channels % groups == 0 for channels in (inputs, outputs)):
         raise ShapeError(f"{inputs} input and {outputs} output channels do not make {groups} equal groups")
@@ -46,10 +46,10 @@ def conv_filter_gradient(
     def element(*at: Expr) -> Expr:
         *taps, c, o = at
         group = o // ir.maximum(outputs // groups, 1)
-        value, inside = under_window(x, sweeps, positions, taps, group * (inputs // groups) + c)
+        value, inside = under_window(x, axes, positions, taps, group * (inputs // groups) + c)
         return accurate_sum(widen(value) * widen(dy[(*positions, o)]), positions, inside).astype(dtype)
 
-    return ir.compute((*(sweep.size for sweep in sweeps), inputs // groups, outputs), element, "filter_gradient")
+    return ir.compute((*(axis.size for axis in axes), inputs // groups, outputs), element, "filter_gradient")
 
 
 @dataclass(frozen=True)
@@ -78,20 +78,20 @@ def pool_gradient(
     count_padding: bool = False,
 ) -> Tensor:
     """The gradient of `x` under `max_pool` or `avg_pool`. That of a maximum goes to the first largest element."""
-    sweeps = window_axes(x.shape, window, strides, paddings, (1,))
-    _require_result_shape(dy, (x.shape[0], *(sweep.count(ceil_mode) for sweep in sweeps), x.shape[-1]))
+    axes = window_axes(x.shape, window, strides, paddings, (1,))
+    _require_result_shape(dy, (x.shape[0], *(axis.count(ceil_mode) for axis in axes), x.shape[-1]))
 
-    def windows(sweep: WindowAxis) -> _Windows:
+    def windows(axis: WindowAxis) -> _Windows:
         return _Windows(
-            start=lambda i: sweep.source(i, 0),
-            end=lambda i: sweep.source(i, sweep.size),
-            counted=lambda i: sweep.counted(i, count_padding),
-            last_over=lambda position: (position + sweep.before) // sweep.stride,
-            longest=sweep.size,
-            most_over_one=ceil_div(sweep.size, sweep.stride),
+            start=lambda i: axis.source(i, 0),
+            end=lambda i: axis.source(i, axis.size),
+            counted=lambda i: axis.counted(i, count_padding),
+            last_over=lambda position: (position + axis.before) // axis.stride,
+            longest=axis.size,
+            most_over_one=ceil_div(axis.size, axis.stride),
         )
 
-    return _spread(x, dy, kind, [*map(windows, sweeps)])
+    return _spread(x, dy, kind, [*map(windows, axes)])
 
 
 @op
@@ -115,7 +115,7 @@ def adaptive_pool_gradient(x: Floats, dy: Floats, kind: Literal["max", "avg"]) -
 
 
 def _spread(x: Tensor, dy: Tensor, kind: str, axes: Sequence[_Windows]) -> Tensor:
-    """Each element collects its share from the windows over it, so that no two threads add to one place."""
+    """Spreads a pool's gradient by gathering from the windows over each element, so that threads cannot race."""
     dtype, winners = same_dtype(x, dy), _winners(x, dy.shape, axes) if kind == "max" else None
     steps_back = [ir.reduce_axis(axis.most_over_one, "back") for axis in axes]
 

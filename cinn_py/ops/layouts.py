@@ -37,7 +37,7 @@ def _parse(text: str) -> _Layout:
 
 
 def unblocking_order(src: str, dst: str) -> list[int] | None:
-    """If `dst` has no blocks: the axes of `src` in an order that a reshape turns into it."""
+    """The permutation of `src` that a reshape turns into `dst`, or None if `dst` has blocks."""
     return [axis for letter in dst for axis in _parse(src).axes[letter]] if dst.isalpha() else None
 
 

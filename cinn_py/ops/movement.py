@@ -36,7 +36,7 @@ def reshape(x: Tensor, shape: Sizes) -> Tensor:
 
 
 def _reshaped_position(at: tuple[Expr, ...], new: ir.Shape, old: ir.Shape) -> tuple[Expr, ...]:
-    """Runs of axes that hold the same elements on both sides are converted apart, which keeps indices simple."""
+    """Maps a position through a reshape. Independent runs of axes are mapped apart, which keeps indices simple."""
     for new_end in range(1, len(new)):
         for old_end in range(1, len(old)):
             if size_of(new[:new_end]) == size_of(old[:old_end]):
@@ -74,7 +74,7 @@ def stretch(x: Tensor, shape: Shape) -> Tensor:
         source = [i if extent == wanted else ir.minimum(i, extent - 1) for i, (extent, wanted) in positions]
         if not axes or isinstance(x.shape[-1], int) or x.shape[-1] == shape[-1] or x.dtype == "int64":
             return x[source]
-        # A clamped position on the last axis makes every load a gather, which only suits what are mostly indices.
+        # Clamping the last axis would make every load a gather. Only int64, mostly indices, is left to do that.
         return ir.select(x.shape[-1] == shape[-1], x[(*source[:-1], at[-1])], x[(*source[:-1], 0)])
 
     return ir.compute(shape, element, "stretch")
@@ -196,7 +196,7 @@ def roll(x: Tensor, shifts: Sizes, axes: Axes) -> Tensor:
 
 
 def _wrapped(i: Expr, extent: ir.Extent) -> Expr:
-    """An axis that is read is not empty."""
+    """`i` modulo `extent`. An empty axis is never read, so it needs no division."""
     return i if extent == 0 else divide(i, as_expr(extent))[1]
 
 
@@ -205,13 +205,13 @@ def unfold(
     x: Tensor, window: Shape, strides: Ints = (1,), paddings: Paddings = ((0, 0),), dilations: Ints = (1,)
 ) -> Tensor:
     """The windows that `conv` sees in [batch, *spatial, channels], as [batch, *positions, *window, channels]."""
-    sweeps = window_axes(x.shape, window, strides, paddings, dilations)
+    axes = window_axes(x.shape, window, strides, paddings, dilations)
 
     def element(*at: Expr) -> Expr:
-        value, inside = under_window(x, sweeps, at[: x.rank - 1], at[x.rank - 1 : -1], at[-1])
+        value, inside = under_window(x, axes, at[: x.rank - 1], at[x.rank - 1 : -1], at[-1])
         return ir.select(inside, value, 0)
 
-    shape = (x.shape[0], *(sweep.count() for sweep in sweeps), *(sweep.size for sweep in sweeps), x.shape[-1])
+    shape = (x.shape[0], *(axis.count() for axis in axes), *(axis.size for axis in axes), x.shape[-1])
     return ir.compute(shape, element, "unfold")
 
 

@@ -20,7 +20,7 @@ SOFTMAX_PASSES = _POWERS, _SCALE = "powers", "scale"
 @op(axiswise=True)
 def softmax(x: Floats, axes: Axes = (-1,)) -> Tensor:
     """`exp(x)` over its sum along `axes`. The largest element is subtracted first, so nothing overflows."""
-    shifted = _less_peak(x, axes)
+    shifted = _minus_max(x, axes)
     powers = ir.compute(x.shape, lambda *at: _normal_exp(shifted[at]), _POWERS)
     scale = reduced(_SCALE, powers, axes, False, lambda v, r: 1 / accurate_sum(v, r))
     return ir.compute(x.shape, lambda *at: (powers[at] * scale[without(at, *axes)]).astype(x.dtype), "softmax")
@@ -29,20 +29,20 @@ def softmax(x: Floats, axes: Axes = (-1,)) -> Tensor:
 @op(axiswise=True)
 def log_softmax(x: Floats, axes: Axes = (-1,)) -> Tensor:
     """The logarithm of `softmax`, accurate also where that is tiny."""
-    shifted = _less_peak(x, axes)
+    shifted = _minus_max(x, axes)
     offset = reduced("offset", shifted, axes, False, lambda v, r: ir.log(accurate_sum(ir.exp(v), r)))
     return ir.compute(x.shape, lambda *at: (shifted[at] - offset[without(at, *axes)]).astype(x.dtype), "log_softmax")
 
 
 def _normal_exp(x: Expr) -> Expr:
-    """`exp`, with zero for a subnormal float32. Some processors take a hundred times longer to make or multiply one."""
+    """`exp` that flushes subnormal float32 results to zero, since some CPUs take a hundred times longer on them."""
     if x.dtype != "float32":
         return ir.exp(x)
     underflows = x < _LEAST_NORMAL_EXPONENT
     return ir.select(underflows, 0, ir.exp(ir.select(underflows, 0, x)))
 
 
-def _less_peak(x: Tensor, axes: Sequence[int]) -> Tensor:
+def _minus_max(x: Tensor, axes: Sequence[int]) -> Tensor:
     peak = reduced("peak", x, axes, False, lambda v, r: ir.max(widen(v), r))
     return ir.compute(x.shape, lambda *at: widen(x[at]) - peak[without(at, *axes)], "shifted")
 

@@ -49,7 +49,7 @@ def _whole(value: Any) -> int:
 
 
 def as_list(values: Any) -> list[Any]:
-    """A single item stands for a list of one."""
+    """`values` as a list. A single item becomes a list of one."""
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
@@ -128,7 +128,7 @@ Size = Annotated[int | ir.Expr, Setting(lambda size, _: as_extent(size))]
 Sizes = Annotated[
     tuple[int | ir.Expr, ...], Setting(lambda sizes, _: tuple([as_extent(size) for size in as_list(sizes)]))
 ]
-"""Like a shape, but the entries may be negative."""
+"""A list of sizes, which unlike a shape may be negative."""
 Ints = Annotated[tuple[int, ...], Setting(lambda values, _: tuple([_whole(value) for value in as_list(values)]))]
 Paddings = Annotated[tuple[tuple[int | ir.Expr, int | ir.Expr], ...], Setting(_pairs)]
 """(before, after) for each axis; one number serves for both."""
@@ -142,4 +142,4 @@ PLAIN: dict[Any, Holds | Setting] = {
     str: Setting(_text),
     bool: Setting(lambda value, _: bool(value), is_geometry=False),
 }
-"""What the annotations without a mark stand for. `Literal[...]` and `... | None` work too."""
+"""The meaning of each plain annotation. `Literal[...]` and `... | None` work too."""

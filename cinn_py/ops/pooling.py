@@ -25,14 +25,14 @@ def max_pool(
     dilations: Ints = (1,),
 ) -> Tensor:
     """The largest element of each window, padding left out. `ceil_mode` adds a last window that overhangs."""
-    sweeps = window_axes(x.shape, window, strides, paddings, dilations)
-    taps = taps_of(sweeps)
+    axes = window_axes(x.shape, window, strides, paddings, dilations)
+    taps = taps_of(axes)
 
     def element(*at: Expr) -> Expr:
-        value, inside = under_window(x, sweeps, at[:-1], taps, at[-1])
+        value, inside = under_window(x, axes, at[:-1], taps, at[-1])
         return ir.max(widen(value), taps, inside).astype(x.dtype)
 
-    return ir.compute((x.shape[0], *(sweep.count(ceil_mode) for sweep in sweeps), x.shape[-1]), element, "max_pool")
+    return ir.compute((x.shape[0], *(axis.count(ceil_mode) for axis in axes), x.shape[-1]), element, "max_pool")
 
 
 @op
@@ -48,16 +48,16 @@ def max_pool_positions(
 
     It is that of the first NaN, or else of the first largest element. A window with nothing but padding gives -1.
     """
-    sweeps, spatial = window_axes(x.shape, window, strides, paddings, dilations), x.shape[1:-1]
-    taps, counter = taps_of(sweeps), position_dtype(size_of(spatial) + 1, "int64")
+    axes, spatial = window_axes(x.shape, window, strides, paddings, dilations), x.shape[1:-1]
+    taps, counter = taps_of(axes), position_dtype(size_of(spatial) + 1, "int64")
 
     def element(*at: Expr) -> Expr:
-        value, inside = under_window(x, sweeps, at[:-1], taps, at[-1])
-        place = ravel([sweep.source(i, tap) for sweep, i, tap in zip(sweeps, at[1:-1], taps, strict=True)], spatial)
+        value, inside = under_window(x, axes, at[:-1], taps, at[-1])
+        place = ravel([axis.source(i, tap) for axis, i, tap in zip(axes, at[1:-1], taps, strict=True)], spatial)
         best = ir.first_max(widen(value), place.astype(counter), taps, inside).position
         return ir.select(best < size_of(spatial), best, -1).astype("int64")
 
-    return ir.compute((x.shape[0], *(sweep.count(ceil_mode) for sweep in sweeps), x.shape[-1]), element, "positions")
+    return ir.compute((x.shape[0], *(axis.count(ceil_mode) for axis in axes), x.shape[-1]), element, "positions")
 
 
 @op
@@ -70,15 +70,15 @@ def avg_pool(
     count_padding: bool = False,
 ) -> Tensor:
     """The mean of each window. Padding counts as zeros with `count_padding`; the overhang of `ceil_mode` never does."""
-    sweeps = window_axes(x.shape, window, strides, paddings, (1,))
-    taps = taps_of(sweeps)
+    axes = window_axes(x.shape, window, strides, paddings, (1,))
+    taps = taps_of(axes)
 
     def element(*at: Expr) -> Expr:
-        value, inside = under_window(x, sweeps, at[:-1], taps, at[-1])
-        count = math.prod(sweep.counted(i, count_padding) for sweep, i in zip(sweeps, at[1:-1], strict=True))
+        value, inside = under_window(x, axes, at[:-1], taps, at[-1])
+        count = math.prod(axis.counted(i, count_padding) for axis, i in zip(axes, at[1:-1], strict=True))
         return (accurate_sum(value, taps, inside) / count).astype(x.dtype)
 
-    return ir.compute((x.shape[0], *(sweep.count(ceil_mode) for sweep in sweeps), x.shape[-1]), element, "avg_pool")
+    return ir.compute((x.shape[0], *(axis.count(ceil_mode) for axis in axes), x.shape[-1]), element, "avg_pool")
 
 
 @op

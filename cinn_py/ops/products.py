@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix multiplication. This is the plain definition; `cpu/gemm.py` has the fast kernel."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ def random_uniform(
     def draw(bits: Expr) -> Expr:
         return ir.minimum((low + _fraction(bits) * (high - low)).astype(dtypes.widened(dtype)), greatest).astype(dtype)
 
-    return _drawn("random_uniform", shape, seed, draw)
+    return _random_tensor("random_uniform", shape, seed, draw)
 
 
 @op
@@ -45,10 +45,10 @@ def random_normal(shape: Shape, mean: float = 0.0, std: float = 1.0, seed: int =
 
     def draw(bits: Expr) -> Expr:
         radius = ir.sqrt(-2 * ir.log((1 - _fraction(bits)).astype(real)))
-        angle = _fraction(_mixed(bits + _GOLDEN_GAMMA)).astype(real) * math.tau
+        angle = _fraction(_mix(bits + _GOLDEN_GAMMA)).astype(real) * math.tau
         return (mean + std * radius * ir.cos(angle)).astype(dtype)
 
-    return _drawn("random_normal", shape, seed, draw)
+    return _random_tensor("random_normal", shape, seed, draw)
 
 
 @op
@@ -59,7 +59,7 @@ def random_integers(shape: Shape, low: int, high: int, seed: int = 0, dtype: DTy
     if not least <= low < high <= greatest + 1:
         raise ArgumentError(f"[{low}, {high}) must be a range of {dtype} that is not empty")
     count = high - low
-    return _drawn(
+    return _random_tensor(
         "random_integers", shape, seed, lambda bits: (bits % count if count < 2**64 else bits).astype(dtype) + low
     )
 
@@ -68,7 +68,7 @@ def random_integers(shape: Shape, low: int, high: int, seed: int = 0, dtype: DTy
 def random_fractions(seed: Integers, shape: Shape, stream: int = 0) -> Tensor:
     """float64 spread evenly over [0, 1), from a 0-d `seed` that may differ in each call. Streams are independent."""
     ir.require(seed.rank == 0, f"the seed must be one number, not {list(seed.shape)}")
-    return _drawn("random_fractions", shape, _mixed(seed[()].astype("uint64")) + stream % 2**64, _fraction)
+    return _random_tensor("random_fractions", shape, _mix(seed[()].astype("uint64")) + stream % 2**64, _fraction)
 
 
 def _require_dtype(dtype: str, choices: tuple[str, ...]) -> None:
@@ -76,17 +76,17 @@ def _require_dtype(dtype: str, choices: tuple[str, ...]) -> None:
         raise DTypeError(f"{dtype} is not supported; use one of {', '.join(choices)}")
 
 
-def _drawn(name: str, shape: ir.Shape, seed: int | Expr, draw: Callable[[Expr], Expr]) -> Tensor:
-    """SplitMix64, whose state after any number of steps has a closed form."""
-    start = _mixed(seed if isinstance(seed, Expr) else ir.const(seed % 2**64, "uint64"))
+def _random_tensor(name: str, shape: ir.Shape, seed: int | Expr, draw: Callable[[Expr], Expr]) -> Tensor:
+    """Draws a tensor with SplitMix64, whose state after any number of steps has a closed form."""
+    start = _mix(seed if isinstance(seed, Expr) else ir.const(seed % 2**64, "uint64"))
 
     def element(*at: Expr) -> Expr:
-        return draw(_mixed(start + (ravel(at, shape) + 1).astype("uint64") * _GOLDEN_GAMMA))
+        return draw(_mix(start + (ravel(at, shape) + 1).astype("uint64") * _GOLDEN_GAMMA))
 
     return ir.compute(shape, element, name)
 
 
-def _mixed(bits: Expr) -> Expr:
+def _mix(bits: Expr) -> Expr:
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
     return bits ^ (bits >> 31)

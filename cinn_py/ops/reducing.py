@@ -15,7 +15,7 @@ from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import ALL_AXES, Axes, Axis, DType, Floats, Numbers
 
 LONGEST_PLAIN_SUM = 256
-"""Beyond this many terms, rounding errors of a float32 sum may pass 1e-5 of it."""
+"""Beyond this many terms, the relative rounding error of a float32 sum may exceed 1e-5."""
 
 
 def accurate_sum(value: Expr, axes: Sequence[Var], where: Expr | bool = True) -> Expr:
@@ -30,7 +30,7 @@ def accurate_sum(value: Expr, axes: Sequence[Var], where: Expr | bool = True) ->
 def reduced(
     name: str, x: Tensor, axes: Sequence[int], keepdims: bool, formula: Callable[[Expr, list[Var]], Expr]
 ) -> Tensor:
-    """The tensor of `formula(element, reduction_axes)`, where the element of `x` runs over `axes`."""
+    """Reduces `x` over `axes` with `formula(element, reduction_axes)`."""
     over = {axis: ir.reduce_axis(x.shape[axis], f"r{axis}") for axis in sorted(axes)}
     shape = [1 if axis in over else n for axis, n in enumerate(x.shape)] if keepdims else without(x.shape, *over)
 

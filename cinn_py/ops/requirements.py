@@ -12,21 +12,21 @@ from cinn_py.ops.parameters import Bools, Size
 
 @op(axiswise=True, hidden=True)
 def required(x: Tensor, holds: Size, message: str) -> Tensor:
-    """`x`, in a program that refuses the calls in which `holds` is 0."""
+    """Returns `x`, and makes the program refuse any call in which `holds` is 0."""
     ir.require(holds != 0, message)
     return ir.compute(x.shape, lambda *at: x[at], "required")
 
 
 @op(hidden=True)
 def refusing(x: Tensor, is_wrong: Bools, message: str) -> Tensor:
-    """`x`, in a program that raises OutOfRangeError if any of `is_wrong` is true. The two broadcast.
+    """Returns `x`, or raises OutOfRangeError at run time if any of `is_wrong` is true. The two broadcast.
 
     `message` is the name of an op, a colon and the problem, in which `{value}` stands for the whole number in `x`.
     """
 
     def element(value: Expr, fails: Expr) -> Expr:
         shown = value if x.dtype in dtypes.INTEGERS else fails
-        failure = Checked(shown.astype("int64"), Const(0), message)  # nothing is a position on an empty axis
+        failure = Checked(shown.astype("int64"), Const(0), message)  # a check against extent 0 always fails
         return ir.select(fails, failure.astype(x.dtype), value)
 
     return pointwise("refusing", element, x, is_wrong)

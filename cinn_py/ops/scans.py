@@ -1,4 +1,4 @@
-"""Running totals along an axis, in one pass."""
+"""Scans (prefix sums and products) along an axis, in one pass."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _scan(
         totals[row] = after
         result[at] = (before if exclusive else after).astype(dtypes.widened(x.dtype)).astype(x.dtype)
 
-    if size_of(x.shape[axis + 1 :]) == 1:  # rows are contiguous: finish one at a time, its total in a register
+    if size_of(x.shape[axis + 1 :]) == 1:  # rows are contiguous: one at a time, accumulating in a register
         with ir.stage(rows, name=name) as row:
             total = ir.local((), wide, "total")
             total[()] = start

@@ -1,16 +1,17 @@
-"""Binary search."""
+"""Ops that find positions: binary search, and the positions that a mask or a vector of counts selects."""
 
 from __future__ import annotations
 
 from cinn_py import ir
 from cinn_py.ir import Tensor
+from cinn_py.ir.routines import cursor
 from cinn_py.ir.shapes import ceil_div
 from cinn_py.ops.broadcasting import agree, same_dtype, widen
 from cinn_py.ops.definition import op
-from cinn_py.ops.parameters import Numbers
+from cinn_py.ops.parameters import Bits, Numbers, Size
 
 _RUN = 64
-"""Values that are searched for together, so that their loads overlap."""
+"""This many values are searched for together, so that their loads overlap."""
 
 
 @op(hidden=True)
@@ -32,3 +33,19 @@ def search_sorted(ordered: Numbers, values: Numbers, right: bool) -> Tensor:
             stops = probe > widen(values[row, i]) if right else probe >= widen(values[row, i])
             found[row, i] = ir.select(stops, found[row, i], further)
     return found
+
+
+@op(hidden=True)
+def repeated_positions(counts: Bits, total: Size) -> Tensor:
+    """Repeats each position `i` of the vector `counts` `counts[i]` times. The counts must add up to `total`."""
+    result = ir.buffer([total], "int64", "positions")
+    with ir.stage((), name="repeat"):
+        filled = cursor((), "filled")
+        filled[()] = 0
+        with ir.loop(0, counts.shape[0]) as i:
+            start = ir.let(ir.clamp(filled[()], 0, total), "start")
+            end = ir.let(ir.clamp(start + counts[i].astype(ir.INDEX), start, total), "end")
+            with ir.loop(start, end) as k:
+                result[k] = i
+            filled[()] = end
+    return result

@@ -15,7 +15,7 @@ from cinn_py.ops.parameters import Floats, Numbers
 _Number = tuple[Expr, Expr]
 """The real and the imaginary part."""
 _MOST_LANES = 8
-"""Rows that are transformed together, one in each lane of a vector."""
+"""This many rows at most are transformed together, one in each vector lane."""
 
 
 @op(hidden=True)
@@ -35,7 +35,7 @@ def overlap_add(frames: Numbers, hop: int) -> Tensor:
 
 @op(hidden=True)
 def fourier_rows(real: Floats, imaginary: Floats) -> list[Tensor]:
-    """The Fourier transform of each row of a matrix, for a length that only the run can tell.
+    """The Fourier transform of each row of a matrix, for a symbolic length.
 
     Bluestein's identity makes it a circular convolution with a chirp, whose length is a power of two. That takes a
     transform that leaves its result in bit-reversed order and an inverse that starts from it, so nothing is permuted.
@@ -92,18 +92,18 @@ def _butterflies(work: Tensor, roots: Tensor, levels: Expr, *, is_inverse: bool)
         with ir.loop(0, blocks) as block, ir.loop(0, half) as j, ir.loop(0, work.shape[2], Mode.VECTOR) as lane:
             low = block * half * 2 + j
             a, b = _get(work, low, lane), _get(work, low + half, lane)
-            turn = roots[half + j, 0], roots[half + j, 1]
-            b = _times(b, (turn[0], -turn[1])) if is_inverse else b
+            twiddle = roots[half + j, 0], roots[half + j, 1]
+            b = _times(b, (twiddle[0], -twiddle[1])) if is_inverse else b
             difference = a[0] - b[0], a[1] - b[1]
             _put(work, low, lane, (a[0] + b[0], a[1] + b[1]))
-            _put(work, low + half, lane, difference if is_inverse else _times(difference, turn))
+            _put(work, low + half, lane, difference if is_inverse else _times(difference, twiddle))
 
 
 def _unit_numbers(count: ir.Extent, angle: Callable[[Expr], Expr], dtype: str) -> Tensor:
     table = ir.buffer((count, 2), dtype, "unit_numbers")
     with ir.stage([count], name="unit_numbers") as (k,):
-        turned = ir.let(angle(k), "angle")
-        table[k, 0], table[k, 1] = ir.cos(turned).astype(dtype), ir.sin(turned).astype(dtype)
+        radians = ir.let(angle(k), "angle")
+        table[k, 0], table[k, 1] = ir.cos(radians).astype(dtype), ir.sin(radians).astype(dtype)
     return table
 
 

@@ -101,7 +101,7 @@ def _taylor_at_two() -> list[float]:
 
 
 def _erfinv(x: Expr, dtype: str) -> Expr:
-    """Winitzki's formula is good to three digits, and each step of the inverse's Taylor series multiplies them."""
+    """Starts from Winitzki's formula, good to three digits, and refines it by the inverse's Taylor series."""
     size = abs(x)
     logarithm = -ir.log((1 - size) * (1 + size))
     middle = 2 / (math.pi * _WINITZKI) - logarithm / 2
@@ -114,7 +114,7 @@ def _erfinv(x: Expr, dtype: str) -> Expr:
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    """The constant term comes first."""
+    """Evaluates a polynomial by Horner's rule. The constant term comes first."""
     return functools.reduce(
         lambda total, c: ir.fma(total, x, c), coefficients[-2::-1], ir.const(coefficients[-1], x.dtype)
     )

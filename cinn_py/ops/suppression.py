@@ -26,7 +26,7 @@ _LANES = 16
 
 
 def at_most(count: Extent, limit: int) -> Extent:
-    """A negative limit is no limit."""
+    """`count` capped at `limit`, unless that is negative."""
     return count if limit < 0 else as_extent(ir.minimum(count, limit))
 
 
@@ -34,9 +34,9 @@ def at_most(count: Extent, limit: int) -> Extent:
 def greedy_suppression(
     boxes: Floats, is_candidate: Bools, threshold: float, decay: float, measure: Measure, most: int = -1
 ) -> Tensor:
-    """Which candidates are kept, going in order and dropping each that overlaps a kept one by more than `threshold`.
+    """Greedy NMS: keeps each candidate, in order, unless it overlaps a kept one by more than `threshold`.
 
-    While that is above 0.5, each box that is kept multiplies it by `decay`. It stops once `most` are kept.
+    While the threshold is above 0.5, each kept box multiplies it by `decay`. It stops once `most` are kept.
     """
     count = box_count(boxes, is_candidate)
     is_kept = ir.buffer(is_candidate.shape, "bool", "is_kept")
@@ -105,7 +105,7 @@ def multiclass_suppression(
 
 @op(hidden=True)
 def matrix_decay(boxes: Floats, is_candidate: Bools, sigma: float | None, measure: Measure) -> Tensor:
-    """The factor by which the boxes before a candidate lower its score: Gaussian with a `sigma`, and else linear."""
+    """Matrix NMS: the factor by which earlier boxes lower each score, Gaussian with `sigma` and else linear."""
     count = box_count(boxes, is_candidate)
     factors = ir.buffer(is_candidate.shape, boxes.dtype, "factors")
     with ir.stage(is_candidate.shape[:-1], name="decay") as at:
@@ -135,7 +135,7 @@ class _BoxLists:
             self.counts[which] = 0
 
     def append(self, which: Extent, box: Sequence[Expr]) -> Expr:
-        """Gives its position in the list."""
+        """Adds `box` to a list, and returns its position there."""
         position = ir.let(self.counts[which], "position")
         for side in range(4):
             self._sides[which, side, position] = box[side]

@@ -75,13 +75,13 @@ def window_axes(
     ]
 
 
-def taps_of(sweeps: Sequence[WindowAxis]) -> list[ir.Var]:
-    return [ir.reduce_axis(sweep.size, f"tap{axis}") for axis, sweep in enumerate(sweeps)]
+def taps_of(axes: Sequence[WindowAxis]) -> list[ir.Var]:
+    return [ir.reduce_axis(axis.size, f"tap{i}") for i, axis in enumerate(axes)]
 
 
 def under_window(
-    x: Tensor, sweeps: Sequence[WindowAxis], at: Sequence[Expr], taps: Sequence[Extent], channel: Extent
+    x: Tensor, axes: Sequence[WindowAxis], at: Sequence[Expr], taps: Sequence[Extent], channel: Extent
 ) -> tuple[Expr, Expr]:
     """The element of `x` under `taps` of the window at [batch, *spatial], and whether that is inside `x`."""
-    sources = [sweep.source(i, tap) for sweep, i, tap in zip(sweeps, at[1:], taps, strict=True)]
-    return x[(at[0], *sources, channel)], ir.all_of(map(WindowAxis.holds, sweeps, sources))
+    sources = [axis.source(i, tap) for axis, i, tap in zip(axes, at[1:], taps, strict=True)]
+    return x[(at[0], *sources, channel)], ir.all_of(map(WindowAxis.holds, axes, sources))

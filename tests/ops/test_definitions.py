@@ -19,14 +19,14 @@ def nested(axes, body):
     return body
 
 
-def unscheduled(signature, extra_inputs):
-    stages, body = stages_of(signature.outputs), ()
+def unscheduled(traced, extra_inputs):
+    stages, body = stages_of(traced.outputs), ()
     for stage in stages:
         steps = nested(stage.axes_with(Role.REDUCTION), (If(stage.where, stage.body),))
         body += nested([axis for axis, role in stage.axes.items() if role is not Role.REDUCTION], stage.init + steps)
-    for tensor in {tensor for stage in stages for tensor in stage.outputs} - {*signature.outputs}:
+    for tensor in {tensor for stage in stages for tensor in stage.outputs} - {*traced.outputs}:
         body = (Allocate(tensor, body),)
-    return ir.Function("op", (*signature.operands, *extra_inputs), signature.outputs, body)
+    return ir.Function("op", (*traced.operands, *extra_inputs), traced.outputs, body)
 
 
 def interpreted(cases):
@@ -41,7 +41,7 @@ def interpreted(cases):
 
     for node in nodes_of(outputs):
         arrays = [*map(array_of, node.operands), *(np.zeros(n, "bool") for n in sizes.values())]
-        known.update(zip(node.results, ir.interpret(unscheduled(node.signature, size_tellers), *arrays), strict=True))
+        known.update(zip(node.results, ir.interpret(unscheduled(node.traced, size_tellers), *arrays), strict=True))
     return list(map(array_of, outputs))
 
 

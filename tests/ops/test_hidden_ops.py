@@ -18,7 +18,7 @@ random = np.random.default_rng(0)
 
 def interpreted(op, *args):
     arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
-    return ir.interpret(unscheduled(make_node(op, *args).signature, []), *arrays)
+    return ir.interpret(unscheduled(make_node(op, *args).traced, []), *arrays)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 2), (9, 3), (1, 9)])

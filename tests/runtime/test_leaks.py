@@ -39,7 +39,7 @@ def test_computes_go_with_their_graph_or_schedule():
     total = ir.compute([], lambda: ir.sum(x[k], k))
     cinn.compile(b.build([("y", graph)]))
     cinn.build(schedules.Schedule([total]), [x])
-    references = [weakref.ref(graph.node.signature.outputs[0]), weakref.ref(total)]
+    references = [weakref.ref(graph.node.traced.outputs[0]), weakref.ref(total)]
     b = graph = total = None
     gc.collect()
     assert [reference() for reference in references] == [None, None]

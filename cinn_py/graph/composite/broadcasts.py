@@ -65,7 +65,7 @@ def settled_extents(outputs: Sequence[Value]) -> dict[Expr, Expr]:
     nodes, settled = nodes_of(outputs), dict[Expr, Expr]()
     if any(node.op in (control.branch, control.loop) for node in nodes):  # not every requirement holds in every call
         return settled
-    for requirement in (requirement for node in nodes for requirement in node.signature.requirements):
+    for requirement in (requirement for node in nodes for requirement in node.traced.requirements):
         match requirement.condition:
             case Prim("eq", (Affine(args=(a, b), coefficients=(1, -1) | (-1, 1), constant=0), _)):
                 settled |= {joint: part for joint, part in ((a, b), (b, a)) if _members(part) < _members(joint)}

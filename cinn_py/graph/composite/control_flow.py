@@ -51,14 +51,16 @@ class Flow:
     ) -> list[Held]:
         """Builds a branch. The results of its two sides must agree in rank and dtype; only one side runs."""
         condition, since = _single(condition, "bool"), next_serial()
-        pairs = [(self._typed(x, y), self._typed(y, x)) for x, y in zip(then(), otherwise(), strict=True)]
+        pairs = [(self._with_type_of(x, y), self._with_type_of(y, x)) for x, y in zip(then(), otherwise(), strict=True)]
         chosen = dict.fromkeys((x, y) for x, y in pairs if x is not None and y is not None and x is not y)
         if not chosen:
             return [x for x, _ in pairs]
         defines: list[ir.Dim] = []
-        variables = [apply(control.variable, self._merged(x, y, defines), x.dtype) for x, y in chosen]
+        variables = [apply(control.variable, self._merge_shapes(x, y, defines), x.dtype) for x, y in chosen]
         xs, ys = zip(*chosen, strict=True)
-        node = make_node(control.branch, condition, variables, xs, ys, self._captured([*xs, *ys], since), defines)
+        node = make_node(
+            control.branch, condition, variables, xs, ys, self._captured_values([*xs, *ys], since), defines
+        )
         self._definitions |= dict.fromkeys(defines, node.results[0])
         results: dict[tuple[Held, Held], Value] = dict(zip(chosen, node.results, strict=True))
         return [results.get(pair, pair[0]) for pair in pairs]
@@ -77,22 +79,22 @@ class Flow:
                 raise UnsupportedError(f"settling the shapes in its loops takes more than {_MOST_TRACES} passes")
             variables = [x if _is_untyped(x) else _variable(shape, x) for x, shape in zip(first, shapes, strict=True)]
             goes_on, values = body(*variables[1:])
-            following = [_single(goes_on, "bool"), *map(self._typed, values, variables[1:])]
+            following = [_single(goes_on, "bool"), *map(self._with_type_of, values, variables[1:])]
             is_settled = True
             for i, (x, y) in enumerate(zip(variables, following, strict=True)):
                 if _is_untyped(x) and y is not None and y is not NO_ITEMS:
                     first[i] = blank = self._blank(y, is_empty=x is NO_ITEMS)
                     shapes[i], is_settled = blank.shape, False
                 elif x is not None and y is not None and (x.shape, y.shape) == ((), (1,)):
-                    first[i], shapes[i], is_settled = self._typed(first[i], y), y.shape, False
-                elif x is not None and y is not None and (shape := self._merged(x, y, defines)) != x.shape:
+                    first[i], shapes[i], is_settled = self._with_type_of(first[i], y), y.shape, False
+                elif x is not None and y is not None and (shape := self._merge_shapes(x, y, defines)) != x.shape:
                     shapes[i], is_settled = shape, False
             if is_settled:
                 break
         # A value that the body hands on unchanged is still carried, since the body has been built to read it.
         rows = [row for row in zip(variables, first, following, strict=True) if not _is_untyped(row[0])]
         carried, starts, ends = zip(*rows, strict=True)
-        node = make_node(control.loop, carried, starts, ends, self._captured([*starts, *ends], since), defines)
+        node = make_node(control.loop, carried, starts, ends, self._captured_values([*starts, *ends], since), defines)
         self._definitions |= dict.fromkeys(defines, node.results[0])
         results = iter(node.results[1:])
         return [x if _is_untyped(x) else next(results) for x in variables[1:]]
@@ -105,7 +107,7 @@ class Flow:
     def _new_dim(self, typical: ir.Extent) -> ir.Dim:
         return ir.Dim(f"?{next(self._numbers)}", max(ir.estimate(typical), 1))
 
-    def _merged(self, x: Value, y: Value, defines: list[ir.Dim]) -> ir.Shape:
+    def _merge_shapes(self, x: Value, y: Value, defines: list[ir.Dim]) -> ir.Shape:
         """A shape that fits both values. Where they differ it has a new dimension, which joins `defines`."""
         if (x.rank, x.dtype) != (y.rank, y.dtype):
             raise UnsupportedError(f"a value is {x} on one path and {y} on another, and must keep its rank and dtype")
@@ -116,7 +118,7 @@ class Flow:
                 shape[axis] = defines[-1]
         return tuple(shape)
 
-    def _typed(self, x: Held, like: Held) -> Held:
+    def _with_type_of(self, x: Held, like: Held) -> Held:
         """Gives an unset `x` the type of `like`. Older Paddle models also mix scalars and one-element vectors."""
         if x is not None and like is not None and (x.shape, like.shape) == ((), (1,)):
             return apply(ops.reshape, x, like.shape)
@@ -129,7 +131,7 @@ class Flow:
         shape = [0 if depends_on_data([n]) else n for n in like.shape]
         return apply(ops.full, [0, *shape[1:]] if is_empty else shape, 0, like.dtype)
 
-    def _captured(self, results: Iterable[Value], since: int) -> list[Value] | None:
+    def _captured_values(self, results: Iterable[Value], since: int) -> list[Value] | None:
         """The values made before `since` that `results` need, if only for the dimensions that they define."""
         captured: list[Value] = []
         seen: set[Value] = set()

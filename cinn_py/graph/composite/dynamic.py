@@ -9,8 +9,8 @@ from cinn_py.graph.composite.control_flow import Flow
 from cinn_py.graph.composite.layers import moveaxis, stack
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir.shapes import size_of, strides_of
-from cinn_py.ops.counted import repeated_positions
 from cinn_py.ops.requirements import required
+from cinn_py.ops.searching import repeated_positions
 
 
 class Distinct(NamedTuple):

@@ -18,7 +18,7 @@ RULES = Rules()
 _LARGEST_FACTOR = 2.0**32
 
 
-def either_way(node: Node | Result) -> Iterator[tuple[Value, Value]]:
+def both_orders(node: Node | Result) -> Iterator[tuple[Value, Value]]:
     """The operands of a commutative op, in both orders."""
     a, b = node.args
     yield from ((a, b), (b, a))
@@ -52,7 +52,7 @@ def _is_layer(value: Value, context: Context) -> bool:
 
 def _biased_layer(value: Value, context: Context) -> tuple[Value, Value] | None:
     if isinstance(value, Result) and value.op is ops.add and context.is_read_once(value):
-        for layer, bias in either_way(value):
+        for layer, bias in both_orders(value):
             if _is_layer(layer, context) and _is_per_channel(bias, layer):
                 return layer, bias
     return None
@@ -61,7 +61,7 @@ def _biased_layer(value: Value, context: Context) -> tuple[Value, Value] | None:
 @RULES.at(ops.multiply)
 def scale_weights(node: Node, context: Context) -> Value | None:
     """Folds a constant factor after a layer, such as that of a batch norm, into its weights and bias."""
-    for x, factor in either_way(node):
+    for x, factor in both_orders(node):
         if x.is_constant or not x.rank or not _is_per_channel(factor, x):
             continue
         layer, bias = _biased_layer(x, context) or (x, None)
@@ -74,7 +74,7 @@ def scale_weights(node: Node, context: Context) -> Value | None:
 
 @RULES.at(ops.add)
 def merge_biases(node: Node, context: Context) -> Value | None:
-    for x, shift in either_way(node):
+    for x, shift in both_orders(node):
         if x.rank and _is_per_channel(shift, x) and (found := _biased_layer(x, context)):
             layer, bias = found
             return layer + (bias + shift)
@@ -114,10 +114,10 @@ def recognise_hard_swish(node: Node, _: Context) -> Value | None:
         return None
     if not _is_moderate(node.args[1]):
         return None
-    for x, gate in either_way(product):
+    for x, gate in both_orders(product):
         match gate:
             case Result(ops.clip, [Result(ops.add) as shifted, Value() as low, Value() as high]):
-                offsets = [_number(offset) for y, offset in either_way(shifted) if y is x]
+                offsets = [_number(offset) for y, offset in both_orders(shifted) if y is x]
                 # Scaling a larger offset before it is added would lose the digits that the gate depends on.
                 is_small = offsets and offsets[0] is not None and abs(offsets[0]) <= limit
                 is_spelled = is_small and (_number(low), _number(high)) == (0, limit)

@@ -50,15 +50,15 @@ def place(
     inputs: Sequence[Input],
     outputs: Sequence[Value],
     groups: Sequence[Group],
-    blocks: Mapping[int, Allocation] | None = None,
+    allocations: Mapping[int, Allocation] | None = None,
 ) -> Placement:
-    """Gives each value a view. Outputs go to the caller's arrays, unless `blocks` has an allocation for them."""
+    """Gives each value a view. Outputs go to the caller's arrays, unless `allocations` has an allocation for them."""
     placer = _Placer(groups)
     for position, feed in enumerate(inputs):
         placer.views[feed] = whole_of(Argument(position), feed)
     for position, value in enumerate(outputs):
         root = placer.behind_reshapes(value)
-        placer.deliver(root, whole_of((blocks or {}).get(position) or Argument(len(inputs) + position), root), "")
+        placer.deliver(root, whole_of((allocations or {}).get(position) or Argument(len(inputs) + position), root), "")
     for group in reversed(groups):  # consumers first, so that a value's destination is known before it is made
         placer.add(group)
     for group in placer.kernels:

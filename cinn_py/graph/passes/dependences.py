@@ -35,10 +35,10 @@ class Dependences:
         turns: dict[Node, int] = {}  # the number of the piece that each node is in, or that it comes after
         cuts: set[Node] = set()
         for node in self._to_run(wanted, stored):
-            earlier = _makers(self._needs(node), stored)
-            turns[node] = max((turns[maker] + (maker in cuts) for maker in earlier), default=0)
+            earlier = _producers(self._needs(node), stored)
+            turns[node] = max((turns[producer] + (producer in cuts) for producer in earlier), default=0)
             first = node.operands[:1]
-            has_own_buffer = owned is not None and any(x in owned or cuts & {*_makers([x], stored)} for x in first)
+            has_own_buffer = owned is not None and any(x in owned or cuts & {*_producers([x], stored)} for x in first)
             if node.op.is_control or (has_own_buffer and update_of(node)):
                 cuts.add(node)
         last = max((turn + (node in cuts) for node, turn in turns.items()), default=0)
@@ -96,7 +96,7 @@ class Dependences:
             (varying if is_varying else hoistable).update(node.results)
         hoisted: list[Value] = []
         for node in reversed(nodes):
-            if node.results[0] in hoistable and not patterns.only_moves(node.signature):
+            if node.results[0] in hoistable and not patterns.only_moves(node.traced):
                 hoisted += [x for x in node.results if x in needed]
             elif node.op.is_control or any(x in needed for x in node.results):
                 needed |= dict.fromkeys(self._needs(node))
@@ -105,9 +105,9 @@ class Dependences:
     def _to_run(self, wanted: Sequence[Value], stored: Container[Value]) -> list[Node]:
         """The nodes that must run, each after those it needs."""
         ordered: dict[Node, None] = {}
-        pending = _makers(reversed(wanted), stored)
+        pending = _producers(reversed(wanted), stored)
         while pending:
-            if missing := [node for node in _makers(self._needs(pending[-1]), stored) if node not in ordered]:
+            if missing := [node for node in _producers(self._needs(pending[-1]), stored) if node not in ordered]:
                 pending += reversed(missing)
             else:
                 ordered[pending.pop()] = None
@@ -128,5 +128,5 @@ class Dependences:
         return [self._definitions[dim] for dim in dims_in(settings) if dim in self._definitions]
 
 
-def _makers(values: Iterable[Value], stored: Container[Value]) -> list[Node]:
+def _producers(values: Iterable[Value], stored: Container[Value]) -> list[Node]:
     return [x.node for x in values if isinstance(x, Result) and not x.is_constant and x not in stored]

@@ -74,7 +74,7 @@ class _Fuser:
 
     def groups(self) -> list[Group]:
         for node in self._nodes:
-            if not patterns.is_injective(node.signature):
+            if not patterns.is_injective(node.traced):
                 members = self._with_epilogue(node)
                 self._taken.update(members)
                 self._by_last_node[members[-1]] = self._with_implementation(members)
@@ -142,7 +142,7 @@ class _Fuser:
         value = node.results[0]
         if node.op is ops.full:
             return True
-        if not patterns.is_injective(node.signature) or node in self._taken or len(group) >= _MOST_NODES:
+        if not patterns.is_injective(node.traced) or node in self._taken or len(group) >= _MOST_NODES:
             return False
         if value in self._outputs or not self._readers[value] <= group:
             return False
@@ -150,7 +150,7 @@ class _Fuser:
             # A reshape is free as a view, so it is fused only to let its producer in.
             (x,) = node.operands
             producer_can_join = isinstance(x, Result) and self._may_join(x.node, group | {node}, implementation)
-            return producer_can_join and not patterns.divides_positions(node.signature)
+            return producer_can_join and not patterns.divides_positions(node.traced)
         if node.op in self._packing_ops:
             (reader, *others), packs_inside = (
                 self._readers[value],
@@ -160,12 +160,12 @@ class _Fuser:
         size, later = max(estimate(value.size), 1), self._downstream(node, group)
         if self._places(node, later) > _MOST_PLACES:
             return False
-        if patterns.checks_indices(node.signature) and any(map(patterns.may_skip_elements, later)):
+        if patterns.checks_indices(node.traced) and any(map(patterns.may_skip_elements, later)):
             return False  # a bad index is an error even where its element is thrown away
-        if any(patterns.reductions_in(member.signature) > _MOST_REREADS * size for member in later):
+        if any(patterns.reductions_in(member.traced) > _MOST_REREADS * size for member in later):
             return _is_strided_view(node)
         spreads = (x.op not in self._packing_ops and estimate(x.results[0].size) > size for x in later)
-        return patterns.only_moves(node.signature) or not any(spreads)  # packing only adds zeros
+        return patterns.only_moves(node.traced) or not any(spreads)  # packing only adds zeros
 
     def _places(self, node: Node, later: set[Node]) -> int:
         """The number of positions at which the `later` members evaluate `node` for one element."""
@@ -173,9 +173,7 @@ class _Fuser:
         for member in sorted((node, *later), key=self._order.__getitem__, reverse=True):
             places[member] = set()
             for reader in self._readers[member.results[0]] & later:
-                reads = range(
-                    patterns.reads_per_element(reader.signature) if patterns.is_injective(reader.signature) else 1
-                )
+                reads = range(patterns.reads_per_element(reader.traced) if patterns.is_injective(reader.traced) else 1)
                 theirs = places[reader] or {None}
                 is_in_place = patterns.is_elementwise(reader)
                 places[member].update(theirs if is_in_place else itertools.product([reader], reads, theirs))

@@ -86,7 +86,7 @@ class _Uses:
                 for value in values:
                     uses[self._views[value].storage].append((step, value))
             self._replaceable |= _replaceable_operands(kernel)
-            if any(patterns.can_fail(node.signature) for node in kernel.nodes):
+            if any(patterns.can_fail(node.traced) for node in kernel.nodes):
                 self._last_to_fail = step
 
     def may_replace(self, old: Storage, new: Storage) -> bool:

@@ -55,7 +55,7 @@ def sink_transposes(outputs: Sequence[Value]) -> list[Value]:
     for node in nodes_of(outputs):
         if not node.results[0].is_constant:
             with in_layer(node.layer):
-                results = _carried(node, {operand: pending(operand) for operand in node.operands})
+                results = _sink_past(node, {operand: pending(operand) for operand in node.operands})
                 if results is None:
                     done = {operand: pending(operand).done() for operand in node.operands}
                     results = [pending(result) for result in with_operands(node, done.__getitem__).results]
@@ -68,7 +68,7 @@ def sink_transposes(outputs: Sequence[Value]) -> list[Value]:
     return list(map(finished, outputs))
 
 
-def _carried(node: Node, operands: dict[Value, Pending]) -> list[Pending] | None:
+def _sink_past(node: Node, operands: dict[Value, Pending]) -> list[Pending] | None:
     """Sinks the operands' transposes past `node`. Returns its results, or None if the op needs them applied."""
     if node.op is ops.transpose:
         x = operands[node.operands[0]]
@@ -78,7 +78,7 @@ def _carried(node: Node, operands: dict[Value, Pending]) -> list[Pending] | None
     if not waiting:
         return None
     if node.op is ops.reshape:
-        return _reshaped(waiting[0], node.operands[0].shape, node.results[0].shape)
+        return _sink_past_reshape(waiting[0], node.operands[0].shape, node.results[0].shape)
     if node.op is ops.take and node.operands[1].rank == 1:  # as in a nearest resize: one axis gets another extent
         (x, indices), axis = (operands[operand] for operand in node.args[:2]), node.args[2]
         return [Pending(apply(ops.take, x.stored, indices.stored, x.order[axis]), x.order)]
@@ -97,7 +97,7 @@ def _carried(node: Node, operands: dict[Value, Pending]) -> list[Pending] | None
     return [Pending(x, order if x.rank == rank else reduced_order) for x in make_node(node.op, *args).results]
 
 
-def _reshaped(x: Pending, old: ir.Shape, new: ir.Shape) -> list[Pending] | None:
+def _sink_past_reshape(x: Pending, old: ir.Shape, new: ir.Shape) -> list[Pending] | None:
     """Sinks a transpose past a reshape, if each run of axes that it merges or splits is stored together, in order."""
     stored_axes = [axis for axis in sorted(range(len(old)), key=x.order.__getitem__) if not is_one(old[axis])]
     runs = list(_matching_runs(old, new))

@@ -70,7 +70,7 @@ def partition(
             handing_over.append(ReturnBuffer(Heap(), arguments[len(inputs) + position], output.shape))
             targets[position] = handing_over[-1].heap
     stored: Stored = dict(zip(inputs, arguments, strict=False))
-    return [*cutter.block(outputs, targets, _Place(stored, always_runs=True)), *handing_over], cutter.pieces
+    return [*cutter.block(outputs, targets, _Scope(stored, always_runs=True)), *handing_over], cutter.pieces
 
 
 def with_runs(actions: Sequence[Action], runs: Mapping[Run, Run]) -> tuple[Action, ...]:
@@ -87,7 +87,7 @@ def with_runs(actions: Sequence[Action], runs: Mapping[Run, Run]) -> tuple[Actio
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Scope:
     """The scope in which a block runs."""
 
     stored: Stored
@@ -101,89 +101,92 @@ class _Cutter:
     def __init__(self, dependences: Dependences) -> None:
         self._dependences, self.pieces = dependences, dict[Run, Piece]()
 
-    def block(self, wanted: Sequence[Value], targets: Sequence[Buffer], around: _Place) -> list[Action]:
+    def block(self, wanted: Sequence[Value], targets: Sequence[Buffer], around: _Scope) -> list[Action]:
         """The actions that put `wanted` in `targets`."""
         stored, owned = dict(around.stored), set(around.owned)
         steps = self._dependences.steps(wanted, stored, owned if around.is_in_loop else None)
         last_reads = self._dependences.last_reads([*steps, wanted], stored)
         actions: list[Action] = []
         for number, step in enumerate(steps):
-            place = replace(around, stored=stored, owned={x for x in owned if last_reads.get(x, 0) <= number})
+            scope = replace(around, stored=stored, owned={x for x in owned if last_reads.get(x, 0) <= number})
             made = step.results if isinstance(step, Node) else step
             storages = [Heap() for _ in made]
             if not isinstance(step, Node):
-                actions.append(self._piece(made, storages, place))
+                actions.append(self._piece(made, storages, scope))
             elif step.op is control.define_size:
                 actions.append(ReadSize(step.args[1][0], stored[step.operands[0]], step.layer))
             elif step.op is control.branch:
-                actions.append(self._branch(step, storages, place))
+                actions.append(self._branch(step, storages, scope))
             else:
-                actions += (self._loop if step.op is control.loop else self._update)(step, storages, place)
+                actions += (self._loop if step.op is control.loop else self._update)(step, storages, scope)
             stored |= dict(zip(made, storages, strict=True))
             owned.update(made)
         return [*actions, *self._deliver(wanted, targets, replace(around, stored=stored, owned=owned))]
 
-    def _deliver(self, wanted: Sequence[Value], targets: Sequence[Buffer], place: _Place) -> list[Action]:
+    def _deliver(self, wanted: Sequence[Value], targets: Sequence[Buffer], scope: _Scope) -> list[Action]:
         """The last piece of a block. A value that is already stored and owned swaps buffers with its target."""
         moves: dict[Value, Action] = {}
         rest: dict[Buffer, Value] = {}
         for x, target in zip(wanted, targets, strict=True):
-            if x in place.owned and x not in moves and isinstance(target, Heap):
-                moves[x] = Swap(target, cast(Heap, place.stored[x]))
+            if x in scope.owned and x not in moves and isinstance(target, Heap):
+                moves[x] = Swap(target, cast(Heap, scope.stored[x]))
             else:
                 rest[target] = x
-        return [*([self._piece(list(rest.values()), list(rest), place)] if rest else []), *moves.values()]
+        return [*([self._piece(list(rest.values()), list(rest), scope)] if rest else []), *moves.values()]
 
-    def _piece(self, wanted: Sequence[Value], targets: Sequence[Buffer], place: _Place, keeps: bool = False) -> Action:
-        stored = place.stored
+    def _piece(self, wanted: Sequence[Value], targets: Sequence[Buffer], scope: _Scope, keeps: bool = False) -> Action:
+        stored = scope.stored
         read = [*(x for node in nodes_of(wanted, stored) for x in node.operands), *wanted]
         read += [x for x, at in stored.items() if isinstance(at, int) and at in targets]  # to be overwritten
         sources = [x for x in dict.fromkeys(read) if x in stored]
         inputs = [x if isinstance(x, Input) else Input(f"kept{i}", x.shape, x.dtype) for i, x in enumerate(sources)]
         outputs = replaced(wanted, dict(zip(sources, inputs, strict=True)))
         run, buffers = Run(()), [*(stored[x] for x in sources), *targets]
-        self.pieces[run] = Piece(inputs, outputs, buffers, place.always_runs, keeps)
+        self.pieces[run] = Piece(inputs, outputs, buffers, scope.always_runs, keeps)
         return run
 
-    def _update(self, node: Node, storages: Sequence[Heap], place: _Place) -> list[Action]:
+    def _update(self, node: Node, storages: Sequence[Heap], scope: _Scope) -> list[Action]:
         """Updates the old value's buffer in place, unless something still reads that value."""
         old, update = node.operands[0], update_of(node)
-        if update is None or old not in place.owned:
-            return [self._piece(node.results, storages, place)]
+        if update is None or old not in scope.owned:
+            return [self._piece(node.results, storages, scope)]
         # The write gets a piece of its own, whose operands are inputs: no pass can fold it or fuse a read of `old`.
-        fresh = {x: Heap() for x in update.operands if x is old or x not in place.stored}
-        actions = [self._piece(list(fresh), list(fresh.values()), place)] if fresh else []
+        fresh = {x: Heap() for x in update.operands if x is old or x not in scope.stored}
+        actions = [self._piece(list(fresh), list(fresh.values()), scope)] if fresh else []
         given: Stored = {
-            Input(f"update{i}", x.shape, x.dtype): fresh.get(x) or place.stored[x]
+            Input(f"update{i}", x.shape, x.dtype): fresh.get(x) or scope.stored[x]
             for i, x in enumerate(update.operands)
         }
         with in_layer(node.layer):
             written = apply(update.op, *given, node.results[0].shape, *update.settings)
-        writing = self._piece([written], storages, replace(place, stored=given), keeps=True)
-        return [*actions, Swap(storages[0], cast(Heap, place.stored[old])), writing]
+        writing = self._piece([written], storages, replace(scope, stored=given), keeps=True)
+        return [*actions, Swap(storages[0], cast(Heap, scope.stored[old])), writing]
 
-    def _branch(self, node: Node, storages: Sequence[Heap], around: _Place) -> Branch:
+    def _branch(self, node: Node, storages: Sequence[Heap], around: _Scope) -> Branch:
         condition, _, *sides, _, _ = node.args
-        place = replace(around, stored={**around.stored, node.results[0]: storages[0]}, always_runs=False)
-        then, otherwise = ((*self.block(side, storages, place), _resized(node, side)) for side in sides)
+        scope = replace(around, stored={**around.stored, node.results[0]: storages[0]}, always_runs=False)
+        then, otherwise = ((*self.block(side, storages, scope), _set_sizes(node, side)) for side in sides)
         return Branch(around.stored[condition], then, otherwise)
 
-    def _loop(self, node: Node, storages: Sequence[Heap], around: _Place) -> list[Action]:
+    def _loop(self, node: Node, storages: Sequence[Heap], around: _Scope) -> list[Action]:
         variables, initial, following, _, _ = node.args
         outside = {**around.stored, node.results[0]: storages[0]}  # with it, the loop's dimensions count as defined
         stored = outside | dict(zip(variables, storages, strict=True))
         spent = around.owned - self._dependences.reads(following, stored)
-        start = [*self.block(initial, storages, _Place(outside, spent, around.is_in_loop)), _resized(node, initial)]
+        start = [*self.block(initial, storages, _Scope(outside, spent, around.is_in_loop)), _set_sizes(node, initial)]
 
         hoisted = {x: Heap() for x in self._dependences.invariants(node, stored)}
-        once = [self._piece(list(hoisted), list(hoisted.values()), _Place(stored))] if hoisted else []
+        once = [self._piece(list(hoisted), list(hoisted.values()), _Scope(stored))] if hoisted else []
         spares = [Heap() for _ in storages]  # the body may read a variable after it has made the next value
-        body = self.block(following, spares, _Place(stored | hoisted, set(variables), is_in_loop=True))
-        trips = Repeat(storages[0], (*body, _resized(node, following), *map(Swap, storages, spares)))
-        return [*start, Branch(storages[0], (*once, trips), ())]  # a loop with no iterations must not run hoisted code
+        body = self.block(following, spares, _Scope(stored | hoisted, set(variables), is_in_loop=True))
+        iterations = Repeat(storages[0], (*body, _set_sizes(node, following), *map(Swap, storages, spares)))
+        return [
+            *start,
+            Branch(storages[0], (*once, iterations), ()),
+        ]  # a loop with no iterations must not run hoisted code
 
 
-def _resized(node: Node, values: Sequence[Value]) -> SetSizes:
+def _set_sizes(node: Node, values: Sequence[Value]) -> SetSizes:
     """Sets the dimensions that `node` defines to the matching extents of `values`."""
     given: dict[Extent, Extent] = {}
     for result, value in zip(node.results, values, strict=True):

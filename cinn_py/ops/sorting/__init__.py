@@ -10,7 +10,7 @@ from cinn_py.ops.parameters import Axis, DType, Size
 from cinn_py.ops.sorting.rows import sorted_positions, sorted_values
 
 _NARROWEST_VECTOR = 16
-"""In bytes: what every processor has. `cpu/sort.py` puts the target's own width in its place."""
+"""The vector width in bytes that every CPU has. `cpu/sort.py` replaces it with the target's."""
 
 
 @op(axiswise=True)

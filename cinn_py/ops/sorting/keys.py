@@ -1,4 +1,4 @@
-"""Elements of any dtype as signed integers in the same order, so that a sort compares nothing else."""
+"""Sort keys: maps any dtype to signed integers in the same order, so that a sort compares only integers."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from cinn_py import ir
 from cinn_py.ir import Expr, Extent, dtypes
 
 Item = tuple[Expr, ...]
-"""What is sorted: one or two integers, of which the first counts most."""
+"""One element to be sorted: one or two integers, the most significant first."""
 
 _FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}
 
@@ -29,7 +29,7 @@ def pick(condition: Expr, a: Item, b: Item) -> Item:
 
 
 def complemented(item: Item, odd: Expr) -> Item:
-    """`item`, with every bit inverted if the index `odd` is odd. That reverses the order of items."""
+    """Inverts every bit of `item` if the index `odd` is odd, which reverses the order of items."""
     return tuple([word ^ (-(odd % 2)).astype(word.dtype) for word in item])
 
 
@@ -47,12 +47,12 @@ class Order:
 
     @property
     def ranked_dtypes(self) -> tuple[str, ...]:
-        """A narrow key shares one word with its position."""
+        """The words of an item that holds a key and a position. A 32-bit key shares one word with its position."""
         is_narrow = self.key_dtype == "int32" and isinstance(self.length, int) and self.length < 2**32
         return ("int64",) if is_narrow else ("int64", "int64")
 
     def key(self, element: Expr) -> Expr:
-        """No two bit patterns share a key, so `element` gives each NaN and each zero back as it was."""
+        """The key of an element. No two bit patterns share one, so NaNs and zeros can be restored exactly."""
         if self.dtype in dtypes.FLOATS:
             # NaNs with a sign bit would come first. Subtracting their number wraps them round to the top.
             key = _magnitude_flipped(ir.bitcast(element, self._signed)) - self._nans
@@ -90,7 +90,7 @@ class Order:
 
     @property
     def _nans(self) -> int:
-        """How many there are of each sign."""
+        """The number of NaN bit patterns of each sign."""
         return (1 << _FRACTION_BITS[self.dtype]) - 1
 
     @property
@@ -99,5 +99,5 @@ class Order:
 
 
 def _magnitude_flipped(bits: Expr) -> Expr:
-    """Between sign-and-magnitude and two's complement, in either direction."""
+    """Converts between sign-and-magnitude and two's complement, in either direction."""
     return bits ^ ((bits >> (8 * dtypes.itemsize(bits.dtype) - 1)) & dtypes.limits(bits.dtype)[1])

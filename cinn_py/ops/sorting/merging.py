@@ -1,8 +1,8 @@
-"""A merge sort that moves one tile of items at a time.
+"""A vectorised merge sort that moves one register tile of items at a time.
 
-Of two runs that are to be merged, the first rises and the second falls, so together they are a *mountain*, whose
-least items lie at its two ends. A merge takes them from there, and needs neither a reversal nor a test for the end
-of a run. To make a run fall, its items are complemented while it is sorted, and complemented back as it is written.
+Of two runs that are to be merged, the first rises and the second falls, so together they are bitonic, with the least
+items at the two ends. A merge takes them from there, and needs neither a reversal nor a test for the end of a run. To
+make a run fall, its items are complemented while it is sorted, and complemented back as it is written.
 """
 
 from __future__ import annotations
@@ -19,15 +19,15 @@ from cinn_py.ops.sorting.keys import Item, complemented, in_order, precedes
 from cinn_py.ops.sorting.networks import Items, Network, Read, Write
 
 _MOST_REGISTERS = 8
-"""For one tile: half of what every processor has."""
+"""The registers for one tile: half of what every CPU has."""
 _PIECES, _PIECE_BYTES = 16, (2**14, 2**17)
-"""A piece is what one thread sorts inside its own cache. A row gets this many, if that gives a size in this range."""
+"""A thread sorts one piece of a row inside its L2. A row has this many pieces, within this range of sizes."""
 
 
 def merge_sort(
     length: Extent, words: tuple[str, ...], read: Read, count: Extent, write: Write, vector_bytes: int
 ) -> None:
-    """The statements that read `length` items, and write the `count` least in order."""
+    """Emits the statements that read `length` items, and write the `count` least in order."""
     network = _network_for(length, words, vector_bytes)
     tiles = ceil_div(length, network.size)
     tile_bytes = network.size * sum(map(dtypes.itemsize, words))
@@ -71,7 +71,7 @@ def _each_place(begin: Expr, end: Expr, limit: Extent) -> AbstractContextManager
 
 @dataclass(frozen=True, eq=False)
 class _Row:
-    """Each level merges from one of two `sides` into the other. Methods work on the tiles from `first` to `stop`."""
+    """A row being sorted. Each level merges from one of two `sides` into the other, tiles `first` to `stop`."""
 
     network: Network
     sides: Items
@@ -87,13 +87,13 @@ class _Row:
 
     def sort_tiles(self, first: Expr, stop: Expr) -> None:
         with ir.loop(first, stop, name="tile") as tile:
-            # It is complemented once for each of the runs around it that is the second of its two.
+            # A tile is complemented once for each enclosing run that is the second of its pair.
             turns = ir.let(ir.popcount(tile.astype("int64")).astype(ir.INDEX), "turns")
             start = tile * self.network.size
             self.network.sort(lambda at: complemented(self.sides[0, start + at], turns), self._writer(0, start, tile))
 
     def merge(self, first: Expr, stop: Expr, level: Expr) -> None:
-        """Runs of `2**level` tiles become runs of twice that."""
+        """Merges runs of `2**level` tiles into runs twice as long."""
         size, shift = self.network.size, level.astype("int64")
         half, source = ir.let((1 << shift).astype(ir.INDEX), "half"), ir.let(level % 2, "source")
         foot = cursor((), "foot")
@@ -101,7 +101,7 @@ class _Row:
             run = ir.let((tile.astype("int64") >> (shift + 1)).astype(ir.INDEX), "run")
             begin = ir.let(run * 2 * half, "begin")
             end = ir.let(ir.minimum(begin + 2 * half, self.tiles), "end")
-            width = (end - tile) * size  # of what is left of the mountain
+            width = (end - tile) * size  # what is left of the bitonic sequence
             with ir.when((tile == first) | (tile == begin)):
                 peak = ir.minimum(begin + half, end) * size
                 bounds = ir.maximum(begin * size, peak - width), ir.minimum(tile * size, peak)
@@ -110,7 +110,7 @@ class _Row:
             self.network.merge(least.__getitem__, self._writer(1 - source, tile * size, run))
 
     def _take_least(self, side: Expr, foot: ir.Tensor, width: Expr) -> Items:
-        """The lesser half of the two tiles at the ends of a mountain. Its `foot` moves past those from the left."""
+        """The lesser half of the two tiles at a bitonic run's ends. `foot` advances past those from the left."""
         network, counter = self.network, self.network.words[0]
         left = ir.let(foot[()], "left")
         least, reach = Items((network.size,), network.words, "least"), ir.local((network.lanes,), counter, "reach")
@@ -120,7 +120,7 @@ class _Row:
             at = vector * network.lanes + lane
             a, b = self.sides[side, left + at], self.sides[side, left + width - network.size + at]
             least[at] = in_order(a, b)[0]
-            # Up to the last place where the left wins. A count of its wins would go wrong among equal items.
+            # Find the last place where the left wins. Counting its wins would go wrong among equal items.
             reach[lane] = ir.select(precedes(a, b), (at + 1).astype(counter), reach[lane])
         foot[()] = left + _greatest(reach, network.lanes).astype(ir.INDEX)
         return least

@@ -49,7 +49,7 @@ class _Tile:
 
 @dataclass(frozen=True)
 class Network:
-    """For tiles of `vectors` registers of `lanes` items. Both are powers of two, from 2 up."""
+    """A sorting network for tiles of `vectors` registers of `lanes` items, both powers of two from 2 up."""
 
     words: tuple[str, ...]
     lanes: int
@@ -60,7 +60,7 @@ class Network:
         return self.lanes * self.vectors
 
     def sort(self, read: Read, write: Write) -> None:
-        """Read each place of a tile, and write each rank."""
+        """Sorts one tile: reads each place, and writes each rank."""
         # Any layout describes unsorted items. In this one the bits that are compared most often choose registers.
         vector_bits = _log2(self.vectors)
         tile = self._loaded(read, (*range(_log2(self.size) - 1, vector_bits - 1, -1), *range(vector_bits)))
@@ -70,7 +70,7 @@ class Network:
         self._store(tile, write)
 
     def merge(self, read: Read, write: Write) -> None:
-        """`sort`, for items that rise and then fall, or would after a rotation."""
+        """Sorts one tile that is already bitonic: it rises and then falls, or would after a rotation."""
         tile = self._loaded(read, tuple(range(_log2(self.size))))
         for bit in reversed(tile.layout):
             tile = self._layer(tile, bit)
@@ -114,7 +114,7 @@ class Network:
         return new
 
     def _with_pairs_in_registers(self, layout: Layout, bit: int) -> Layout:
-        """`bit` becomes the lowest of the register. If it leaves the lanes, the bit of the last layer goes there."""
+        """Makes `bit` the lowest register bit. If it was a lane bit, the last layer's bit takes its place."""
         in_lanes, in_registers = list(layout[: _log2(self.lanes)]), list(layout[_log2(self.lanes) :])
         if bit in in_lanes:
             place = in_lanes.index(bit)

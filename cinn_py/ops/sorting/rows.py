@@ -1,4 +1,4 @@
-"""The start of each sorted row, for vectors of a given width."""
+"""The internal ops that sort each row and keep its first elements, for a given vector width."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def sorted_values(x: Tensor, axis: Axis, descending: bool, count: Size, vector_b
 def sorted_positions(x: Tensor, axis: Axis, descending: bool, count: Size, dtype: DType, vector_bytes: int) -> Tensor:
     """The first `count` elements of `argsort`.
 
-    If those are few, the row is cut into groups. Only the `count` groups with the best peaks can hold any of them.
+    For a small `count`, the row is cut into groups: only the `count` groups with the best maxima need sorting.
     """
     length, rows = x.shape[axis], without(x.shape, axis)
     order = Order(x.dtype, descending, length)
@@ -80,6 +80,6 @@ def sorted_positions(x: Tensor, axis: Axis, descending: bool, count: Size, dtype
 
 
 def group_size(length: Extent, count: Extent) -> int | None:
-    """The power of two that makes the peaks about as many as the candidates, unless it is too small to pay."""
+    """The top-k group size that balances the two sorts, of groups and of candidates, or None if too small to pay."""
     size = 1 << ((ir.estimate(length) // max(ir.estimate(count), 1)).bit_length() // 2)
     return size if size >= _SMALLEST_GROUP else None

@@ -13,7 +13,7 @@ from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Floats, Size
 
 _GROUP = 32
-"""Neighbouring scores that share a leaf of the tree. Each has a bit in an int32."""
+"""This many neighbouring scores share a leaf of the tree. Each has a bit in an int32."""
 
 _Entry = tuple[Expr, Expr]
 """A score, and the number of its group."""

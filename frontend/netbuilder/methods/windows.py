@@ -41,8 +41,8 @@ def _paddings(image: Value, window: ir.Shape, strides: Sequence[int], given: Seq
         return list(zip(sides[:2], sides[2:], strict=True))
     if algorithm == "VALID":
         return [(0, 0)]
-    sweeps = window_axes(image.shape, window, strides, [(0, 0)], [1])
-    totals = [ir.maximum((ceil_div(s.extent, s.stride) - 1) * s.stride + s.size - s.extent, 0) for s in sweeps]
+    axes = window_axes(image.shape, window, strides, [(0, 0)], [1])
+    totals = [ir.maximum((ceil_div(s.extent, s.stride) - 1) * s.stride + s.size - s.extent, 0) for s in axes]
     return [(as_extent(total // 2), as_extent(total - total // 2)) for total in totals]
 
 
@@ -91,8 +91,8 @@ def _data_gradient(
     *window, inputs, outputs = filters.shape
     grouped = plain.reshape(filters, (*window, inputs, groups, outputs // groups))
     traded = plain.reshape(plain.transpose(grouped, (0, 1, 4, 3, 2)), (*window, outputs // groups, groups * inputs))
-    sweeps = window_axes(shape, window, strides, paddings, dilations)
-    unreached = [(s.extent + s.before + s.after - s.span) % s.stride for s in sweeps]
+    axes = window_axes(shape, window, strides, paddings, dilations)
+    unreached = [(s.extent + s.before + s.after - s.span) % s.stride for s in axes]
     return plain.conv_transpose(dy, traded, strides, paddings, dilations, groups, unreached)
 
 

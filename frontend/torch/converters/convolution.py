@@ -31,15 +31,15 @@ def _transposed_filters(w: Value, groups: int) -> Value:
 def _spread(x: Value, w: Value, shape: ir.Shape, geometry: Sequence[Any], groups: int) -> Value:
     """The transposed convolution of `x` whose result has `shape`."""
     x = b.channels_last(x)
-    sweeps = window_axes(x.shape, w.shape[2:], geometry[0], [(p, p) for p in geometry[1]], geometry[2])
-    extras = [n - (s.extent - 1) * s.stride - s.span + 2 * s.before for n, s in zip(shape[2:], sweeps, strict=True)]
+    axes = window_axes(x.shape, w.shape[2:], geometry[0], [(p, p) for p in geometry[1]], geometry[2])
+    extras = [n - (s.extent - 1) * s.stride - s.span + 2 * s.before for n, s in zip(shape[2:], axes, strict=True)]
     w, spatial = _transposed_filters(w, groups), range(1, x.rank - 1)
     if x.dtype in dtypes.FLOATS:
         return b.channels_first(b.conv_transpose(x, w, *geometry, groups, extras))
-    zeros = filled([x.shape[0], *((s.extent - 1) * s.stride + 1 for s in sweeps), x.shape[-1]], 0, x.dtype)
-    apart = b.slice_assign(zeros, x, spatial, [0] * len(sweeps), x.shape[1:-1], [s.stride for s in sweeps])
-    halos = [(s.span - 1 - s.before, s.span - 1 - s.before + n) for s, n in zip(sweeps, extras, strict=True)]
-    flipped = b.flip(w, range(len(sweeps)))
+    zeros = filled([x.shape[0], *((s.extent - 1) * s.stride + 1 for s in axes), x.shape[-1]], 0, x.dtype)
+    apart = b.slice_assign(zeros, x, spatial, [0] * len(axes), x.shape[1:-1], [s.stride for s in axes])
+    halos = [(s.span - 1 - s.before, s.span - 1 - s.before + n) for s, n in zip(axes, extras, strict=True)]
+    flipped = b.flip(w, range(len(axes)))
     return b.channels_first(_integer_conv(b.pad(apart, spatial, halos), flipped, 1, 0, geometry[2], groups))
 
 
