@@ -14,9 +14,7 @@ from cinn_py.frontend.netbuilder.methods.definition import Anything, Tensors, me
 from cinn_py.graph.foreach import map_rows
 from cinn_py.graph.nodes import Constant, Value
 from cinn_py.ir import const, dtypes
-from cinn_py.ops import OPS, Op, activations, arithmetic, bits, conditions, rounding, transcendentals
-from cinn_py.ops.definition import BUILT_IN_OPS
-from cinn_py.ops.parameters import Holds
+from cinn_py.ops.definition import BUILT_IN_OPS, Op
 from cinn_py.specs import numpy_dtype
 
 
@@ -105,10 +103,12 @@ def _offer_unary(name: str, op: Op[Any]) -> None:
     method(f"foreach_{name}", targets=_first_list)(unary)
 
 
-_ELEMENTWISE = {module.__name__ for module in (activations, arithmetic, bits, conditions, rounding, transcendentals)}
-for _op in BUILT_IN_OPS.values():
-    _is_elementwise = _op.name in OPS and _op.function.__module__ in _ELEMENTWISE and _op is not bits.bitcast
-    if _is_elementwise and sum(isinstance(parameter.kind, Holds) for parameter in _op.parameters) == 1:
-        _offer_unary(_op.name, _op)
-for _name, _op_name in {"identity": "identity", "round": "round_half_away", "popc": "popcount"}.items():
-    _offer_unary(_name, BUILT_IN_OPS[_op_name])
+_UNARY_OPS = """
+    abs acos acosh asin asinh atan atanh bitwise_not cast cbrt ceil celu clz cos cosh elu erf erfc exp exp2 expm1 floor
+    gelu hard_sigmoid hard_swish identity is_finite is_inf is_nan leaky_relu log log10 log1p log2 log_sigmoid
+    logical_not mish negative popcount reciprocal relu rint round_half_away rsqrt selu sigmoid sign silu sin sinh
+    softplus softsign sqrt square tan tanh trunc
+"""
+_CINN_NAMES = {"round": "round_half_away", "popc": "popcount"}
+for _name in [*_UNARY_OPS.split(), *_CINN_NAMES]:
+    _offer_unary(_name, BUILT_IN_OPS[_CINN_NAMES.get(_name, _name)])
