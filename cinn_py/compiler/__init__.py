@@ -1,5 +1,5 @@
 """The driver. `pipeline.py` lists the steps from a graph to native code."""
 
-from cinn_py.compiler.programs import compile
+from cinn_py.compiler.api import compile
 
 __all__ = ["compile"]

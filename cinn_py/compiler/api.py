@@ -1,31 +1,86 @@
-"""Executables from requests, schedules and files. A program found in the cache needs no code generator."""
+"""`compile`, `build` and `load`. The IR and the code generator are imported only when the cache has no image."""
 
 from __future__ import annotations
 
 import io
+import json
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, BinaryIO
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from cinn_py.compiler.cache_keys import cache_key
 from cinn_py.compiler.origins import Built, Compiled, Loaded, request_in, usable_target
-from cinn_py.compiler.request import Request, recorded_in
 from cinn_py.errors import ArgumentError, CinnError, ModelFormatError, ModelNotFoundError
-from cinn_py.runtime import cache
+from cinn_py.graph.program import Program
+from cinn_py.runtime import cache, model_index
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image_file import read_image
 from cinn_py.runtime.saved_file import as_path, read_saved
 from cinn_py.runtime.threads import thread_count
 from cinn_py.support.float_mode import default_float_mode
 from cinn_py.support.gc_pause import collector_paused
-from cinn_py.target import host
+from cinn_py.target import TargetChoice, host, target_from
 
 if TYPE_CHECKING:
     from cinn_py.compiler.records import Path
+    from cinn_py.compiler.request import Request, Shapes
     from cinn_py.compiler.workloads import Scheduled
     from cinn_py.ir import Tensor
     from cinn_py.schedules import Schedule
     from cinn_py.schedules.strategy import Knobs
+
+
+@collector_paused()
+def compile(
+    program: Program,
+    outputs: Sequence[object] | None = None,
+    *,
+    shapes: Shapes | None = None,
+    hints: Shapes | None = None,
+    threads: int | None = None,
+    target: TargetChoice = None,
+    exact: bool = False,
+    records: Path | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Executable:
+    """Native code for `program`.
+
+    `outputs` are variables or names, by default the program's own. `shapes` fixes the free dimensions of
+    the inputs that it names; the others stay free, and `hints` gives the shapes at which they should be fastest.
+    `target` is "x86-64", "avx2", "avx512" or "aarch64", and by default, or as CINN's host `Target`, this processor.
+    `exact` turns off the rewrites that change roundings.
+    `records` is a file that `tune` has written. `progress` is told how many kernels are done, and how many
+    there are so far.
+    """
+    digest = program.digest if isinstance(program, Program) and records is None else None
+    options = _as_text(outputs=outputs, shapes=shapes, hints=hints, target=target, exact=exact) if digest else None
+    if digest and options and (image := model_index.image_of(digest, options)):
+
+        def rebuild() -> Request:
+            from cinn_py.compiler.request import request_for
+
+            return request_for(program, threads=1, records=None, **json.loads(options)["arguments"])
+
+        return Executable(image, threads, Compiled(target_from(target), unpickled, rebuild))
+
+    from cinn_py.compiler.request import request_for
+
+    request = request_for(program, outputs, shapes, threads, exact, records, hints=hints, target=target)
+
+    def note(key: str) -> None:
+        if digest and options:
+            model_index.remember(digest, program.inputs, program.outputs, options, key)
+
+    return executable_for(request, progress, note)
+
+
+def _as_text(**arguments: Any) -> str | None:
+    """The arguments, the compiler's digest and the CPU as JSON, or None if an argument is not plain data."""
+    cpu = asdict(host()) | {"features": sorted(host().features)}
+    try:
+        return json.dumps({"arguments": arguments, "compiler": cache.source_digest(), "cpu": cpu})
+    except (TypeError, ValueError):
+        return None
 
 
 @collector_paused()
@@ -34,6 +89,8 @@ def executable_for(
     request: Request, progress: Callable[[int, int], None] | None = None, on_cached: Callable[[str], None] | None = None
 ) -> Executable:
     """`on_cached` is told the key of the image, if it has one."""
+    from cinn_py.compiler.cache_keys import cache_key
+
     key = cache_key(request)
     image = None if key is None else cache.load(key)
     if image is None:
@@ -44,7 +101,7 @@ def executable_for(
             cache.store(key, image)
     if key is not None and on_cached:
         on_cached(key)
-    return Executable(image, request.threads, Compiled(request.cpu, unpickled, request))
+    return Executable(image, request.threads, Compiled(request.cpu, unpickled, lambda: request))
 
 
 @default_float_mode()
@@ -60,6 +117,7 @@ def build(
     In place of both, give a function from knobs to a schedule and its inputs, and the `records` of its tuning.
     """
     from cinn_py.compiler.assembly import kernel_program
+    from cinn_py.compiler.request import recorded_in
     from cinn_py.compiler.workloads import UserKernel
     from cinn_py.schedules import Schedule
 

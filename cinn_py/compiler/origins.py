@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
-from cinn_py.compiler.programs import Rebuildable
-from cinn_py.compiler.request import Request
 from cinn_py.errors import UnsupportedError
-from cinn_py.ir import Dim
 from cinn_py.runtime.cache import source_digest
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.origin import Origin
@@ -18,19 +16,29 @@ from cinn_py.support.float_mode import default_float_mode
 from cinn_py.support.snapshots import Frozen
 from cinn_py.target import Target
 
+if TYPE_CHECKING:
+    from cinn_py.compiler.request import Request
+
+
+class Rebuildable(Origin):
+    @abstractmethod
+    def rebuild_request(self, threads: int) -> Request:
+        """The program and the options that the image was compiled from."""
+
 
 @dataclass(frozen=True, eq=False)
 class Compiled(Rebuildable):
-    request: Request
+    request: Callable[[], Request]
+    """After a warm start, this call builds the graph."""
 
     def rebuild_request(self, threads: int) -> Request:
-        return replace(self.request, threads=threads)
+        return replace(self.request(), threads=threads)
 
     @default_float_mode()
     def write(self, file: BinaryIO, image: Image) -> None:
         from cinn_py.graph.serialising import serialise
 
-        request = self.request
+        request = self.request()
         graph, weights = serialise(request.inputs, request.fetches)
         program = {
             "graph": graph,
@@ -44,7 +52,6 @@ class Compiled(Rebuildable):
         _write(file, self.cpu, program, weights, image)
 
 
-@dataclass(frozen=True, eq=False)
 class Built(Origin):
     """A schedule is Python code, so only its image can be kept."""
 
@@ -82,7 +89,9 @@ def usable_target(saved: SavedFile) -> Target | None:
 @default_float_mode()
 def request_in(saved: SavedFile, threads: int, cpu: Target) -> Request:
     """What `Compiled` wrote, now for `cpu`."""
+    from cinn_py.compiler.request import Request
     from cinn_py.graph.serialising import deserialise
+    from cinn_py.ir import Dim
 
     program = saved.program()
     if program is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cinn_py.compiler.programs import Rebuildable
+from cinn_py.compiler.origins import Rebuildable
 from cinn_py.compiler.request import Request, Shapes, request_for
 from cinn_py.errors import ArgumentError
 from cinn_py.graph.program import Program

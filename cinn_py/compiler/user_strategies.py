@@ -14,6 +14,7 @@ from cinn_py.errors import ArgumentError
 from cinn_py.graph.nodes import Node, Value, nodes_of
 from cinn_py.ops import OPS, Op
 from cinn_py.ops.definition import BUILT_IN_OPS, USER_OPS
+from cinn_py.runtime import model_index
 
 if TYPE_CHECKING:
     from cinn_py.schedules import Schedule
@@ -34,7 +35,7 @@ class CustomOp(Op[Any]):
         return f"{self.original}@{getattr(self.strategy, '__name__', 'strategy')}"
 
 
-_registered: list[tuple[CustomOp, Condition | None]] = []
+_registered: list[tuple[CustomOp, Condition | None]] = model_index.USER_STRATEGIES
 
 
 def strategy(*ops: Op[Any] | str, when: Condition | None = None) -> Callable[[Strategy], Strategy]:

@@ -3,7 +3,7 @@
 They are made only for what has compiled, so whatever would be refused takes the long way, and is refused there.
 """
 
-import sys
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +11,11 @@ from cinn_py.runtime import cache
 from cinn_py.runtime.image import Image
 from cinn_py.specs import Specs
 
-
-def are_open() -> bool:
-    """Until the ops are imported, the user can have no op, converter or strategy that changes what the files mean."""
-    return "cinn_py.ops" not in sys.modules
+# The registries that change the code for a model's files. They are here so that looking at them imports no IR.
+# A user's op has no place among them: it gets into a Paddle model only through a user's converter.
+CONVERTERS: dict[str, Any] = {}
+BUILT_IN_CONVERTERS: dict[str, Any] = {}
+USER_STRATEGIES: list[Any] = []
 
 
 def specs_of(digest: str) -> tuple[Specs, Specs] | None:
@@ -23,10 +24,10 @@ def specs_of(digest: str) -> tuple[Specs, Specs] | None:
     return None if note is None else (note.inputs, note.outputs)
 
 
-def key_of(digest: str, options: str) -> str | None:
-    """The cache key of that program when it is compiled with `options`."""
-    note = cache.load(digest + options)
-    return None if note is None else note.code.decode()
+def image_of(digest: str, options: str) -> Image | None:
+    """The cached image of that program compiled with `options`, unless a user's strategy might apply to it."""
+    note = None if USER_STRATEGIES else cache.load(digest + options)
+    return None if note is None else cache.load(note.code.decode())
 
 
 def remember(digest: str, inputs: Specs, outputs: Specs, options: str, key: str) -> None:

@@ -25,6 +25,7 @@ from cinn_py.graph.composite.broadcasts import settled_extents
 from cinn_py.graph.nodes import Result, Value, dims_in
 from cinn_py.graph.passes.specialise import specialise
 from cinn_py.graph.program import ImportedProgram, Program
+from cinn_py.runtime import model_index
 from cinn_py.specs import TensorSpec
 
 _MAIN_RESULT = ("Out", "Output", "Y", "Result", "Loss", "out")
@@ -34,7 +35,7 @@ _NO_VALUE = 1.77113e27
 
 def program_of(model: PaddleModel, *, only_built_in: bool = False) -> Program:
     """A model that only its free dimensions keep from being converted still loads, for `shapes=` to fix them."""
-    table = dict(converters.BUILT_IN if only_built_in else registry.CONVERTERS)
+    table = dict(model_index.BUILT_IN_CONVERTERS if only_built_in else registry.CONVERTERS)
     name, declared = model_name(model.path), feed_shapes(model.feeds)
     convert = functools.partial(_converted, model, table)
     try:

@@ -48,15 +48,11 @@ def load_paddle_buffers(program: bytes, weights: bytes) -> Program:
 
 def _has_only_built_in_converters() -> bool:
     """Only then do a model's files decide its graph, so that the cache may know it by their digest."""
-    if model_index.are_open():
-        return True
-    from cinn_py.frontend.paddle import converters, registry
-
-    return registry.CONVERTERS == converters.BUILT_IN
+    return model_index.CONVERTERS == model_index.BUILT_IN_CONVERTERS
 
 
 def _program_from(source: _Source) -> Program:
-    specs = model_index.specs_of(source.digest) if model_index.are_open() else None
+    specs = model_index.specs_of(source.digest)
     convert = functools.partial(_converted, source)
     program = DeferredProgram(source.name, *specs, convert) if specs else convert()
     program.digest = source.digest

@@ -12,6 +12,7 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.model import Format
 from cinn_py.graph.nodes import Value
+from cinn_py.runtime import model_index
 
 Filling: TypeAlias = Value | list[Value] | None
 """What one result slot gets: a tensor, a list of them, or None if that result is not implemented."""
@@ -36,7 +37,7 @@ class Converter:
         return convert(b, op, self.plain)
 
 
-CONVERTERS: dict[str, Converter] = {}
+CONVERTERS: dict[str, Converter] = model_index.CONVERTERS
 """By Paddle's op type. One that means different things in the two formats has the prefix `pir:` or `legacy:`."""
 _COMPLEX_CONVERTERS: dict[str, ConvertComplex] = {}
 

@@ -59,6 +59,28 @@ def test_a_second_process_builds_no_graph_until_it_needs_one(first_result, model
     assert in_new_process(model, script) == first_result
 
 
+def test_the_warm_start_depends_on_what_is_registered_and_not_on_imports(first_result, model):
+    script = """
+        from cinn_py import ir
+        from cinn_py.frontend.paddle import converter
+        from cinn_py.ops import op
+        @op
+        def relu(x: ir.Tensor) -> ir.Tensor: raise AssertionError("models use the built-in op")
+        def warm():
+            executable = compiled(program := loaded())
+            assert "_loaded" not in vars(program), "the graph was built"
+            return executable
+        warm()
+        calls = []
+        cinn.strategy("softmax")(lambda *args: calls.append(cinn.built_in_strategy(*args)))
+        compiled(loaded())
+        assert calls
+        cinn.clear_strategies()
+        print(warm()(images))
+    """
+    assert in_new_process(model, script) == first_result
+
+
 def test_a_second_process_notices_other_weights(first_result, model):
     weights = bytearray((model / "model.pdiparams").read_bytes())
     weights[-1] ^= 0x80

@@ -79,7 +79,7 @@ def test_a_later_release_rebuilds_with_the_same_options(program, path, upgrade):
     executable.save(path)
     upgrade()
     loaded = cinn.load(path)
-    assert loaded._origin.request.is_exact
+    assert loaded._origin.request().is_exact
     assert (loaded.inputs, loaded.outputs, loaded.steps) == (executable.inputs, executable.outputs, executable.steps)
     assert_array_equal(loaded(IMAGES)[0], executable(IMAGES)[0])
 

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from cinn_py.compiler import api, pipeline
+from cinn_py.compiler import cache_keys, pipeline
 from cinn_py.compiler.cache_keys import cache_key
 from cinn_py.graph.passes.arena import plan_arena
 from cinn_py.runtime import call_plan
@@ -51,7 +51,7 @@ def fences(at_end):
     with (
         mock.patch.object(pipeline, "plan_arena", one_plot_each),
         mock.patch.object(
-            api, "cache_key", lambda request: (key := cache_key(request)) and f"{key} {temporaries_at_end}"
+            cache_keys, "cache_key", lambda request: (key := cache_key(request)) and f"{key} {temporaries_at_end}"
         ),
         mock.patch.object(call_plan, "reusable_block", arena),
         mock.patch.object(OutputAllocator, "for_shape", output),

@@ -11,7 +11,7 @@ import cinn_py as cinn
 from cinn_py import demo, ir
 from cinn_py.errors import ArgumentError, ModelFormatError, ShapeError, UnsupportedError
 from cinn_py.frontend.builder import Builder
-from cinn_py.frontend.paddle import CONVERTERS, Importer, PaddleModel, converter, paddle_ops_using, registry
+from cinn_py.frontend.paddle import CONVERTERS, Importer, PaddleModel, converter, paddle_ops_using
 from cinn_py.frontend.paddle.model import Fetch, Op, Variable
 from cinn_py.graph.nodes import nodes_of
 from cinn_py.ops import OPS
@@ -176,7 +176,7 @@ def test_single_ops_join_an_existing_builder_and_keep_their_names():
 
 
 def test_users_can_register_converters(monkeypatch):
-    monkeypatch.setattr(registry, "CONVERTERS", dict(CONVERTERS))
+    monkeypatch.setitem(CONVERTERS, "shifted_relu", None)  # so that it is removed afterwards
 
     @converter("shifted_relu", into="relu")
     def shifted_relu(b, op):

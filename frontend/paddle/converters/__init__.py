@@ -3,12 +3,12 @@
 import importlib
 import pkgutil
 
-from cinn_py.frontend.paddle.registry import CONVERTERS
+from cinn_py.runtime import model_index
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
-BUILT_IN = dict(CONVERTERS)
+model_index.BUILT_IN_CONVERTERS.update(model_index.CONVERTERS)
 
 
 def why_missing(op_type: str) -> str:
