@@ -9,7 +9,7 @@ import numpy as np
 
 import cinn_py as cinn
 import cinn_py.frontend.paddle.converters  # importing them fills the table
-from cinn_py.frontend.builder import Builder
+from cinn_py.frontend.builder import Builder, OpCalls
 from cinn_py.frontend.netbuilder.methods import find_method, method_names
 from cinn_py.frontend.paddle.registry import paddle_ops_using
 from cinn_py.ir import dtypes
@@ -50,7 +50,7 @@ DTYPE_GROUPS = {
 def functions():
     """The function behind each op and composition, by name, with those of one file together and in its order."""
     found = {name: op.function for name, op in OPS.items() if op.is_built_in}
-    methods = {name: getattr(item, "method", None) for name, item in vars(Builder).items()}
+    methods = {name: getattr(item, "method", None) for name, item in vars(OpCalls).items()}
     found |= {name: inspect.unwrap(method) for name, method in methods.items() if isinstance(method, staticmethod)}
 
     def place(name):

@@ -11,7 +11,7 @@ import numpy as np
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, CinnError
-from cinn_py.graph.composite import dynamic, layers
+from cinn_py.graph.composite import dynamic, layers, norms
 from cinn_py.graph.composite.complex_numbers import PART_OF, Complex
 from cinn_py.graph.composite.control_flow import Flow
 from cinn_py.graph.composite.einsum import einsum
@@ -68,8 +68,8 @@ def _method(composition: Callable[P, R]) -> staticmethod[P, R]:
 
 
 @_with_compositions
-class Builder(Flow):
-    """Each op is a method: `b.add(x, 1.0)` gives a value, and an op with several results gives a list."""
+class OpCalls:
+    """The part of a `Builder` that has no state, so that a module of converters can share one instance."""
 
     squeeze = _method(layers.squeeze)
     expand_dims = _method(layers.expand_dims)
@@ -80,8 +80,30 @@ class Builder(Flow):
     stack = _method(layers.stack)
     unstack = _method(layers.unstack)
     slice = _method(layers.slice)
-    batch_norm = _method(layers.batch_norm)
+    batch_norm = _method(norms.batch_norm)
     einsum = _method(einsum)
+
+    def constant(self, data: Any) -> Value:
+        """An array is copied, so the program stays as it is when the array changes."""
+        array = data if isinstance(data, StoredArray) else np.asarray(data)
+        if array.dtype.kind == "c":
+            array = np.asarray(array)
+            return Complex.from_pairs(Constant(np.ascontiguousarray(array[..., None]).view(array.real.dtype)))
+        return Constant(array)
+
+    def layer(self, name: str) -> AbstractContextManager[None]:
+        """Name the ops made inside a `with` block, for error messages and profiles."""
+        return in_layer(name)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if (op := op_for_attribute(name)) is None:
+            raise AttributeError(f"there is no op called {name}")
+        return method_for(op)
+
+
+@_with_compositions
+class Builder(OpCalls, Flow):
+    """Each op is a method: `b.add(x, 1.0)` gives a value, and an op with several results gives a list."""
 
     provided = dynamic.provided
     nonzero = dynamic.nonzero
@@ -105,23 +127,6 @@ class Builder(Flow):
             raise ArgumentError(f"there is already an input called {name}; give each a name of its own")
         self.feeds.append(Input(name, shape, dtype))
         return self.feeds[-1]
-
-    def constant(self, data: Any) -> Value:
-        """An array is copied, so the program stays as it is when the array changes."""
-        array = data if isinstance(data, StoredArray) else np.asarray(data)
-        if array.dtype.kind == "c":
-            array = np.asarray(array)
-            return Complex.from_pairs(Constant(np.ascontiguousarray(array[..., None]).view(array.real.dtype)))
-        return Constant(array)
-
-    def layer(self, name: str) -> AbstractContextManager[None]:
-        """Name the ops made inside a `with` block, for error messages and profiles."""
-        return in_layer(name)
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if (op := op_for_attribute(name)) is None:
-            raise AttributeError(f"there is no op called {name}")
-        return method_for(op)
 
     def build(
         self,

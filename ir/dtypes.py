@@ -44,6 +44,12 @@ def limits(dtype: str) -> tuple[int | float, int | float]:
     return (0, 2**bits - 1) if dtype in UNSIGNED else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
+def wrap(number: float, dtype: str) -> int:
+    """Convert a number to an integer dtype as C does: truncate it, and keep the low bits."""
+    least, greatest = map(int, limits(dtype))
+    return (int(number) - least) % (greatest - least + 1) + least
+
+
 def widened(dtype: str) -> str:
     """The dtype in which arithmetic on `dtype` is done: float32 for the half types."""
     return "float32" if dtype in HALVES else dtype

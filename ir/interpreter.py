@@ -72,8 +72,7 @@ def _fit(value: Any, dtype: str) -> Any:
         exact = float(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
         return np.float64(np.asarray(exact).astype(numpy_dtype(dtype)))
     if dtype in INTEGERS:
-        least, greatest = dtypes.limits(dtype)
-        return (int(value) - least) % (greatest - least + 1) + least
+        return dtypes.wrap(value, dtype)
     return int(value) if dtype == INDEX else bool(value)
 
 

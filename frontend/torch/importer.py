@@ -14,8 +14,8 @@ from torch.utils._pytree import tree_leaves
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
-from cinn_py.frontend.torch.converters.common import as_value, b, reshaped
-from cinn_py.frontend.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, Call, find_converter
+from cinn_py.frontend.torch.converters.common import as_value
+from cinn_py.frontend.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, AtenCall, find_converter
 from cinn_py.frontend.torch.sizes import Sizes, formula_of
 from cinn_py.frontend.torch.tensors import as_array, dtype_of, example_of, is_complex
 from cinn_py.graph.nodes import Input, Value, apply
@@ -47,7 +47,7 @@ class Importer:
         """A copy, so that the program stays as it is when the tensor changes."""
         dtype = dtype_of(tensor)
         array = as_array(tensor)
-        return b.constant(array[..., None].view(dtype) if tensor.is_complex() else array)
+        return self.builder.constant(array[..., None].view(dtype) if tensor.is_complex() else array)
 
     @default_float_mode()
     def convert(self) -> None:
@@ -60,7 +60,7 @@ class Importer:
             if node.op == "get_attr":
                 self.values[node] = self.constant(operator.attrgetter(node.target)(self.module))
             elif node.op == "call_function":
-                with b.layer(node.name):
+                with self.builder.layer(node.name):
                     try:
                         self.values[node] = self._converted(node)
                     except UnsupportedError as error:
@@ -99,7 +99,7 @@ class Importer:
         has_complex = any(is_complex(each.meta.get("val")) for each in (node, *node.all_input_nodes))
         if (convert := find_converter(node.target, COMPLEX_CONVERTERS if has_complex else CONVERTERS)) is None:
             raise UnsupportedError("it has no converter" + " for complex tensors" * has_complex)
-        call = Call(node, self.sizes, self.values.__getitem__, self.storages, self._streams_for(node))
+        call = AtenCall(node, self.sizes, self.values.__getitem__, self.storages, self._streams_for(node))
         made = convert(call, *self._arguments(node))
         if isinstance(example, list | tuple):
             return [self._conformed(value, like) for value, like in zip(made, example, strict=True)]
@@ -125,7 +125,7 @@ class Importer:
             self.sizes.learn(example, value)
         if not isinstance(example, torch.Tensor):
             return as_value(value, dtype_of(example)) if isinstance(value, Value) else value
-        return reshaped(as_value(value, dtype_of(example)), self.sizes.shape_of(example))
+        return as_value(value, dtype_of(example)).reshape(self.sizes.shape_of(example))
 
     def _streams_for(self, node: torch.fx.Node) -> Callable[[], tuple[Value, int]]:
         """An op that two graphs must draw alike has a seed of its own."""

@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Call:
+class AtenCall:
     """One node of PyTorch's graph. PyTorch has checked its arguments and worked out the types of its results."""
 
     node: torch.fx.Node
@@ -49,6 +49,7 @@ class Call:
         return self.sizes.shape_of(self.examples[0])
 
 
+Call = AtenCall  # the name under which it was released
 Table = dict[str, Callable[..., Any]]
 
 CONVERTERS: Table = {}
@@ -58,7 +59,7 @@ COMPLEX_CONVERTERS: Table = {}
 
 
 def converter(*names: str, takes_complex: bool = False) -> Callable[[F], F]:
-    """Register a function of a `Call` and the op's arguments, all by position and with their defaults filled in.
+    """Register a function of a `AtenCall` and the op's arguments, all by position and with their defaults filled in.
 
     The importer casts and reshapes each result to the type that PyTorch expects, so a converter need not.
     """

@@ -1,10 +1,8 @@
 """Every op against its reference."""
 
-import inspect
-
 import pytest
 
-from cinn_py.frontend.builder import Builder
+from cinn_py.frontend.builder import OpCalls
 from cinn_py.ops import OPS
 from tests.ops.cases import Cases
 from tests.ops.rows import ROWS
@@ -21,7 +19,7 @@ def dtypes_in_turn(row, key):
 
 def test_every_op_and_composition_has_a_row():
     built_in = {name for name, op in OPS.items() if op.function.__module__.startswith("cinn_py.")}
-    compositions = {name for name in vars(Builder) if isinstance(inspect.getattr_static(Builder, name), staticmethod)}
+    compositions = {name for name, item in vars(OpCalls).items() if hasattr(item, "method")}
     assert set(ROWS) == built_in | compositions
 
 

@@ -156,26 +156,3 @@ def _position(bound: Extent, extent: Extent) -> Extent:
     if isinstance(bound, int) and not isinstance(extent, int) and abs(bound) > _BEYOND_ANY_AXIS:
         return extent if bound > 0 else -1
     return ir.select(bound < 0, bound + extent, bound)
-
-
-def batch_norm(
-    x: Value,
-    mean: Value,
-    variance: Value,
-    scale: Value | None = None,
-    bias: Value | None = None,
-    epsilon: float = 1e-5,
-    axis: int = 1,
-) -> Value:
-    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, where all but `x` are vectors along `axis`."""
-    axis, real = normal_axis(axis, x.rank), dtypes.widened(x.dtype)
-
-    def per_channel(vector: Value) -> Value:
-        if vector.rank != 1:
-            raise ShapeError(f"the statistics, scale and bias must be vectors, not {vector}")
-        return apply(ops.reshape, vector.astype(real), (x.shape[axis], *[1] * (x.rank - 1 - axis)))
-
-    # The mean is subtracted first, or a large one would cancel. Constant statistics still fold into the weights.
-    factor = (1.0 if scale is None else per_channel(scale)) / apply(ops.sqrt, per_channel(variance) + epsilon)
-    y = (x.astype(real) + -per_channel(mean)) * factor
-    return (y if bias is None else y + per_channel(bias)).astype(x.dtype)

@@ -18,8 +18,7 @@ def c_cast(number: float | ir.Expr, dtype: str) -> float | ir.Expr:
         return bool(number)
     if isinstance(number, float) and not math.isfinite(number):
         raise DTypeError(f"{dtype} cannot hold {number}")
-    least, greatest = map(int, dtypes.limits(dtype))
-    return (int(number) - least) % (greatest - least + 1) + least
+    return dtypes.wrap(number, dtype)
 
 
 def require_shape(name: str, x: Value, shape: ir.Shape) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from cinn_py.frontend.netbuilder.methods.definition import Floats, Tensor, Tensors, method
-from cinn_py.graph.composite import einsum, layers
+from cinn_py.graph.composite import einsum, layers, norms
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ops.parameters import Holds, Ints
@@ -46,7 +46,7 @@ def batch_norm(
     epsilon: float = 1e-5,
     axis: int = 1,
 ) -> Value:
-    return layers.batch_norm(x, mean, variance, scale, bias, epsilon, axis)
+    return norms.batch_norm(x, mean, variance, scale, bias, epsilon, axis)
 
 
 @method("einsum")
@@ -54,6 +54,7 @@ def sum_products(equation: str, *xs: Annotated[Value, Holds(dtypes.ALL, many=Tru
     return einsum.einsum(equation, *xs)
 
 
+batch_norm.__doc__ = norms.batch_norm.__doc__
 sum_products.__doc__ = einsum.einsum.__doc__
-for _function in (stack, unstack, moveaxis, channels_last, channels_first, batch_norm):
+for _function in (stack, unstack, moveaxis, channels_last, channels_first):
     _function.__doc__ = getattr(layers, _function.__name__).__doc__

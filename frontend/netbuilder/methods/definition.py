@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Protocol, TypeVar
 import numpy as np
 
 from cinn_py.errors import ArgumentError
-from cinn_py.frontend.builder import Builder, method_for
+from cinn_py.frontend.builder import OpCalls, method_for
 from cinn_py.frontend.netbuilder.instructions import Targets, describe_call, no_targets
 from cinn_py.frontend.netbuilder.types import dtype_name
 from cinn_py.graph.nodes import Constant, Value
@@ -40,8 +40,8 @@ class _PlainOps(Protocol):
     def __getattr__(self, name: str) -> Callable[..., Value]: ...
 
 
-plain: _PlainOps = Builder()
-"""The plain op calls, which keep no state."""
+plain: _PlainOps = OpCalls()
+"""The ops under their own names and with NumPy's semantics, from which the methods are built."""
 
 
 class Method:

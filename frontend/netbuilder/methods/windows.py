@@ -11,9 +11,9 @@ from cinn_py.frontend.netbuilder.methods.common import require_shape
 from cinn_py.frontend.netbuilder.methods.definition import Floats, Layout, Numbers, Tensor, method, plain
 from cinn_py.graph.composite import layers
 from cinn_py.graph.composite.layers import widen
+from cinn_py.graph.composite.windows import conv_transpose_filters, same_padding
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
-from cinn_py.ir.shapes import as_extent, ceil_div
 from cinn_py.ops.parameters import Ints, Setting, Shape, one_of
 from cinn_py.ops.windows import per_axis, window_axes
 
@@ -42,8 +42,7 @@ def _paddings(image: Value, window: ir.Shape, strides: Sequence[int], given: Seq
     if algorithm == "VALID":
         return [(0, 0)]
     axes = window_axes(image.shape, window, strides, [(0, 0)], [1])
-    totals = [ir.maximum((ceil_div(s.extent, s.stride) - 1) * s.stride + s.size - s.extent, 0) for s in axes]
-    return [(as_extent(total // 2), as_extent(total - total // 2)) for total in totals]
+    return [same_padding(axis.extent, axis.size, axis.stride) for axis in axes]
 
 
 @method()
@@ -73,27 +72,12 @@ def conv(
         return y
     require_shape("dy", dy, y.shape)
     if conv_type == "backward_data":
-        return _in_layout(_data_gradient(image.shape, filters, _nhwc(dy, data_format), *settings), data_format)
+        axes = window_axes(image.shape, filters.shape[:2], *settings[:3])
+        unreached = [(axis.extent + axis.before + axis.after - axis.span) % axis.stride for axis in axes]
+        swapped = conv_transpose_filters(layers.channels_first(_nhwc(w, data_format)), groups)
+        return _in_layout(plain.conv_transpose(_nhwc(dy, data_format), swapped, *settings, unreached), data_format)
     gradient = plain.conv_filter_gradient(image, _nhwc(dy, data_format), filters.shape[:2], *settings)
     return _in_layout(layers.moveaxis(gradient, -1, 0), data_format)
-
-
-def _data_gradient(
-    shape: ir.Shape,
-    filters: Value,
-    dy: Value,
-    strides: Sequence[int],
-    paddings: Pairs,
-    dilations: Sequence[int],
-    groups: int,
-) -> Value:
-    """A transposed convolution, by filters whose inputs and outputs trade places within each group."""
-    *window, inputs, outputs = filters.shape
-    grouped = plain.reshape(filters, (*window, inputs, groups, outputs // groups))
-    traded = plain.reshape(plain.transpose(grouped, (0, 1, 4, 3, 2)), (*window, outputs // groups, groups * inputs))
-    axes = window_axes(shape, window, strides, paddings, dilations)
-    unreached = [(s.extent + s.before + s.after - s.span) % s.stride for s in axes]
-    return plain.conv_transpose(dy, traded, strides, paddings, dilations, groups, unreached)
 
 
 @method()

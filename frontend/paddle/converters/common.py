@@ -12,10 +12,11 @@ from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.graph.composite.layers import along
+from cinn_py.graph.composite.windows import same_padding
 from cinn_py.graph.nodes import Value, depends_on_data
 from cinn_py.ir import dtypes
 from cinn_py.ir.expr import Const
-from cinn_py.ir.shapes import as_extent, ceil_div, without
+from cinn_py.ir.shapes import without
 from cinn_py.ops.parameters import normal_axes
 from cinn_py.specs import numpy_dtype
 
@@ -53,7 +54,7 @@ def number_of(number: Any, dtype: str) -> Any:
         return bool(number)
     least, greatest = dtypes.limits(dtype)
     if dtypes.itemsize(dtype) < 4 and abs(number) < 2**31:  # These pass through an int, and wrap.
-        return (int(number) - least) % (greatest - least + 1) + least
+        return dtypes.wrap(number, dtype)
     return int(min(max(number, least), greatest))
 
 
@@ -114,15 +115,10 @@ def window_paddings(op: Call, x: Value, window: Sequence[ir.Extent], strides: Se
     """(before, after) for each spatial axis of the channels-last `x`."""
     given = op.integers("paddings", default=[0] * len(window))
     if pads_same(op):
-        return list(map(_same_padding, x.shape[1:-1], window, strides))
+        return list(map(same_padding, x.shape[1:-1], window, strides))
     if op.choice("padding_algorithm", among={"VALID": True, "EXPLICIT": False}, default="EXPLICIT"):
         return [(0, 0)] * len(window)
     return [(n, n) for n in given] if len(given) == len(window) else pairs(given)
-
-
-def _same_padding(extent: ir.Extent, size: ir.Extent, stride: int) -> Padding:
-    total = ir.maximum((ceil_div(extent, stride) - 1) * stride + size - extent, 0)
-    return as_extent(total // 2), as_extent(total - total // 2)
 
 
 def pairs(flat: Sequence[ir.Extent]) -> list[Padding]:

@@ -15,6 +15,7 @@ from cinn_py.frontend.paddle.converters.common import (
     window_paddings,
 )
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.windows import col2im, conv_filters, conv_transpose_filters
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import size_of
 
@@ -24,8 +25,7 @@ def conv(b: Builder, op: Call) -> Value:
     x, w = to_channels_last(b, op, op.x), op.tensor(1, "Filter")  # [outputs, inputs per group, *window]
     if not isinstance(w.shape[0], int):
         return _conv_as_matmul(b, op, x, w)
-    filters = b.transpose(w, [*range(2, w.rank), 1, 0])
-    return from_channels_last(b, op, b.conv(x, filters, *_geometry(op, x, w), _groups(op)))
+    return from_channels_last(b, op, b.conv(x, conv_filters(w), *_geometry(op, x, w), _groups(op)))
 
 
 def _conv_as_matmul(b: Builder, op: Call, x: Value, w: Value) -> Value:
@@ -43,15 +43,11 @@ def _conv_as_matmul(b: Builder, op: Call, x: Value, w: Value) -> Value:
 @converter("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose", into="conv_transpose")
 def conv_transpose(b: Builder, op: Call) -> Value:
     x, w = to_channels_last(b, op, op.x), op.tensor(1, "Filter")
-    inputs, outputs_per_group, *window = w.shape
+    _, outputs_per_group, *window = w.shape
     groups = _groups(op)
     if not isinstance(outputs_per_group, int):
         raise UnsupportedError("its number of output channels is known only at run time, and must be fixed")
-    if groups == 1:
-        filters = b.transpose(w, [*range(2, w.rank), 0, 1])
-    else:
-        by_group = [groups, inputs // groups, outputs_per_group, *window]
-        filters = rearranged(b, w, by_group, [*range(3, w.rank + 1), 1, 0, 2], [*window, inputs // groups, -1])
+    filters = conv_transpose_filters(w, groups)
 
     strides, paddings, dilations = _geometry(op, x, w)
     extras = op.sizes("output_padding", default=()) or [0]
@@ -73,24 +69,18 @@ def _groups(op: Call) -> int:
 
 @converter("unfold", into="unfold")
 def unfold(b: Builder, op: Call) -> Value:
-    return _columns(b, op, op.x)
+    """The windows of an image as [batch, channels * taps, positions] (im2col)."""
+    windows = b.unfold(b.channels_last(op.x), *_unfold_geometry(op))
+    joined = [op.x.shape[0], size_of(windows.shape[3:]), size_of(windows.shape[1:3])]
+    return b.transpose(windows, [0, 5, 3, 4, 1, 2]).reshape(joined)
 
 
 @converter("fold", into="scatter_slices")
-def fold(b: Builder, op: Call) -> Value:
-    """Unfolding an image of cell numbers shows where each element belongs. Those from the padding go to cell 0."""
-    x, size = op.x, op.sizes("output_sizes")
-    cells = _columns(b, op, b.reshape(b.arange(1, size_of(size) + 1), [1, 1, *size]))
-    batch, channels = x.shape[0], x.shape[1] // cells.shape[1]
-    zeros = b.full([batch, channels, size_of(size) + 1], 0, x.dtype)
-    totals = b.scatter_slices(zeros, b.reshape(cells, [-1]), b.reshape(x, [batch, channels, cells.size]), 2, "add")
-    return b.reshape(b.slice(totals, 2, [1], [None]), [batch, channels, *size])
+def fold(_: Builder, op: Call) -> Value:
+    return col2im(op.x, op.sizes("output_sizes"), *_unfold_geometry(op))
 
 
-def _columns(b: Builder, op: Call, x: Value) -> Value:
-    """The windows of an image as [batch, channels * window, positions]."""
+def _unfold_geometry(op: Call) -> tuple[list[int], list[int], list[Padding], list[int]]:
     top, left, bottom, right = op.integers("paddings")
     window, strides, dilations = map(op.integers, ("kernel_sizes", "strides", "dilations"))
-    windows = b.unfold(b.channels_last(x), window, strides, [(top, bottom), (left, right)], dilations)
-    joined = [x.shape[0], size_of(windows.shape[3:]), size_of(windows.shape[1:3])]
-    return rearranged(b, windows, windows.shape, [0, 5, 3, 4, 1, 2], joined)
+    return window, strides, [(top, bottom), (left, right)], dilations

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import channel_axis, scalar_like
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.layers import along, widen
+from cinn_py.graph.composite.norms import moments, scale_and_shift
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import without
 from cinn_py.ops.parameters import normal_axis
@@ -27,35 +27,31 @@ def batch_norm(b: Builder, op: Call) -> tuple[Value, ...]:
     if op.attribute("use_global_stats", default=False) or (is_test and not is_trained):
         return b.batch_norm(x, mean, variance, scale, bias, epsilon, axis), mean, variance, mean, variance
     others = without(range(x.rank), axis)
-    batch = _mean_and_variance(b, x, others)
+    batch = [moment.flatten() for moment in moments(x, others)]
     running = [
         old * momentum + new.astype(mean.dtype) * (1 - momentum)
         for old, new in zip((mean, variance), batch, strict=True)
     ]
-    y = _affine(b, b.standardize(x, others, epsilon), axis, scale, bias)
+    y = _scale_channels(b.standardize(x, others, epsilon), axis, scale, bias)
     return y, *running, batch[0], b.rsqrt(batch[1] + epsilon)  # what Paddle saves is the inverse deviation
 
 
 @converter("affine_channel", into=("multiply", "add"))
 def affine_channel(b: Builder, op: Call) -> Value:
-    return _affine(b, op.x, channel_axis(op, op.x), *_scale_and_bias(op))
+    return _scale_channels(op.x, channel_axis(op, op.x), *_scale_and_bias(op))
 
 
 @converter("layer_norm", into="standardize", results=("Y", "Mean", "Variance"))
 def layer_norm(b: Builder, op: Call) -> tuple[Value, ...]:
-    x, (scale, bias) = op.x, _scale_and_bias(op)
-    first = normal_axis(op.integer("begin_norm_axis", default=1), x.rank)
-    result: Value = b.standardize(x, range(first, x.rank), _epsilon(op))
-    if scale is not None:
-        result *= scale.reshape(x.shape[first:]).astype(x.dtype)
-    if bias is not None:
-        result += bias.reshape(x.shape[first:]).astype(x.dtype)
-    return result, *_mean_and_variance(b, x, range(first, x.rank))
+    x, first = op.x, normal_axis(op.integer("begin_norm_axis", default=1), op.x.rank)
+    axes, (scale, bias) = range(first, x.rank), (w and w.reshape(x.shape[first:]) for w in _scale_and_bias(op))
+    y = scale_and_shift(b.standardize(x, axes, _epsilon(op)), scale, bias)
+    return y, *(moment.reshape(x.shape[:first]) for moment in moments(x, axes))
 
 
 @converter("instance_norm", into="standardize")
 def instance_norm(b: Builder, op: Call) -> Value:
-    return _affine(b, b.standardize(op.x, range(2, op.x.rank), _epsilon(op)), 1, *_scale_and_bias(op))
+    return _scale_channels(b.standardize(op.x, range(2, op.x.rank), _epsilon(op)), 1, *_scale_and_bias(op))
 
 
 @converter("group_norm", into="standardize")
@@ -63,7 +59,7 @@ def group_norm(b: Builder, op: Call) -> Value:
     x, axis, groups = op.x, channel_axis(op, op.x), op.integer("groups")
     grouped = b.reshape(x, [*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]])
     standard = b.standardize(grouped, without(range(grouped.rank), 0, axis), _epsilon(op))
-    return _affine(b, b.reshape(standard, x.shape), axis, *_scale_and_bias(op))
+    return _scale_channels(b.reshape(standard, x.shape), axis, *_scale_and_bias(op))
 
 
 @converter("rms_norm", into="reduce_mean", results=("y",))
@@ -118,18 +114,12 @@ def _epsilon(op: Call) -> float:
     return float(op.attribute("epsilon", default=1e-5))
 
 
-def _mean_and_variance(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    wide = widen(x)
-    mean = b.reduce_mean(wide, axes)
-    return mean, b.reduce_mean(b.square(wide - b.expand_dims(mean, axes)), axes)
-
-
 def _scale_and_bias(op: Call) -> tuple[Value | None, Value | None]:
     return op.optional(1, "Scale"), op.optional(2, "Bias")
 
 
-def _affine(b: Builder, x: Value, axis: int, scale: Value | None, bias: Value | None) -> Value:
-    """Half-precision models keep these parameters in float32."""
+def _scale_channels(x: Value, axis: int, scale: Value | None, bias: Value | None) -> Value:
+    """Scale and shift each channel in the dtype of the parameters, which is float32 in half-precision models."""
     result = x
     if scale is not None:
         result = result.astype(scale.dtype) * along(scale, axis, x.rank)

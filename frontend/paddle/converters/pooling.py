@@ -18,6 +18,7 @@ from cinn_py.frontend.paddle.converters.common import (
     window_paddings,
 )
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.windows import adaptive_windows, max_with_positions
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import as_extent, size_of
@@ -98,14 +99,10 @@ def lp_pool(b: Builder, op: Call) -> Value:
     "max_pool2d_with_index", "max_pool3d_with_index", into=("max_pool", "adaptive_max_pool"), results=("Out", "Mask")
 )
 def max_pool_with_index(b: Builder, op: Call) -> tuple[Value, Value]:
-    """The index is the cell's number within its channel. Pooling the last axis first makes the first of a tie win."""
-    peaks, pooled = op.x, _pool(b, op, op.x, is_max=True)
-    cells = b.broadcast_to(b.reshape(b.arange(0, size_of(peaks.shape[2:]), 1, "int32"), peaks.shape[2:]), peaks.shape)
-    for axis in reversed(range(2, peaks.rank)):
-        sources = _window_sources(b, op, axis, pooled.shape[axis])
-        peaks, cells = b.take(peaks, sources, axis), b.take(cells, sources, axis)
-        best = b.argmax(peaks, axis + 1, keepdims=True)
-        peaks, cells = (b.squeeze(b.take_along_axis(x, best, axis + 1), axis + 1) for x in (peaks, cells))
+    """The index is the row-major position of the maximum within its channel."""
+    pooled = _pool(b, op, op.x, is_max=True)
+    windows = {axis: _window_sources(b, op, axis, pooled.shape[axis]) for axis in range(2, pooled.rank)}
+    _, cells = max_with_positions(op.x, windows, "int32")
     return pooled, b.where(b.less_equal(pooled, _lowest(pooled)), -1, cells)
 
 
@@ -113,8 +110,7 @@ def _window_sources(b: Builder, op: Call, axis: int, count: ir.Extent) -> Value:
     """A row of positions on `axis` for each window. One that is cut short repeats its end."""
     extent, windows = op.x.shape[axis], b.reshape(b.arange(0, count), [count, 1])
     if op.attribute("adaptive", default=False) or op.attribute("global_pooling", default=False):
-        first, last = b.floor_divide(windows * extent, count), b.floor_divide((windows + 1) * extent - 1, count)
-        return b.minimum(first + b.arange(0, extent // count + 2), last)
+        return adaptive_windows(extent, count)
     size, stride = op.sizes("ksize", "kernel_size")[axis - 2], op.integers("strides")[axis - 2]
     return b.clip(windows * stride - op.integers("paddings")[axis - 2] + b.arange(0, size), 0, extent - 1)
 

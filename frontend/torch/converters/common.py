@@ -7,8 +7,8 @@ from typing import Any
 
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
-from cinn_py.frontend.builder import Builder
-from cinn_py.frontend.torch.registry import Call
+from cinn_py.frontend.builder import OpCalls
+from cinn_py.frontend.torch.registry import AtenCall
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
 from cinn_py.ops.requirements import refusing
@@ -16,7 +16,8 @@ from cinn_py.ops.requirements import refusing
 Operand = Value | float | ir.Expr
 """A tensor, a Python number or a size. A number that was read from a tensor is a 0-d tensor."""
 
-b = Builder()
+b = OpCalls()
+"""Sizes that depend on data need the state of the importer's own builder, which is `op.sizes.builder`."""
 
 
 def as_value(x: Operand, dtype: str) -> Value:
@@ -36,8 +37,7 @@ def as_value(x: Operand, dtype: str) -> Value:
 def as_number(x: float, dtype: str) -> float:
     """A whole number that does not fit `dtype` wraps."""
     if dtype in dtypes.INTEGERS:
-        least, greatest = map(int, dtypes.limits(dtype))
-        return (int(x) - least) % (greatest - least + 1) + least
+        return dtypes.wrap(x, dtype)
     return bool(x) if dtype == dtypes.BOOL else x
 
 
@@ -52,26 +52,8 @@ def factor(x: Operand, dtype: str) -> Value:
     return promoted(x, dtypes.widened(dtype) if is_single else dtype)
 
 
-def widened(x: Value) -> Value:
-    return as_value(x, dtypes.widened(x.dtype))
-
-
 def filled(shape: Sequence[ir.Extent], x: Operand, dtype: str) -> Value:
     return b.broadcast_to(as_value(x, dtype), shape) if shape else as_value(x, dtype)
-
-
-def reshaped(x: Value, shape: Sequence[ir.Extent]) -> Value:
-    return x if x.shape == tuple(shape) else b.reshape(x, shape)
-
-
-def with_an_axis(x: Value) -> Value:
-    """PyTorch lets the axes 0 and -1 of a 0-d tensor be named."""
-    return x if x.rank else b.reshape(x, [1])
-
-
-def along(x: Value, axis: int, rank: int) -> Value:
-    """A vector, shaped to broadcast along `axis` of a tensor of `rank`."""
-    return b.reshape(x, [x.size, *[1] * (rank - 1 - axis % rank)])
 
 
 def cropped(x: Value, shape: Sequence[ir.Extent]) -> Value:
@@ -80,19 +62,19 @@ def cropped(x: Value, shape: Sequence[ir.Extent]) -> Value:
     return b.strided_slice(x, axes, [0] * len(axes), [shape[axis] for axis in axes], [1] * len(axes)) if axes else x
 
 
-def refused_where(op: Call, x: Value, is_wrong: Value, problem: str) -> Value:
+def refused_where(op: AtenCall, x: Value, is_wrong: Value, problem: str) -> Value:
     """`x`, in a program that raises where eager mode does. `{value}` in `problem` stands for a whole number in `x`."""
     return apply(refusing, x, is_wrong, f"{op.name}: {problem}")
 
 
-def in_range(op: Call, index: Value, extent: ir.Extent) -> Value:
+def in_range(op: AtenCall, index: Value, extent: ir.Extent) -> Value:
     """Our ops count a negative index from the end. Most of PyTorch's refuse it."""
     wide = as_value(index, "int64")
     is_wrong = b.logical_or(b.less(wide, 0), b.greater_equal(wide, extent))
     return refused_where(op, index, is_wrong, f"index {{value}} is out of range for an axis of {extent}")
 
 
-def divisor(op: Call, y: Operand) -> Operand:
+def divisor(op: AtenCall, y: Operand) -> Operand:
     """A whole number cannot be divided by zero."""
     if op.dtype in dtypes.FLOATS or (isinstance(y, int) and as_number(y, op.dtype)):
         return y

@@ -5,25 +5,26 @@ from __future__ import annotations
 import math
 
 from cinn_py import ir
-from cinn_py.frontend.torch.converters.common import along, as_value, b, cropped, filled, widened
-from cinn_py.frontend.torch.registry import Call, converter
+from cinn_py.frontend.torch.converters.common import as_value, b, cropped, filled
+from cinn_py.frontend.torch.registry import AtenCall, converter
+from cinn_py.graph.composite.layers import along, widen
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import as_extent
 
 
 def _differences(x: Value, y: Value) -> Value:
-    return b.expand_dims(widened(x), -2) - b.expand_dims(widened(y), -3)
+    return b.expand_dims(widen(x), -2) - b.expand_dims(widen(y), -3)
 
 
 @converter("_pdist_forward")
-def pdist(op: Call, x: Value, p: float) -> Value:
+def pdist(op: AtenCall, x: Value, p: float) -> Value:
     """PyTorch also takes fewer than two rows, or no columns, so zeros fill those up."""
     lacks = [(0, as_extent(ir.maximum(least - n, 0))) for least, n in zip((2, 1), x.shape, strict=True)]
     return cropped(b.pdist(b.pad(x, [0, 1], lacks) if any(n != 0 for _, n in lacks) else x, p), op.shape)
 
 
 @converter("_cdist_forward")
-def cdist(op: Call, x: Value, y: Value, p: float, _mode: int | None) -> Value:
+def cdist(op: AtenCall, x: Value, y: Value, p: float, _mode: int | None) -> Value:
     if x.shape[-1] == 0:
         return b.full(op.shape, 0, op.dtype)
     return norms_of(_differences(x, y), p)
@@ -42,11 +43,11 @@ def norms_of(x: Value, p: float) -> Value:
 
 
 @converter("_cdist_backward")
-def cdist_backward(op: Call, dy: Value, x: Value, y: Value, p: float, distances: Value) -> Value:
+def cdist_backward(op: AtenCall, dy: Value, x: Value, y: Value, p: float, distances: Value) -> Value:
     """For `x`. Where the norm has no slope, as between equal rows, PyTorch takes 0."""
     if p == 0:
         return filled(op.shape, 0, op.dtype)
-    differences, distances = _differences(x, y), b.expand_dims(widened(distances), -1)
+    differences, distances = _differences(x, y), b.expand_dims(widen(distances), -1)
     if p == math.inf:
         slopes = b.where(b.equal(b.abs(differences), distances), b.sign(differences), 0)
     else:
@@ -54,11 +55,11 @@ def cdist_backward(op: Call, dy: Value, x: Value, y: Value, p: float, distances:
         slopes = b.where(
             b.equal(differences, 0), 0, shares if p == 2 else b.sign(differences) * b.power(b.abs(shares), p - 1)
         )
-    return b.reduce_sum(b.expand_dims(widened(dy), -1) * slopes, -2)
+    return b.reduce_sum(b.expand_dims(widen(dy), -1) * slopes, -2)
 
 
 @converter("_pdist_backward")
-def pdist_backward(op: Call, dy: Value, x: Value, p: float, distances: Value) -> Value:
+def pdist_backward(op: AtenCall, dy: Value, x: Value, p: float, distances: Value) -> Value:
     """That of `cdist` from `x` to itself, with each pair read from both sides."""
     if 0 in (*x.shape, *dy.shape):
         return filled(op.shape, 0, op.dtype)

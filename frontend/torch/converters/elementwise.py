@@ -10,7 +10,7 @@ from torch.fx.node import map_arg
 from cinn_py.errors import ArgumentError
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, divisor, factor, is_number, promoted
 from cinn_py.frontend.torch.preconditions import fitting
-from cinn_py.frontend.torch.registry import Call, converter
+from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.frontend.torch.tensors import dtype_name
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
@@ -40,23 +40,23 @@ _TESTS = {
 
 
 @converter(*_ARITHMETIC)
-def arithmetic(op: Call, *operands: Operand) -> Value:
+def arithmetic(op: AtenCall, *operands: Operand) -> Value:
     return getattr(b, _ARITHMETIC[op.name])(*(promoted(x, op.dtype) for x in operands))
 
 
 @converter("atan2.out")
-def atan2_out(op: Call, y: Value, x: Value, _out: Value) -> Value:
+def atan2_out(op: AtenCall, y: Value, x: Value, _out: Value) -> Value:
     """Graphs are functional by now, so the caller reads the result, not `out`."""
     return arithmetic(op, y, x)
 
 
 @converter(*_EXACT)
-def exact(op: Call, *operands: Operand) -> Value:
+def exact(op: AtenCall, *operands: Operand) -> Value:
     return getattr(b, _EXACT[op.name])(*(as_value(x, op.dtype) for x in operands))
 
 
 @converter(*_COMPARISONS, *(f"python.{name}" for name in _COMPARISONS))
-def compare(op: Call, x: Operand, y: Operand) -> Value:
+def compare(op: AtenCall, x: Operand, y: Operand) -> Value:
     examples = map_arg(op.node.args, lambda node: node.meta["val"])
     _, common = elementwise_dtypes(*examples, type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT)
     are_numbers = not any(hasattr(example, "dtype") for example in examples)
@@ -65,34 +65,34 @@ def compare(op: Call, x: Operand, y: Operand) -> Value:
 
 
 @converter(*_TESTS)
-def test(op: Call, *operands: Value) -> Value:
+def test(op: AtenCall, *operands: Value) -> Value:
     return getattr(b, _TESTS[op.name])(*operands)
 
 
 @converter("add", "sub")
-def add(op: Call, x: Operand, y: Operand, alpha: Operand) -> Value:
+def add(op: AtenCall, x: Operand, y: Operand, alpha: Operand) -> Value:
     alpha = fitting(op.name, alpha, op.dtype)
     term = promoted(y, op.dtype) if is_number(alpha, 1) else promoted(y, op.dtype) * promoted(alpha, op.dtype)
     return (b.add if op.name == "add" else b.subtract)(promoted(x, op.dtype), term)
 
 
 @converter("mul")
-def multiply(op: Call, x: Operand, y: Operand) -> Value:
+def multiply(op: AtenCall, x: Operand, y: Operand) -> Value:
     return promoted(x, op.dtype) * factor(y, op.dtype)
 
 
 @converter("remainder", "fmod")
-def remainder(op: Call, x: Operand, y: Operand) -> Value:
+def remainder(op: AtenCall, x: Operand, y: Operand) -> Value:
     return getattr(b, op.name)(promoted(x, op.dtype), promoted(divisor(op, y), op.dtype))
 
 
 @converter("floor_divide")
-def floor_divide(op: Call, x: Operand, y: Operand) -> Value:
+def floor_divide(op: AtenCall, x: Operand, y: Operand) -> Value:
     return div(op, x, y, "floor")
 
 
 @converter("ldexp")
-def ldexp(op: Call, x: Value, exponent: Value) -> Value:
+def ldexp(op: AtenCall, x: Value, exponent: Value) -> Value:
     """A whole exponent is applied in steps, each of which fits. The largest go last, so only one of them rounds."""
     if exponent.dtype in dtypes.FLOATS or x.dtype not in dtypes.FLOATS:
         return promoted(x, op.dtype) * promoted(b.exp2(promoted(exponent, op.dtype)), op.dtype)
@@ -106,7 +106,7 @@ def ldexp(op: Call, x: Value, exponent: Value) -> Value:
 
 
 @converter("div", "true_divide")
-def div(op: Call, x: Operand, y: Operand, rounding: str | None = None) -> Value:
+def div(op: AtenCall, x: Operand, y: Operand, rounding: str | None = None) -> Value:
     x, y = promoted(x, op.dtype), factor(divisor(op, y), op.dtype)
     if rounding == "trunc":  # PyTorch first rounds the quotient of two tensors to their half type
         return b.trunc(x / y if y.size == 1 else promoted(x / y, op.dtype))
@@ -114,25 +114,25 @@ def div(op: Call, x: Operand, y: Operand, rounding: str | None = None) -> Value:
 
 
 @converter("prims.fma")
-def multiply_add(op: Call, x: Operand, y: Operand, z: Operand) -> Value:
+def multiply_add(op: AtenCall, x: Operand, y: Operand, z: Operand) -> Value:
     """What `addcmul_` and its like become. The product is rounded, as in all our element-wise arithmetic."""
     return factor(x, op.dtype) * factor(y, op.dtype) + promoted(z, op.dtype)
 
 
 @converter("fmax", "fmin")
-def extreme_of_numbers(op: Call, x: Value, y: Value) -> Value:
+def extreme_of_numbers(op: AtenCall, x: Value, y: Value) -> Value:
     x, y, extreme = as_value(x, op.dtype), as_value(y, op.dtype), b.maximum if op.name == "fmax" else b.minimum
     return b.where(b.is_nan(x), y, b.where(b.is_nan(y), x, extreme(x, y)))
 
 
 @converter("signbit")
-def sign_bit(_: Call, x: Value) -> Value:
+def sign_bit(_: AtenCall, x: Value) -> Value:
     bits = b.bitcast(x, f"int{8 * dtypes.itemsize(x.dtype)}") if x.dtype in dtypes.FLOATS else promoted(x, x.dtype)
     return b.less(bits, 0)
 
 
 @converter("copysign")
-def copy_sign(op: Call, x: Value, y: Operand) -> Value:
+def copy_sign(op: AtenCall, x: Value, y: Operand) -> Value:
     size = b.abs(promoted(x, op.dtype))
     return b.where(sign_bit(op, promoted(y, op.dtype)), -size, size)
 
@@ -150,7 +150,7 @@ _POWERS: dict[float, Any] = {
 
 
 @converter("pow", "python.pow")
-def power(op: Call, x: Operand, exponent: Operand) -> Value:
+def power(op: AtenCall, x: Operand, exponent: Operand) -> Value:
     if isinstance(exponent, int) and exponent < 0 and op.dtype not in dtypes.FLOATS:
         raise ArgumentError(f"pow: integers cannot be raised to the negative power {exponent}; cast them to floats")
     if isinstance(exponent, int | float) and exponent in _POWERS:
@@ -159,38 +159,38 @@ def power(op: Call, x: Operand, exponent: Operand) -> Value:
 
 
 @converter("round.decimals")
-def round_to_decimals(op: Call, x: Value, decimals: int) -> Value:
+def round_to_decimals(op: AtenCall, x: Value, decimals: int) -> Value:
     x, unit = promoted(x, op.dtype), 10.0 ** abs(decimals)
     return b.rint(x * unit) / unit if decimals >= 0 else b.rint(x / unit) * unit
 
 
 @converter("sign")
-def sign(op: Call, x: Value) -> Value:
+def sign(op: AtenCall, x: Value) -> Value:
     """That of NaN is 0."""
     return b.where(b.is_nan(x), 0, b.sign(promoted(x, op.dtype)))
 
 
 @converter("clamp", "hardtanh")
-def clamp(op: Call, *operands: Operand | None) -> Value:
+def clamp(op: AtenCall, *operands: Operand | None) -> Value:
     return b.clip(*(x if x is None else promoted(fitting(op.name, x, op.dtype), op.dtype) for x in operands))
 
 
 @converter("where.self")
-def where(op: Call, condition: Value, x: Value, y: Value) -> Value:
+def where(op: AtenCall, condition: Value, x: Value, y: Value) -> Value:
     return b.where(as_value(condition, dtypes.BOOL), as_value(x, op.dtype), as_value(y, op.dtype))
 
 
 @converter("gelu")
-def gelu(_: Call, x: Value, approximate: str) -> Value:
+def gelu(_: AtenCall, x: Value, approximate: str) -> Value:
     return b.gelu(x, approximate == "tanh")
 
 
 @converter("leaky_relu")
-def leaky_relu(op: Call, x: Value, slope: Operand) -> Value:
+def leaky_relu(op: AtenCall, x: Value, slope: Operand) -> Value:
     return b.where(b.greater(x, 0), promoted(x, op.dtype), promoted(x, op.dtype) * factor(slope, op.dtype))
 
 
 @converter("elu")
-def elu(op: Call, *operands: Operand) -> Value:
+def elu(op: AtenCall, *operands: Operand) -> Value:
     x, alpha, scale, input_scale = (factor(operand, op.dtype) for operand in operands)
     return b.where(b.greater(x, 0), x * scale, b.expm1(x * input_scale) * (alpha * scale))

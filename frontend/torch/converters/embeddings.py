@@ -7,7 +7,6 @@ from typing import Any
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.torch.converters.common import (
     Operand,
-    along,
     as_value,
     b,
     cropped,
@@ -15,32 +14,32 @@ from cinn_py.frontend.torch.converters.common import (
     in_range,
     promoted,
     refused_where,
-    widened,
 )
 from cinn_py.frontend.torch.converters.distances import norms_of
-from cinn_py.frontend.torch.registry import Call, converter
+from cinn_py.frontend.torch.registry import AtenCall, converter
+from cinn_py.graph.composite.layers import along, widen
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 
 
 @converter("embedding")
-def embedding(op: Call, table: Value, ids: Value, *_gradient_settings: Any) -> Value:
+def embedding(op: AtenCall, table: Value, ids: Value, *_gradient_settings: Any) -> Value:
     return b.take(table, in_range(op, ids, table.shape[0]))
 
 
 @converter("embedding_renorm")
-def embedding_renorm(_: Call, table: Value, ids: Value, longest: float, p: float) -> Value:
+def embedding_renorm(_: AtenCall, table: Value, ids: Value, longest: float, p: float) -> Value:
     """The table, with those of the rows `ids` that are too long scaled down."""
-    ids = b.reshape(ids, [ids.size])
-    rows = widened(b.take(table, ids))
+    ids = ids.flatten()
+    rows = widen(b.take(table, ids))
     lengths = b.expand_dims(promoted(norms_of(rows, p), table.dtype), 1)
     shortened = b.where(b.greater(lengths, longest), rows * (longest / (lengths + 1e-7)), rows)
     return b.scatter_slices(table, ids, as_value(shortened, table.dtype), 0)
 
 
 @converter("embedding_dense_backward")
-def embedding_backward(op: Call, dy: Value, ids: Value, rows: int, padding_id: int, by_frequency: bool) -> Value:
-    ids, real = b.reshape(ids, [ids.size]), dtypes.widened(op.dtype)
+def embedding_backward(op: AtenCall, dy: Value, ids: Value, rows: int, padding_id: int, by_frequency: bool) -> Value:
+    ids, real = ids.flatten(), dtypes.widened(op.dtype)
     dy = b.reshape(as_value(dy, real), [ids.size, dy.shape[-1]])
     if by_frequency:
         dy /= along(b.take(b.scatter(filled([rows], 0, real), ids, as_value(1, real), 0, "add"), ids), 0, 2)
@@ -48,7 +47,7 @@ def embedding_backward(op: Call, dy: Value, ids: Value, rows: int, padding_id: i
     return b.scatter_slices(filled(op.shape, 0, real), ids, dy, 0, "add")
 
 
-def _checked_offsets(op: Call, offsets: Value) -> Value:
+def _checked_offsets(op: AtenCall, offsets: Value) -> Value:
     is_first, before = b.equal(b.arange(0, offsets.size), 0), b.pad(offsets, [0], [(1, -1)])
     is_wrong = b.where(is_first, b.not_equal(offsets, 0), b.less(offsets, before))
     return refused_where(op, offsets, is_wrong, "offsets must start at 0 and never fall, but one is {value}")
@@ -60,7 +59,7 @@ def _bag_of_each(ids: Value, offsets: Value) -> Value:
 
 
 @converter("_embedding_bag", "_embedding_bag_forward_only")
-def embedding_bag(op: Call, table: Value, ids: Value, offsets: Value, *settings: Any) -> list[Value]:
+def embedding_bag(op: AtenCall, table: Value, ids: Value, offsets: Value, *settings: Any) -> list[Value]:
     """The pooled rows, the bag of each id, the size of each bag, and the id behind each maximum."""
     _, mode, _, weights, _, padding_id = settings
     (bags, width), count, real = op.shape, ids.size, dtypes.widened(op.dtype)
@@ -86,26 +85,26 @@ def embedding_bag(op: Call, table: Value, ids: Value, offsets: Value, *settings:
     def fitted(x: Value, example: Any) -> Value:
         """PyTorch sizes these three by what its backward kernel will read."""
         shape = op.sizes.shape_of(example)
-        flat = b.reshape(x, [x.size])
+        flat = x.flatten()
         return x if len(shape) > 1 else b.pad(flat, [0], [(0, shape[0] - x.size)])
 
     return [result, *map(fitted, (bag_of, sizes, winners), op.examples[1:])]
 
 
 @converter("_embedding_bag_backward")
-def embedding_bag_backward(op: Call, dy: Value, ids: Value, offsets: Value, *settings: Any) -> Value:
+def embedding_bag_backward(op: AtenCall, dy: Value, ids: Value, offsets: Value, *settings: Any) -> Value:
     _, sizes, winners, rows, by_frequency, mode, _, weights, padding_id = settings
-    dy, sizes = widened(dy), along(cropped(sizes, dy.shape[:1]), 0, 2)
+    dy, sizes = widen(dy), along(cropped(sizes, dy.shape[:1]), 0, 2)
     if mode == 2:
         return b.scatter(filled(op.shape, 0, dy.dtype), winners, b.where(b.equal(sizes, 0), 0, dy), 0, "add")
     if by_frequency:
         raise UnsupportedError("`scale_grad_by_freq` is not implemented")
     shares = b.take(dy / b.cast(b.maximum(sizes, 1), dy.dtype) if mode == 1 else dy, _bag_of_each(ids, offsets))
-    shares = shares if weights is None else shares * along(widened(weights), 0, 2)
+    shares = shares if weights is None else shares * along(widen(weights), 0, 2)
     return embedding_backward(op, shares, ids, rows, padding_id, False)
 
 
 @converter("_embedding_bag_per_sample_weights_backward")
-def bag_weights_backward(_: Call, dy: Value, table: Value, ids: Value, offsets: Value, *settings: Any) -> Value:
-    products = widened(b.take(dy, _bag_of_each(ids, offsets))) * widened(b.take(table, ids))
+def bag_weights_backward(_: AtenCall, dy: Value, table: Value, ids: Value, offsets: Value, *settings: Any) -> Value:
+    products = widen(b.take(dy, _bag_of_each(ids, offsets))) * widen(b.take(table, ids))
     return b.where(b.equal(ids, settings[-1]), 0, b.reduce_sum(products, 1))

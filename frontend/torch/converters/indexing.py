@@ -5,20 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cinn_py.frontend.torch.converters.common import (
-    Operand,
-    as_value,
-    b,
-    cropped,
-    filled,
-    in_range,
-    promoted,
-    widened,
-    with_an_axis,
-)
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, cropped, filled, in_range, promoted
 from cinn_py.frontend.torch.layouts import inverse
 from cinn_py.frontend.torch.preconditions import fitting
-from cinn_py.frontend.torch.registry import Call, converter
+from cinn_py.frontend.torch.registry import AtenCall, converter
+from cinn_py.graph.composite.layers import at_least_1d, widen
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import replaced, size_of
@@ -34,40 +25,42 @@ def _combination(name: str, dtype: str) -> str:
 
 
 @converter("index_select", takes_complex=True)
-def index_select(op: Call, x: Value, axis: int, index: Value) -> Value:
+def index_select(op: AtenCall, x: Value, axis: int, index: Value) -> Value:
     rank = op.examples[0].dim()
     x, axis = (x, axis % rank) if rank else (b.expand_dims(x, 0), 0)
     return b.take(x, in_range(op, index, x.shape[axis]), axis)
 
 
 @converter("gather")
-def gather(op: Call, x: Value, axis: int, index: Value, _sparse_grad: bool) -> Value:
+def gather(op: AtenCall, x: Value, axis: int, index: Value, _sparse_grad: bool) -> Value:
     if index.size == 0:
         return filled(op.shape, 0, op.dtype)
-    x = with_an_axis(x)
-    index = in_range(op, with_an_axis(index), x.shape[axis])
+    x = at_least_1d(x)
+    index = in_range(op, at_least_1d(index), x.shape[axis])
     return b.take_along_axis(cropped(x, replaced(index.shape, axis % x.rank, x.shape[axis])), index, axis)
 
 
 @converter("scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce")
-def scatter(op: Call, x: Value, axis: int, index: Value, updates: Operand, reduce: str | None = None) -> Value:
+def scatter(op: AtenCall, x: Value, axis: int, index: Value, updates: Operand, reduce: str | None = None) -> Value:
     """Updates of a half type are combined in float32."""
     if index.size == 0:
         return x
     updates = as_value(fitting(op.name, updates, x.dtype), x.dtype)
     if reduce:
-        x, updates, reduce = widened(x), widened(updates), _combination(_COMBINATIONS[reduce], x.dtype)
-    x = with_an_axis(x)
-    return b.scatter(x, in_range(op, with_an_axis(index), x.shape[axis]), updates, axis, reduce)
+        x, updates, reduce = widen(x), widen(updates), _combination(_COMBINATIONS[reduce], x.dtype)
+    x = at_least_1d(x)
+    return b.scatter(x, in_range(op, at_least_1d(index), x.shape[axis]), updates, axis, reduce)
 
 
 @converter("scatter_add")
-def scatter_add(op: Call, x: Value, axis: int, index: Value, updates: Value) -> Value:
+def scatter_add(op: AtenCall, x: Value, axis: int, index: Value, updates: Value) -> Value:
     return scatter(op, x, axis, index, updates, "sum")
 
 
 @converter("scatter_reduce.two")
-def scatter_reduce(op: Call, x: Value, axis: int, index: Value, updates: Value, reduce: str, with_self: bool) -> Value:
+def scatter_reduce(
+    op: AtenCall, x: Value, axis: int, index: Value, updates: Value, reduce: str, with_self: bool
+) -> Value:
     if not with_self:
         least, greatest = dtypes.limits(x.dtype)
         x = scatter(op, x, axis, index, {"prod": 1, "amax": least, "amin": greatest}.get(reduce, 0))
@@ -80,21 +73,21 @@ def scatter_reduce(op: Call, x: Value, axis: int, index: Value, updates: Value, 
 
 
 @converter("nonzero")
-def nonzero(op: Call, x: Value) -> Value:
+def nonzero(op: AtenCall, x: Value) -> Value:
     return op.sizes.builder.nonzero(x)
 
 
 @converter("masked_select")
-def masked_select(op: Call, x: Value, mask: Value) -> Value:
+def masked_select(op: AtenCall, x: Value, mask: Value) -> Value:
     return op.sizes.builder.masked_select(x, mask)
 
 
 @converter("repeat_interleave.Tensor")
-def repeat_positions(op: Call, counts: Value, _total: Any) -> Value:
+def repeat_positions(op: AtenCall, counts: Value, _total: Any) -> Value:
     return op.sizes.builder.repeat_each(b.arange(0, counts.size), counts, 0)
 
 
-def _without_masks(op: Call, indices: Sequence[Value | None]) -> Iterator[Value | None]:
+def _without_masks(op: AtenCall, indices: Sequence[Value | None]) -> Iterator[Value | None]:
     """A mask stands for the coordinates of its true elements, on as many axes as it has."""
     for index in indices:
         if index is not None and index.dtype in (dtypes.BOOL, "uint8"):
@@ -118,7 +111,7 @@ class _Subscript:
 
 
 @converter("index.Tensor", "_unsafe_index.Tensor", takes_complex=True)
-def index(op: Call, x: Value, indices: Sequence[Value | None]) -> Value:
+def index(op: AtenCall, x: Value, indices: Sequence[Value | None]) -> Value:
     indices = list(_without_masks(op, indices))
     if len(axes := [axis for axis, index in enumerate(indices) if index is not None]) == 1:
         return b.take(x, indices[axes[0]], axes[0])
@@ -127,7 +120,7 @@ def index(op: Call, x: Value, indices: Sequence[Value | None]) -> Value:
 
 
 @converter("index_put", "_unsafe_index_put")
-def index_put(op: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulates: bool) -> Value:
+def index_put(op: AtenCall, x: Value, indices: Sequence[Value | None], values: Value, accumulates: bool) -> Value:
     values, combination = as_value(values, op.dtype), _combination("add", op.dtype) if accumulates else None
     *whole, mask = indices
     if mask is not None and mask.dtype == dtypes.BOOL and not any(whole) and values.size == 1:
@@ -142,17 +135,17 @@ def index_put(op: Call, x: Value, indices: Sequence[Value | None], values: Value
 
 
 @converter("masked_scatter")
-def masked_scatter(op: Call, x: Value, mask: Value, source: Value) -> Value:
+def masked_scatter(op: AtenCall, x: Value, mask: Value, source: Value) -> Value:
     mask = b.broadcast_to(mask, op.shape)
     chosen = b.reshape(b.cast(mask, "int64"), [mask.size])
     # Counting from 1 gives the other elements a place to read, even in an empty source.
-    padded = b.pad(b.reshape(source, [source.size]), [0], [(1, 0)])
+    padded = b.pad(source.flatten(), [0], [(1, 0)])
     return b.where(mask, b.take(padded, b.reshape(b.cumsum(chosen, 0), op.shape)), x)
 
 
 @converter("masked_scatter_backward")
-def masked_scatter_backward(op: Call, dy: Value, mask: Value, _shape: Any) -> Value:
+def masked_scatter_backward(op: AtenCall, dy: Value, mask: Value, _shape: Any) -> Value:
     """The elements that were not chosen go to a spare first place, which is dropped."""
     chosen, count = b.reshape(filled(dy.shape, mask, "int64"), [dy.size]), size_of(op.shape)
-    spread = b.scatter(filled([count + 1], 0, dy.dtype), b.cumsum(chosen, 0) * chosen, b.reshape(dy, [dy.size]), 0)
+    spread = b.scatter(filled([count + 1], 0, dy.dtype), b.cumsum(chosen, 0) * chosen, dy.flatten(), 0)
     return b.strided_slice(spread, 0, 1, count, 1)

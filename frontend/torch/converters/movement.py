@@ -7,97 +7,86 @@ from typing import Any
 
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
-from cinn_py.frontend.torch.converters.common import (
-    Operand,
-    along,
-    as_number,
-    as_value,
-    b,
-    filled,
-    fixed,
-    refused_where,
-    widened,
-    with_an_axis,
-)
+from cinn_py.frontend.torch.converters.common import Operand, as_number, as_value, b, filled, fixed, refused_where
 from cinn_py.frontend.torch.layouts import inverse, storage_order
 from cinn_py.frontend.torch.preconditions import fitting
-from cinn_py.frontend.torch.registry import Call, converter
+from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.frontend.torch.tensors import is_complex
 from cinn_py.frontend.torch.views import base_of
-from cinn_py.graph.composite.layers import slice_window
+from cinn_py.graph.composite.layers import along, at_least_1d, slice_window, widen
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import replaced, size_of
 from cinn_py.ops.broadcasting import is_one
 
 
-def _rank(op: Call) -> int:
+def _rank(op: AtenCall) -> int:
     """That of the first operand, without the parts of a complex number."""
     return int(op.node.args[0].meta["val"].dim())
 
 
 @converter("view.default", "_unsafe_view", "squeeze", "unsqueeze", takes_complex=True)
 @converter("view_as_real", "view_as_complex", takes_complex=True)
-def reshape(op: Call, x: Value, *_: Any) -> Value:
+def reshape(op: AtenCall, x: Value, *_: Any) -> Value:
     return b.reshape(x, op.shape)
 
 
 @converter("permute", takes_complex=True)
-def permute(_: Call, x: Value, axes: Sequence[int]) -> Value:
+def permute(_: AtenCall, x: Value, axes: Sequence[int]) -> Value:
     return b.transpose(x, [*(axis % len(axes) for axis in axes), *range(len(axes), x.rank)])
 
 
 @converter("expand", takes_complex=True)
-def expand(op: Call, x: Value, *_: Any) -> Value:
+def expand(op: AtenCall, x: Value, *_: Any) -> Value:
     return x if x.shape == op.shape else b.broadcast_to(x, op.shape)
 
 
 @converter("repeat")
-def repeat(_: Call, x: Value, repeats: Sequence[ir.Extent]) -> Value:
+def repeat(_: AtenCall, x: Value, repeats: Sequence[ir.Extent]) -> Value:
     return b.tile(x, repeats)
 
 
 @converter("flip", takes_complex=True)
-def flip(op: Call, x: Value, axes: Sequence[int]) -> Value:
+def flip(op: AtenCall, x: Value, axes: Sequence[int]) -> Value:
     return b.flip(x, [axis % _rank(op) for axis in axes]) if _rank(op) else x
 
 
 @converter("diagonal")
-def diagonal(_: Call, x: Value, offset: int, first: int, second: int) -> Value:
+def diagonal(_: AtenCall, x: Value, offset: int, first: int, second: int) -> Value:
     return b.diagonal(x, offset, first, second)
 
 
 @converter("diagonal_scatter")
-def diagonal_scatter(op: Call, x: Value, values: Value, offset: int, first: int, second: int) -> Value:
+def diagonal_scatter(op: AtenCall, x: Value, values: Value, offset: int, first: int, second: int) -> Value:
     places = b.diagonal(b.reshape(b.arange(0, x.size), x.shape), offset, first, second)
-    return b.scatter_nd(b.reshape(x, [x.size]), b.expand_dims(places, -1), as_value(values, op.dtype))
+    return b.scatter_nd(x.flatten(), b.expand_dims(places, -1), as_value(values, op.dtype))
 
 
 @converter("unfold")
-def unfold(_: Call, x: Value, axis: int, size: int, step: int) -> Value:
-    x = with_an_axis(x)
+def unfold(_: AtenCall, x: Value, axis: int, size: int, step: int) -> Value:
+    x = at_least_1d(x)
     axis %= x.rank
     starts = b.arange(0, (x.shape[axis] - size) // step + 1) * step
     return b.moveaxis(b.take(x, along(starts, 0, 2) + b.arange(0, size), axis), axis + 1, -1)
 
 
 @converter("tril", "triu")
-def triangle(op: Call, x: Value, offset: ir.Extent) -> Value:
+def triangle(op: AtenCall, x: Value, offset: ir.Extent) -> Value:
     return getattr(b, op.name)(x, offset)
 
 
 @converter("cat")
-def cat(op: Call, xs: Sequence[Value], axis: int) -> Value:
+def cat(op: AtenCall, xs: Sequence[Value], axis: int) -> Value:
     """An empty vector may stand among tensors of any rank."""
     return b.concat([as_value(x, op.dtype) for x in xs if x.rank == len(op.shape)], axis)
 
 
 @converter("split_with_sizes", takes_complex=True)
-def split(op: Call, x: Value, sizes: Sequence[ir.Extent], axis: int) -> list[Value]:
+def split(op: AtenCall, x: Value, sizes: Sequence[ir.Extent], axis: int) -> list[Value]:
     return b.split(x, sizes, axis % _rank(op))
 
 
 @converter("slice.Tensor", takes_complex=True)
-def slice(op: Call, x: Value, axis: int, start: Any, end: Any, step: int) -> Value:
+def slice(op: AtenCall, x: Value, axis: int, start: Any, end: Any, step: int) -> Value:
     axis %= _rank(op)
     _, (first,), (count,), _ = slice_window(x.shape, axis, [start], [end], [fixed(step, "the step")])
     if op.sizes.knows(size := op.examples[0].shape[axis]):
@@ -106,7 +95,7 @@ def slice(op: Call, x: Value, axis: int, start: Any, end: Any, step: int) -> Val
 
 
 @converter("slice_scatter", takes_complex=True)
-def slice_scatter(op: Call, x: Value, values: Value, axis: int, start: Any, end: Any, step: int) -> Value:
+def slice_scatter(op: AtenCall, x: Value, values: Value, axis: int, start: Any, end: Any, step: int) -> Value:
     if is_complex(op.examples[0]) != is_complex(op.node.args[1].meta["val"]):
         raise UnsupportedError("only one of its operands is complex")
     axis, values = axis % _rank(op), as_value(values, op.dtype)
@@ -115,46 +104,46 @@ def slice_scatter(op: Call, x: Value, values: Value, axis: int, start: Any, end:
 
 
 @converter("select.int", takes_complex=True)
-def select(op: Call, x: Value, axis: int, index: Any) -> Value:
+def select(op: AtenCall, x: Value, axis: int, index: Any) -> Value:
     axis %= _rank(op)
     return b.strided_slice(x, axis, ir.select(index < 0, index + x.shape[axis], index), 1, 1)
 
 
 @converter("select_scatter")
-def select_scatter(op: Call, x: Value, values: Value, axis: int, index: Any) -> Value:
+def select_scatter(op: AtenCall, x: Value, values: Value, axis: int, index: Any) -> Value:
     values = b.reshape(as_value(values, op.dtype), replaced(x.shape, axis % x.rank, 1))
     return b.slice_assign(x, values, axis, ir.select(index < 0, index + x.shape[axis], index), 1, 1)
 
 
 @converter("constant_pad_nd", takes_complex=True)
-def constant_pad(op: Call, x: Value, amounts: Sequence[ir.Extent], value: Operand) -> Value:
+def constant_pad(op: AtenCall, x: Value, amounts: Sequence[ir.Extent], value: Operand) -> Value:
     if is_complex(op.examples[0]) and value != 0:
         raise UnsupportedError("a complex tensor can be padded with 0 only")
     return _padded(op, x, amounts, "constant", as_number(fitting(op.name, fixed(value, "the value"), x.dtype), x.dtype))
 
 
 @converter(*(f"{mode}_pad{rank}d" for mode in ("reflection", "replication") for rank in (1, 2, 3)))
-def border_pad(op: Call, x: Value, amounts: Sequence[ir.Extent]) -> Value:
+def border_pad(op: AtenCall, x: Value, amounts: Sequence[ir.Extent]) -> Value:
     return _padded(op, x, amounts, "reflect" if op.name.startswith("reflection") else "edge")
 
 
 @converter(*(f"replication_pad{rank}d_backward" for rank in (1, 2, 3)))
-def replication_pad_backward(_: Call, dy: Value, x: Value, amounts: Sequence[ir.Extent]) -> Value:
-    dx = widened(dy)
+def replication_pad_backward(_: AtenCall, dy: Value, x: Value, amounts: Sequence[ir.Extent]) -> Value:
+    dx = widen(dy)
     for axis, before in zip(reversed(range(x.rank)), amounts[::2], strict=False):
         sources = b.clip(b.arange(0, dx.shape[axis]) - before, 0, as_value(x.shape[axis] - 1, "int64"))
         dx = b.scatter_slices(filled(replaced(dx.shape, axis, x.shape[axis]), 0, dx.dtype), sources, dx, axis, "add")
     return dx
 
 
-def _padded(op: Call, x: Value, amounts: Sequence[ir.Extent], mode: str, value: Any = 0) -> Value:
+def _padded(op: AtenCall, x: Value, amounts: Sequence[ir.Extent], mode: str, value: Any = 0) -> Value:
     """`amounts` are (before, after) for the last axis, then for the one before it, and so on."""
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
     return b.pad(x, [_rank(op) - 1 - i for i in range(len(pairs))], pairs, mode, value)
 
 
 @converter("as_strided")
-def as_strided(op: Call, _x: Value, shape: Sequence[ir.Extent], strides: Sequence[ir.Extent], offset: Any) -> Value:
+def as_strided(op: AtenCall, _x: Value, shape: Sequence[ir.Extent], strides: Sequence[ir.Extent], offset: Any) -> Value:
     base = base_of(op.node.args[0])
     if base.meta["val"].dtype != op.examples[0].dtype:
         raise UnsupportedError("its operand is a view of a tensor of another dtype")
@@ -163,7 +152,7 @@ def as_strided(op: Call, _x: Value, shape: Sequence[ir.Extent], strides: Sequenc
 
 
 @converter("as_strided_scatter")
-def as_strided_scatter(op: Call, x: Value, values: Value, shape: Any, strides: Any, offset: Any) -> Value:
+def as_strided_scatter(op: AtenCall, x: Value, values: Value, shape: Any, strides: Any, offset: Any) -> Value:
     example = op.node.args[0].meta["val"]
     memory, order = _in_memory(op, x, example)
     addresses = b.expand_dims(_addresses(op, example, 0, shape, strides, offset), -1)
@@ -171,7 +160,7 @@ def as_strided_scatter(op: Call, x: Value, values: Value, shape: Any, strides: A
     return b.transpose(b.reshape(written, [x.shape[axis] for axis in order]), inverse(order))
 
 
-def _in_memory(op: Call, x: Value, example: Any) -> tuple[Value, list[int]]:
+def _in_memory(op: AtenCall, x: Value, example: Any) -> tuple[Value, list[int]]:
     """The elements of `x` as PyTorch would store them, and the order of the axes there."""
     order = storage_order(example)
     shape = [x.shape[axis] for axis in order]
@@ -183,7 +172,7 @@ def _in_memory(op: Call, x: Value, example: Any) -> tuple[Value, list[int]]:
     return b.reshape(b.transpose(x, order), [x.size]), order
 
 
-def _addresses(op: Call, base: Any, start: Value | int, shape: Any, strides: Any, offset: Any) -> Value:
+def _addresses(op: AtenCall, base: Any, start: Value | int, shape: Any, strides: Any, offset: Any) -> Value:
     """The position of each element of a view, in a vector in which `base` begins at `start`."""
     offset = op.sizes.extent(op.node.args[0].meta["val"].storage_offset()) if offset is None else offset
     first = start + (offset - op.sizes.extent(base.storage_offset()))

@@ -6,7 +6,7 @@ from typing import Any
 
 from cinn_py import ir
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, refused_where
-from cinn_py.frontend.torch.registry import Call, converter
+from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir.values import as_expr
 from cinn_py.ops.requirements import refusing
@@ -21,7 +21,7 @@ _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "sym_int": "tr
 
 
 @converter(*(f"python.{name}" for name in _OPERATORS))
-def python_operator(op: Call, *operands: Operand) -> Value:
+def python_operator(op: AtenCall, *operands: Operand) -> Value:
     values = [as_value(x, op.dtype) for x in operands]
     if op.name in ("truediv", "floordiv", "mod"):
         values[1] = refused_where(op, values[1], b.equal(values[1], 0), "division by zero")
@@ -29,33 +29,33 @@ def python_operator(op: Call, *operands: Operand) -> Value:
 
 
 @converter(*(f"python.{name}" for name in _ROUNDINGS))
-def python_rounding(op: Call, x: Operand) -> Value:
+def python_rounding(op: AtenCall, x: Operand) -> Value:
     return getattr(b, _ROUNDINGS[op.name])(as_value(x, "float64"))
 
 
 @converter("python.sym_ite")
-def python_choice(op: Call, condition: Operand, x: Operand, y: Operand) -> Value:
+def python_choice(op: AtenCall, condition: Operand, x: Operand, y: Operand) -> Value:
     return b.where(as_value(condition, "bool"), as_value(x, op.dtype), as_value(y, op.dtype))
 
 
 @converter("_local_scalar_dense")
-def item(_: Call, x: Value) -> Value:
+def item(_: AtenCall, x: Value) -> Value:
     return b.reshape(x, ())
 
 
 @converter("sym_size.int", "sym_numel", "sym_stride.int", "sym_storage_offset", "sym_is_contiguous", takes_complex=True)
-def measure(op: Call, *_: Any) -> ir.Extent:
+def measure(op: AtenCall, *_: Any) -> ir.Extent:
     """PyTorch has worked these out, for the strides that it would give the tensor."""
     return op.sizes.extent(op.examples[0])
 
 
 @converter("cinn_py.refusing")
-def precondition(_: Call, x: Value, is_wrong: Value, message: str) -> Value:
+def precondition(_: AtenCall, x: Value, is_wrong: Value, message: str) -> Value:
     return apply(refusing, x, is_wrong, message)
 
 
 @converter("_assert_scalar", "_assert_async")
-def assert_scalar(op: Call, condition: Operand, message: str = "an assertion has failed") -> None:
+def assert_scalar(op: AtenCall, condition: Operand, message: str = "an assertion has failed") -> None:
     if isinstance(condition, Value):
         condition = op.sizes.builder.size_from(as_value(condition, "bool"), 1) > 0
     op.sizes.require(as_expr(condition), message)

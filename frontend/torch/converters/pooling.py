@@ -7,8 +7,10 @@ from typing import Any
 
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
-from cinn_py.frontend.torch.converters.common import along, b, cropped, filled, widened
-from cinn_py.frontend.torch.registry import Call, converter
+from cinn_py.frontend.torch.converters.common import b, cropped, filled
+from cinn_py.frontend.torch.registry import AtenCall, converter
+from cinn_py.graph.composite.layers import along, widen
+from cinn_py.graph.composite.windows import adaptive_windows, max_with_positions
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of
@@ -17,50 +19,42 @@ from cinn_py.ops.broadcasting import is_one
 from cinn_py.ops.windows import window_axes
 
 
-def _spatial_rank(op: Call) -> int:
+def _spatial_rank(op: AtenCall) -> int:
     """The digit in the op's name."""
     return next(int(letter) for letter in op.name if letter.isdigit())
 
 
-def _channels_last(op: Call, x: Value) -> Value:
+def _channels_last(op: AtenCall, x: Value) -> Value:
     return b.channels_last(x if x.rank == _spatial_rank(op) + 2 else b.expand_dims(x, 0))
 
 
-def _as_result(op: Call, y: Value) -> Value:
+def _as_result(op: AtenCall, y: Value) -> Value:
     """With `ceil_mode`, PyTorch has no last window that would start beyond the data."""
     y = b.channels_first(y)
     return cropped(y, (*y.shape[:2], *op.shape[-_spatial_rank(op) :]))
 
 
 @converter("max_pool2d_with_indices", "max_pool3d_with_indices")
-def max_pool(op: Call, x: Value, window: Any, strides: Any, paddings: Any, dilations: Any, ceil: bool) -> list[Value]:
+def max_pool(
+    op: AtenCall, x: Value, window: Any, strides: Any, paddings: Any, dilations: Any, ceil: bool
+) -> list[Value]:
     arguments = (_channels_last(op, x), window, strides or window, paddings, ceil, dilations)
     return [_as_result(op, b.max_pool(*arguments)), _as_result(op, b.max_pool_positions(*arguments))]
 
 
 @converter("adaptive_max_pool2d", "adaptive_max_pool3d")
-def adaptive_max_pool(op: Call, x: Value, size: Sequence[ir.Extent]) -> list[Value]:
-    """The last axis goes first, so that ties go to the first position. A short window repeats its last element."""
-    spatial = x.shape[-_spatial_rank(op) :]
-    positions = b.broadcast_to(b.reshape(b.arange(0, size_of(spatial)), spatial), x.shape)
-    for axis, n, m in zip(reversed(range(x.rank)), spatial[::-1], size[::-1], strict=False):
-        bounds = along(b.arange(0, m), 0, 2) * n
-        starts, lasts = b.floor_divide(bounds, m), b.floor_divide(bounds + (n - 1), m)
-        taps = b.minimum(starts + b.arange(0, n // m if n % m == 0 else n // m + 2), lasts)
-        windows = b.take(x, taps, axis)
-        winners = b.argmax(windows, axis + 1, True)
-        positions = b.squeeze(b.take_along_axis(b.take(positions, taps, axis), winners, axis + 1), axis + 1)
-        x = b.reduce_max(windows, axis + 1)
-    return [x, positions]
+def adaptive_max_pool(op: AtenCall, x: Value, size: Sequence[ir.Extent]) -> tuple[Value, Value]:
+    windows = {axis: adaptive_windows(x.shape[axis], n) for axis, n in enumerate(size, x.rank - _spatial_rank(op))}
+    return max_with_positions(x, windows, "int64")
 
 
 @converter("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
 @converter("adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward")
-def max_pool_backward(op: Call, dy: Value, x: Value, *settings: Any) -> Value:
+def max_pool_backward(op: AtenCall, dy: Value, x: Value, *settings: Any) -> Value:
     def planes(y: Value) -> Value:
         return b.reshape(y, [size_of(y.shape[: -_spatial_rank(op)]), size_of(y.shape[-_spatial_rank(op) :])])
 
-    dy = planes(widened(dy))
+    dy = planes(widen(dy))
     return b.scatter(filled(planes(x).shape, 0, dy.dtype), planes(settings[-1]), dy, 1, "add")
 
 
@@ -90,9 +84,9 @@ def _integer_means(x: Value, geometry: Sequence[Any], counts_padding: bool, divi
 
 @converter("avg_pool1d", "avg_pool2d", "avg_pool3d")
 def avg_pool(
-    op: Call, x: Value, window: Any, strides: Any, paddings: Any, ceil: bool, counts_padding: bool, divisor: int = 0
+    op: AtenCall, x: Value, window: Any, strides: Any, paddings: Any, ceil: bool, counts_padding: bool, divisor: int = 0
 ) -> Value:
-    x, geometry = _channels_last(op, widened(x)), (window, strides or window, paddings, ceil)
+    x, geometry = _channels_last(op, widen(x)), (window, strides or window, paddings, ceil)
     if x.dtype not in dtypes.FLOATS:
         return _as_result(op, _integer_means(x, geometry, counts_padding, divisor))
     means = b.avg_pool(x, *geometry, counts_padding and not divisor)
@@ -100,9 +94,11 @@ def avg_pool(
 
 
 @converter("avg_pool2d_backward", "avg_pool3d_backward")
-def avg_pool_backward(op: Call, dy: Value, x: Value, window: Any, strides: Any, paddings: Any, *settings: Any) -> Value:
+def avg_pool_backward(
+    op: AtenCall, dy: Value, x: Value, window: Any, strides: Any, paddings: Any, *settings: Any
+) -> Value:
     ceil, counts_padding, divisor = settings
-    x, dy = _channels_last(op, widened(x)), _channels_last(op, widened(dy))
+    x, dy = _channels_last(op, widen(x)), _channels_last(op, widen(dy))
     geometry = (window, strides or window, paddings, ceil)
     lacks = [(0, n - m) for n, m in zip(b.avg_pool(x, *geometry).shape, dy.shape, strict=True)]
     dy = b.pad(dy, range(dy.rank), lacks) if ceil else dy
@@ -111,7 +107,7 @@ def avg_pool_backward(op: Call, dy: Value, x: Value, window: Any, strides: Any, 
 
 
 @converter("adaptive_avg_pool1d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
-def adaptive_avg_pool(op: Call, x: Value, size: Sequence[ir.Extent]) -> Value:
+def adaptive_avg_pool(op: AtenCall, x: Value, size: Sequence[ir.Extent]) -> Value:
     if 0 in op.shape:
         return filled(op.shape, 0, op.dtype)
     if all(map(is_one, size)):
@@ -120,12 +116,12 @@ def adaptive_avg_pool(op: Call, x: Value, size: Sequence[ir.Extent]) -> Value:
 
 
 @converter("_adaptive_avg_pool2d_backward", "_adaptive_avg_pool3d_backward")
-def adaptive_avg_pool_backward(op: Call, dy: Value, x: Value) -> Value:
+def adaptive_avg_pool_backward(op: AtenCall, dy: Value, x: Value) -> Value:
     return b.channels_first(b.adaptive_pool_gradient(_channels_last(op, x), _channels_last(op, dy), "avg"))
 
 
 @converter("upsample_nearest2d.vec")
-def upsample_nearest(op: Call, x: Value, _size: Any, factors: Sequence[float] | None) -> Value:
+def upsample_nearest(op: AtenCall, x: Value, _size: Any, factors: Sequence[float] | None) -> Value:
     for axis, factor in zip((2, 3), factors or (None, None), strict=True):
         is_special = op.shape[axis] in (x.shape[axis], 2 * x.shape[axis])  # PyTorch then ignores the factor
         step = None if is_special or not factor else 1 / factor
@@ -134,8 +130,10 @@ def upsample_nearest(op: Call, x: Value, _size: Any, factors: Sequence[float] | 
 
 
 @converter("upsample_bilinear2d.vec")
-def upsample_bilinear(op: Call, x: Value, _size: Any, aligns_corners: bool, factors: Sequence[float] | None) -> Value:
-    x, align = widened(x), "corners" if aligns_corners else "half_pixel"
+def upsample_bilinear(
+    op: AtenCall, x: Value, _size: Any, aligns_corners: bool, factors: Sequence[float] | None
+) -> Value:
+    x, align = widen(x), "corners" if aligns_corners else "half_pixel"
     for axis, factor in zip((2, 3), factors or (None, None), strict=True):
         if op.shape[axis] != x.shape[axis]:
             x = b.resize(
@@ -145,18 +143,18 @@ def upsample_bilinear(op: Call, x: Value, _size: Any, aligns_corners: bool, fact
 
 
 @converter("_upsample_bilinear2d_aa.default", "_upsample_bicubic2d_aa.default")
-def resize_with_antialiasing(op: Call, x: Value, _size: Any, aligns_corners: bool, *factors: float | None) -> Value:
+def resize_with_antialiasing(op: AtenCall, x: Value, _size: Any, aligns_corners: bool, *factors: float | None) -> Value:
     if x.dtype not in dtypes.FLOATS:
         raise UnsupportedError("it is implemented for floats only")
     mode = "linear" if "linear" in op.name else "cubic"
     for axis, factor in zip((2, 3), factors, strict=True):
         if op.shape[axis] != x.shape[axis]:
             step = 1 / factor if factor and not aligns_corners else None
-            x = apply(resize_antialiased, widened(x), axis, op.shape[axis], mode, aligns_corners, step)
+            x = apply(resize_antialiased, widen(x), axis, op.shape[axis], mode, aligns_corners, step)
     return x
 
 
 @converter("grid_sampler_2d", "grid_sampler_3d")
-def grid_sampler(_: Call, x: Value, grid: Value, mode: int, padding: int, aligns_corners: bool) -> Value:
+def grid_sampler(_: AtenCall, x: Value, grid: Value, mode: int, padding: int, aligns_corners: bool) -> Value:
     settings = ("linear", "nearest", "cubic")[mode], ("zeros", "border", "reflection")[padding], aligns_corners
     return b.channels_first(b.grid_sample(b.channels_last(x), grid, *settings))

@@ -6,46 +6,43 @@ import math
 from typing import Any
 
 from cinn_py.errors import UnsupportedError
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b, fixed, is_number, widened
-from cinn_py.frontend.torch.registry import Call, converter
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, fixed, is_number
+from cinn_py.frontend.torch.registry import AtenCall, converter
+from cinn_py.graph.composite.layers import swap_last_axes, widen
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 
 
 @converter("mm.default", "bmm.default")
-def matmul(_: Call, x: Value, y: Value) -> Value:
+def matmul(_: AtenCall, x: Value, y: Value) -> Value:
     return x @ y
 
 
 @converter("addmm.default")
-def addmm(op: Call, bias: Value, x: Value, y: Value, beta: Operand, alpha: Operand) -> Value:
+def addmm(op: AtenCall, bias: Value, x: Value, y: Value, beta: Operand, alpha: Operand) -> Value:
     """With a `beta` of 0, not even a NaN in the bias is read."""
 
     def scaled(term: Value, factor: Operand) -> Value:
         return term if is_number(factor, 1) else term * as_value(factor, term.dtype)
 
-    product = scaled(widened(x) @ widened(y), alpha)
-    return product if is_number(beta, 0) else product + scaled(widened(bias), beta)
+    product = scaled(widen(x) @ widen(y), alpha)
+    return product if is_number(beta, 0) else product + scaled(widen(bias), beta)
 
 
 @converter("_trilinear")
-def trilinear(_: Call, x: Value, y: Value, z: Value, *settings: Any) -> Value:
+def trilinear(_: AtenCall, x: Value, y: Value, z: Value, *settings: Any) -> Value:
     """`nn.Bilinear` and its gradients: each operand gains the axes listed for it, and their product is summed."""
     x, y, z = (
-        b.expand_dims(widened(t), axes) if axes else widened(t) for t, axes in zip((x, y, z), settings, strict=False)
+        b.expand_dims(widen(t), axes) if axes else widen(t) for t, axes in zip((x, y, z), settings, strict=False)
     )
     return b.reduce_sum(x * y * z, settings[3])
-
-
-def _flipped(x: Value) -> Value:
-    return b.moveaxis(x, -1, -2)
 
 
 def _for_each_query_head(x: Value, q: Value) -> Value:
     """Several heads of queries may share one of keys and values."""
     if x.shape[1] == q.shape[1]:
-        return widened(x)
-    return b.repeat(widened(x), fixed(q.shape[1], "the number of heads") // x.shape[1], 1)
+        return widen(x)
+    return b.repeat(widen(x), fixed(q.shape[1], "the number of heads") // x.shape[1], 1)
 
 
 def _scale(q: Value, scale: float | None) -> Value:
@@ -56,14 +53,14 @@ def _scale(q: Value, scale: float | None) -> Value:
 def _scores(q: Value, k: Value, dropout: float, is_causal: bool, mask: Value | None, scale: float | None) -> Value:
     if dropout:
         raise UnsupportedError("this form of attention has no dropout")
-    scores = widened(q) @ _flipped(_for_each_query_head(k, q)) * _scale(q, scale)
+    scores = widen(q) @ swap_last_axes(_for_each_query_head(k, q)) * _scale(q, scale)
     if is_causal:
         scores = b.where(b.tril(b.full(scores.shape[-2:], True, dtypes.BOOL)), scores, -math.inf)
     return scores if mask is None else scores + as_value(mask, scores.dtype)
 
 
 @converter("_scaled_dot_product_flash_attention_for_cpu")
-def attention(_: Call, q: Value, k: Value, v: Value, *settings: Any) -> tuple[Value, Value]:
+def attention(_: AtenCall, q: Value, k: Value, v: Value, *settings: Any) -> tuple[Value, Value]:
     """The result, and the logarithm of the sum behind each softmax. A query that may see no key gives zeros."""
     scores, mask = _scores(q, k, *settings), settings[2]
     result, log_sums = b.softmax(scores) @ _for_each_query_head(v, q), b.logsumexp(scores, -1, True)
@@ -75,18 +72,18 @@ def attention(_: Call, q: Value, k: Value, v: Value, *settings: Any) -> tuple[Va
 
 @converter("_scaled_dot_product_flash_attention_for_cpu_backward")
 def attention_backward(
-    _: Call, dy: Value, q: Value, k: Value, v: Value, y: Value, log_sums: Value, *settings: Any
+    _: AtenCall, dy: Value, q: Value, k: Value, v: Value, y: Value, log_sums: Value, *settings: Any
 ) -> tuple[Value, Value, Value]:
     def summed_over_sharers(gradient: Value, x: Value) -> Value:
         if gradient.shape[1] == x.shape[1]:
             return gradient
         return b.reduce_sum(b.reshape(gradient, [*x.shape[:2], q.shape[1] // x.shape[1], *x.shape[2:]]), 2)
 
-    dy, weights = widened(dy), b.exp(_scores(q, k, *settings) - b.expand_dims(log_sums, -1))
-    d_weights = dy @ _flipped(_for_each_query_head(v, q))
-    d_scores = weights * (d_weights - b.reduce_sum(dy * widened(y), -1, True)) * _scale(q, settings[3])
+    dy, weights = widen(dy), b.exp(_scores(q, k, *settings) - b.expand_dims(log_sums, -1))
+    d_weights = dy @ swap_last_axes(_for_each_query_head(v, q))
+    d_scores = weights * (d_weights - b.reduce_sum(dy * widen(y), -1, True)) * _scale(q, settings[3])
     return (
         d_scores @ _for_each_query_head(k, q),
-        summed_over_sharers(_flipped(d_scores) @ widened(q), k),
-        summed_over_sharers(_flipped(weights) @ dy, v),
+        summed_over_sharers(swap_last_axes(d_scores) @ widen(q), k),
+        summed_over_sharers(swap_last_axes(weights) @ dy, v),
     )

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from cinn_py import ir
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b, promoted, widened, with_an_axis
-from cinn_py.frontend.torch.registry import Call, converter
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, promoted
+from cinn_py.frontend.torch.registry import AtenCall, converter
+from cinn_py.graph.composite.layers import at_least_1d, widen
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import size_of
 from cinn_py.ops.parameters import as_list
@@ -21,42 +22,38 @@ def _axes(axes: Axes) -> list[int] | None:
 
 
 @converter("sum", "mean", "prod")
-def total(op: Call, x: Value, *settings: Any) -> Value:
+def total(op: AtenCall, x: Value, *settings: Any) -> Value:
     axes, keeps = settings[:2] if len(settings) > 1 else (None, False)
-    return getattr(b, f"reduce_{op.name}")(promoted(with_an_axis(x), op.dtype), _axes(axes), keeps)
+    return getattr(b, f"reduce_{op.name}")(promoted(at_least_1d(x), op.dtype), _axes(axes), keeps)
 
 
 @converter("amax", "amin", "max.default", "min.default")
-def extreme(op: Call, x: Value, axes: Axes = None, keeps: bool = False) -> Value:
-    return getattr(b, f"reduce_{op.name[-3:]}")(with_an_axis(x), _axes(axes), keeps)
+def extreme(op: AtenCall, x: Value, axes: Axes = None, keeps: bool = False) -> Value:
+    return getattr(b, f"reduce_{op.name[-3:]}")(at_least_1d(x), _axes(axes), keeps)
 
 
 @converter("any")
-def any_of(_: Call, x: Value, axes: Axes = None, keeps: bool = False) -> Value:
+def any_of(_: AtenCall, x: Value, axes: Axes = None, keeps: bool = False) -> Value:
     """Here an empty list means no axis."""
-    return b.reduce_any(with_an_axis(x), axes, keeps)
+    return b.reduce_any(at_least_1d(x), axes, keeps)
 
 
 @converter("argmax", "argmin")
-def position_of_extreme(op: Call, x: Value, axis: int | None, keeps: bool) -> Value:
-    return getattr(b, op.name)(b.reshape(x, [x.size]) if axis is None else with_an_axis(x), axis or 0, keeps)
+def position_of_extreme(op: AtenCall, x: Value, axis: int | None, keeps: bool) -> Value:
+    return getattr(b, op.name)(x.flatten() if axis is None else at_least_1d(x), axis or 0, keeps)
 
 
 @converter("max.dim", "min.dim")
-def extreme_with_position(op: Call, x: Value, axis: int, keeps: bool) -> tuple[Value, Value]:
-    return extreme(op, x, axis, keeps), getattr(b, f"arg{op.name}")(with_an_axis(x), axis, keeps)
-
-
-def moments(x: Value, axes: Sequence[int] | None) -> tuple[Value, Value]:
-    """The mean and the mean squared deviation, with `axes` kept."""
-    mean = b.reduce_mean(widened(x), axes, True)
-    return mean, b.reduce_mean(b.square(widened(x) - mean), axes, True)
+def extreme_with_position(op: AtenCall, x: Value, axis: int, keeps: bool) -> tuple[Value, Value]:
+    return extreme(op, x, axis, keeps), getattr(b, f"arg{op.name}")(at_least_1d(x), axis, keeps)
 
 
 @converter("var.correction", "var.dim", "var_mean.correction", "std.correction", "std_mean.correction")
-def variance(op: Call, x: Value, axes: Axes, correction: Operand | None, _keeps: bool) -> Value | tuple[Value, Value]:
+def variance(
+    op: AtenCall, x: Value, axes: Axes, correction: Operand | None, _keeps: bool
+) -> Value | tuple[Value, Value]:
     """The sums are float64, as in PyTorch, since a square may overflow or vanish where the result does not."""
-    x, axes = widened(with_an_axis(x)), _axes(axes)
+    x, axes = widen(at_least_1d(x)), _axes(axes)
     mean = b.reduce_mean(as_value(x, "float64"), axes, True)
     centre = as_value(mean, x.dtype)
     halves = as_value(x * 0.5 - centre * 0.5, "float64")  # a whole deviation may overflow too
@@ -72,34 +69,34 @@ def variance(op: Call, x: Value, axes: Axes, correction: Operand | None, _keeps:
 
 
 @converter("cumsum", "cumprod")
-def scan(op: Call, x: Value, axis: int, _dtype: Any) -> Value:
-    return getattr(b, op.name)(promoted(with_an_axis(x), op.dtype), axis)
+def scan(op: AtenCall, x: Value, axis: int, _dtype: Any) -> Value:
+    return getattr(b, op.name)(promoted(at_least_1d(x), op.dtype), axis)
 
 
 @converter("sort.default")
-def sort(_: Call, x: Value, axis: int, descending: bool) -> tuple[Value, Value]:
-    return b.sort(with_an_axis(x), axis, descending), b.argsort(with_an_axis(x), axis, descending)
+def sort(_: AtenCall, x: Value, axis: int, descending: bool) -> tuple[Value, Value]:
+    return b.sort(at_least_1d(x), axis, descending), b.argsort(at_least_1d(x), axis, descending)
 
 
 @converter("sort.stable")
-def stable_sort(op: Call, x: Value, _stable: bool, axis: int, descending: bool) -> tuple[Value, Value]:
+def stable_sort(op: AtenCall, x: Value, _stable: bool, axis: int, descending: bool) -> tuple[Value, Value]:
     return sort(op, x, axis, descending)
 
 
 @converter("topk")
-def topk(_: Call, x: Value, k: int, axis: int, largest: bool, _sorted: bool) -> list[Value]:
-    return b.top_k(with_an_axis(x), k if x.rank else 1, axis, largest)
+def topk(_: AtenCall, x: Value, k: int, axis: int, largest: bool, _sorted: bool) -> list[Value]:
+    return b.top_k(at_least_1d(x), k if x.rank else 1, axis, largest)
 
 
 @converter("kthvalue.default")
-def kth_smallest(op: Call, x: Value, k: ir.Extent, axis: int, _keeps: bool) -> list[Value]:
+def kth_smallest(op: AtenCall, x: Value, k: ir.Extent, axis: int, _keeps: bool) -> list[Value]:
     return [b.strided_slice(y, axis, k - 1, 1, 1) for y in sort(op, x, axis, False)]
 
 
 @converter("median.dim")
-def median(op: Call, x: Value, axis: int, keeps: bool) -> list[Value]:
+def median(op: AtenCall, x: Value, axis: int, keeps: bool) -> list[Value]:
     """The lower of the two in the middle, or else the first NaN."""
-    x = with_an_axis(x)
+    x = at_least_1d(x)
     has_nan, middle = b.reduce_any(b.is_nan(x), axis, True), kth_smallest(op, x, (x.shape[axis] + 1) // 2, axis, keeps)
     return [
         b.where(has_nan, *pair)
@@ -108,10 +105,10 @@ def median(op: Call, x: Value, axis: int, keeps: bool) -> list[Value]:
 
 
 @converter("median.default")
-def median_of_all(op: Call, x: Value) -> Value:
-    return median(op, b.reshape(x, [x.size]), 0, False)[0]
+def median_of_all(op: AtenCall, x: Value) -> Value:
+    return median(op, x.flatten(), 0, False)[0]
 
 
 @converter("_softmax", "_log_softmax")
-def softmax(op: Call, x: Value, axis: int, _half_to_float: bool) -> Value:
-    return getattr(b, op.name[1:])(as_value(with_an_axis(x), op.dtype), axis)
+def softmax(op: AtenCall, x: Value, axis: int, _half_to_float: bool) -> Value:
+    return getattr(b, op.name[1:])(as_value(at_least_1d(x), op.dtype), axis)
