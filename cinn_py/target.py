@@ -11,6 +11,7 @@ from cinn_py.support.system import require_linux
 
 KIB = 1024
 CACHE_LINE = 64
+ALIGNMENT = 64  # of every buffer: a cache line, and the widest vector
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import click
 import cinn_py as cinn
 from cinn_py.cli import options
 from cinn_py.cli.display import progress_bar
-from cinn_py.runtime.saved_file import as_path
+from cinn_py.support.files import as_path
 
 
 @click.command()

@@ -6,7 +6,7 @@ from cinn_py.codegen import context, llvm
 from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.llvm import I1, I64
 from cinn_py.codegen.module import POINTER, VOID, Function, Module, Value
-from cinn_py.codegen.scratch import ALIGNMENT
+from cinn_py.target import ALIGNMENT
 
 _ADDRESS, _CAPACITY, _FIELDS = 0, 1, 2
 

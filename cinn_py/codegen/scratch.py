@@ -15,8 +15,8 @@ from cinn_py.ir.rewriting import statements
 from cinn_py.ir.stmt import Allocate, Body, For, If, Mode, While
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.tracing import Requirement
+from cinn_py.target import ALIGNMENT
 
-ALIGNMENT = 64
 _LARGEST_ON_STACK, _STACK_BYTES = 16 * 1024, 2**20
 _LARGEST_AREA = 2**51
 

@@ -14,14 +14,7 @@ from cinn_py.codegen.flattening import flatten
 from cinn_py.codegen.induction import Counters
 from cinn_py.codegen.llvm import I8, I64
 from cinn_py.codegen.module import POINTER, VOID, Function, Module, Type, Value
-from cinn_py.codegen.scratch import (
-    ALIGNMENT,
-    Scratch,
-    requirements_on_scratch,
-    scratch_bytes,
-    scratch_of,
-    tensors_on_stack,
-)
+from cinn_py.codegen.scratch import Scratch, requirements_on_scratch, scratch_bytes, scratch_of, tensors_on_stack
 from cinn_py.codegen.vectorize import Unroller
 from cinn_py.ir import indices
 from cinn_py.ir.expr import Dim, Expr, Var
@@ -30,7 +23,7 @@ from cinn_py.ir.recursion import with_room
 from cinn_py.ir.rewriting import expressions, statements, written
 from cinn_py.ir.stmt import Allocate, Body, For, If, Let, Mode, Prefetch, Store, While
 from cinn_py.ir.tracing import Requirement
-from cinn_py.target import Target
+from cinn_py.target import ALIGNMENT, Target
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,8 +15,9 @@ from cinn_py.graph.program import Program
 from cinn_py.runtime import cache, model_index
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image_file import read_image
-from cinn_py.runtime.saved_file import as_path, read_saved
+from cinn_py.runtime.saved_file import read_saved
 from cinn_py.runtime.threads import thread_count
+from cinn_py.support.files import as_path
 from cinn_py.support.float_mode import default_float_mode
 from cinn_py.support.gc_pause import collector_paused
 from cinn_py.target import TargetChoice, host, target_from

@@ -25,8 +25,9 @@ from cinn_py.ir.entry import ARENA, CONSTANTS, Action, Address, Heap, KernelCall
 from cinn_py.ir.shapes import ceil_div
 from cinn_py.ir.tracing import Requirement
 from cinn_py.runtime import memory
-from cinn_py.runtime.image import ALIGNMENT, Step
+from cinn_py.runtime.image import Step
 from cinn_py.support.float_mode import default_float_mode
+from cinn_py.target import ALIGNMENT
 
 
 @dataclass

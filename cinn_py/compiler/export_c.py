@@ -15,13 +15,13 @@ from cinn_py.compiler.entry_builder import Progress
 from cinn_py.compiler.pipeline import Compilation, link_graph
 from cinn_py.compiler.request import Request
 from cinn_py.errors import ArgumentError, UnsupportedError
-from cinn_py.runtime.image import ALIGNMENT, Image
+from cinn_py.runtime.image import Image
 from cinn_py.runtime.native import support_source
 from cinn_py.runtime.saved_file import write_atomically
 from cinn_py.runtime.threads import MAX_THREADS
 from cinn_py.specs import TensorSpec, numpy_dtype
 from cinn_py.support.float_mode import default_float_mode
-from cinn_py.target import Target
+from cinn_py.target import ALIGNMENT, Target
 
 _EXPORTS = ("cinn_prepare", "cinn_run", "cinn_call", "cinn_constants")
 _LARGEST_CONSTANTS = 2**31 - 2**26  # code reaches its data by 32-bit offsets

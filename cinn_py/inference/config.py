@@ -13,6 +13,7 @@ from cinn_py.frontend.paddle.loading import load_paddle_buffers, load_paddle_mod
 from cinn_py.graph.program import Program
 from cinn_py.inference.switches import Switches
 from cinn_py.runtime.threads import thread_count
+from cinn_py.support.files import as_path
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Buffer: TypeAlias = bytes | bytearray | memoryview | str
@@ -37,12 +38,12 @@ class Config(Switches):
 
     def set_model(self, model: PathLike, params: PathLike | None = None, /) -> None:
         """A folder; a program file and a file of weights, of any names; or a folder and the prefix of both in it."""
-        path = files.as_path(model)
+        path = as_path(model)
         if params is None:
             self._folder, self._program, self._params, self._buffers = os.fspath(model), "", "", None
             return
         if path.is_dir():
-            model = files.find_program(path / files.as_path(params))
+            model = files.find_program(path / as_path(params))
             weights = model.with_suffix(".pdiparams")
             params = weights if weights.is_file() else ""
         elif not path.is_file():
@@ -96,7 +97,7 @@ def load_program(config: Config) -> Program:
 
 
 def _as_text(path: PathLike) -> str:
-    files.as_path(path)  # to refuse other types
+    as_path(path)  # to refuse other types
     return os.fspath(path)
 
 

@@ -15,13 +15,13 @@ import xxhash
 from cinn_py.errors import AllocationError, ModelFormatError
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.image_file import read_image, write_image
+from cinn_py.support.files import UNFINISHED_SUFFIX, atomic_writer
 from cinn_py.support.system import IMPORT_TIME
 
 MAX_BYTES = 4 << 30
 MAX_ENTRIES = 2048
 
 _ENTRY = ".cinn-image"
-_UNFINISHED = ".cinn-unfinished"
 _ABANDONED_AFTER_SECONDS = 3600
 
 
@@ -58,14 +58,12 @@ def load(key: str) -> Image | None:
 def store(key: str, image: Image, *, evicts: bool = True) -> None:
     """Keep `image` under `key`. Other processes see the whole entry or none of it."""
     path = _entry_path(key)
-    unfinished = path.with_name(os.urandom(8).hex() + _UNFINISHED)
     try:
         if _source_has_changed():
             return
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(unfinished, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+        with atomic_writer(path, 0o600) as file:
             write_image(file, image, path.name.encode())
-        unfinished.replace(path)
         if evicts:
             _evict(newest=path)
     except OSError as error:
@@ -75,9 +73,6 @@ def store(key: str, image: Image, *, evicts: bool = True) -> None:
             RuntimeWarning,
             stacklevel=1,  # one place, so that Python shows it once
         )
-    finally:
-        with contextlib.suppress(OSError):
-            unfinished.unlink()
 
 
 def entries() -> list[Entry]:
@@ -130,7 +125,7 @@ def _entry_path(key: str) -> Path:
 
 def _evict(newest: Path) -> None:
     """Delete the least recently used entries beyond the limits, and whatever killed writers left behind."""
-    for entry in _files_ending(_UNFINISHED):
+    for entry in _files_ending(UNFINISHED_SUFFIX):
         if time.time_ns() - entry.last_use > _ABANDONED_AFTER_SECONDS * 10**9:
             with contextlib.suppress(OSError):
                 entry.path.unlink()

@@ -18,8 +18,9 @@ from cinn_py.runtime.image import Image
 from cinn_py.runtime.inputs import conform, in_order, require_uncopied
 from cinn_py.runtime.linker import Library
 from cinn_py.runtime.origin import Origin
-from cinn_py.runtime.saved_file import as_path, write_atomically
+from cinn_py.runtime.saved_file import write_atomically
 from cinn_py.runtime.threads import thread_count
+from cinn_py.support.files import as_path
 
 _REMEMBERED_PLANS = 256
 

@@ -9,7 +9,7 @@ and `context` is described in `shim.ll`.
 
 `cinn_run`, with buffers `[settings, constants, arena, *inputs, *outputs]`
     Computes the outputs. Tensors are C-contiguous and aligned to their element; the constants and the arena are aligned
-    to `ALIGNMENT`. An output that is `handed_over` comes from `malloc`, and its buffer is an int64 array that gets its
+    to 64 bytes. An output that is `handed_over` comes from `malloc`, and its buffer is an int64 array that gets its
     address and then its shape.
 
 `settings` is an int64 array: the address of `ticks`, then the value of each free dimension. Unless that address is
@@ -23,8 +23,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cinn_py.specs import TensorSpec
-
-ALIGNMENT = 64  # a cache line, and the widest vector
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cinn_py.errors import AllocationError
-from cinn_py.runtime.image import ALIGNMENT
 from cinn_py.specs import TensorSpec, numpy_dtype
+from cinn_py.target import ALIGNMENT
 
 HUGE_PAGE = 2 << 20
 LARGE = 256 << 10  # from about here, malloc returns freed memory to the system, and each reuse pays for page faults

@@ -10,7 +10,6 @@
 Every later release must read all but the image, whose form is private to the compiler that wrote it.
 """
 
-import contextlib
 import itertools
 import json
 import os
@@ -26,6 +25,7 @@ import xxhash
 from cinn_py.errors import ArgumentError, ModelFormatError, UnsupportedError
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.image_file import CHECKSUM_BYTES, write_image
+from cinn_py.support.files import atomic_writer, refuse_lfs_pointer
 from cinn_py.support.snapshots import Frozen, Snapshot, snapshot_of
 
 MAGIC = b"\x89CINN\r\n\x1a"  # like PNG's, it does not survive a transfer as text
@@ -74,8 +74,7 @@ def _finish(file: BinaryIO, checksum: bytes, image: Image) -> None:
 def read_saved(file: BinaryIO, name: str) -> SavedFile:
     """Leaves `file` at its image."""
     start = file.read(_HEADER.size)
-    if start.startswith(b"version https://git-lfs"):
-        raise ModelFormatError(f"{name} is a Git LFS pointer, not the file itself; run `git lfs pull`")
+    refuse_lfs_pointer(name, start)
     if not start.startswith(MAGIC) or len(start) < _HEADER.size:
         raise ModelFormatError(
             f"{name} is not a saved executable, or is damaged; for a Paddle model, use load_paddle_model and compile"
@@ -93,28 +92,17 @@ def read_saved(file: BinaryIO, name: str) -> SavedFile:
     raise ModelFormatError(f"{name} is damaged: its checksum does not match; copy or save it again")
 
 
-def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
-        raise ArgumentError(f"expected the path of a file, not {path!r}")
-    return Path(os.path.expanduser(os.fsdecode(path)))
-
-
 def write_atomically(path: Path, write: Callable[[BinaryIO], object]) -> None:
     """Whatever happens meanwhile, `path` holds either what it did before or all that `write` gives."""
     destination = Path(os.path.realpath(path))
-    unfinished = destination.parent / f".{os.urandom(8).hex()}.unfinished"
     try:
         if destination.exists() and not destination.is_file():
             raise ArgumentError(f"cannot write {path}: it is not a regular file")
-        with unfinished.open("xb") as file:
+        with atomic_writer(destination) as file:
             if destination.exists():
                 os.fchmod(file.fileno(), destination.stat().st_mode)
             write(file)
             file.flush()
             os.fsync(file.fileno())
-        unfinished.replace(destination)
     except OSError as error:
         raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        with contextlib.suppress(OSError):
-            unfinished.unlink()

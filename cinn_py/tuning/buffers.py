@@ -12,8 +12,8 @@ from cinn_py.compiler.assembly import benchmark_program
 from cinn_py.compiler.samples import Array, random_inputs
 from cinn_py.runtime import memory
 from cinn_py.runtime.executable import Executable
-from cinn_py.runtime.image import ALIGNMENT
 from cinn_py.specs import TensorSpec, numpy_dtype
+from cinn_py.target import ALIGNMENT
 
 _MOST_STREAMED_BYTES = 96 << 20
 _POISON = 0xFE

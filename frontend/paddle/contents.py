@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cinn_py.errors import ModelFormatError
 from cinn_py.support import limits
+from cinn_py.support.files import refuse_lfs_pointer
 from cinn_py.support.snapshots import Snapshot, snapshot_of
 
 COPY_AGAIN = "Download or copy it again, or export the model again."
@@ -20,7 +21,6 @@ _PICKLE = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _GZIP = (b"\x1f\x8b",)
 _UNPACK = "is a compressed archive. Unpack it, and pass the model's folder."
 _LOOKALIKES: dict[tuple[bytes, ...], str] = {
-    (b"version https://git-lfs",): "is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.",
     (b"<!DOCTYPE", b"<!doctype", b"<html"): "is a web page, as a failed download leaves. Download the raw file.",
     (b"PK\x03\x04",): _UNPACK,
     _GZIP: _UNPACK,
@@ -81,6 +81,7 @@ def check_kind(path: Path, contents: bytes, *, is_archive: bool = False) -> None
     if not contents:
         raise ModelFormatError(f"{path} is empty. {COPY_AGAIN}")
     start = contents[:TELLING_BYTES]
+    refuse_lfs_pointer(path, start)
     for signatures, explanation in _LOOKALIKES.items():
         if start.startswith(signatures) and not (is_archive and signatures is _GZIP):
             raise ModelFormatError(f"{path} {explanation}")

@@ -1,9 +1,5 @@
 """Paddle's two spellings of each dtype, and the NumPy names that stand for them here."""
 
-from typing import Any
-
-import numpy as np
-
 from cinn_py.errors import DTypeError
 
 _SPELLINGS = (
@@ -34,12 +30,3 @@ def dtype_of_code(code: int) -> str | None:
     if code not in DTYPE_BY_CODE:
         raise DTypeError(f"Paddle's dtype code {code} is not that of any of {', '.join(DTYPE_BY_CODE.values())}")
     return DTYPE_BY_CODE[code]
-
-
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes  # Few models need it.
-
-        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-        return bfloat16
-    return np.dtype(name)

@@ -10,7 +10,6 @@
 Suffixes and fixed names match in any case, as they do on Windows and macOS, where many models are made.
 """
 
-import os
 from pathlib import Path
 
 from cinn_py.errors import ArgumentError, ModelFormatError, ModelNotFoundError
@@ -28,12 +27,6 @@ _WHAT_TO_PASS = (
     "Pass the folder, the prefix or the program file (.json, .pdmodel or __model__) of an inference model, "
     "or both of its files if they have other names."
 )
-
-
-def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"The path of a model must be a string or a Path, not {type(path).__name__}.")
-    return Path(os.path.expanduser(os.fsdecode(path)))
 
 
 def is_archive(path: Path) -> bool:

@@ -13,6 +13,7 @@ from cinn_py.frontend.paddle.contents import check_kind, check_program_size, ope
 from cinn_py.graph.program import DeferredProgram, Program
 from cinn_py.runtime import cache, model_index
 from cinn_py.support import limits
+from cinn_py.support.files import as_path
 from cinn_py.support.float_mode import default_float_mode
 from cinn_py.support.gc_pause import collector_paused
 from cinn_py.support.snapshots import Snapshot
@@ -73,7 +74,7 @@ class _Source:
 def _source_at(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> _Source | None:
     """None for other layouts, and if anything is amiss, which `read_model` then explains."""
     try:
-        given, weights_path = files.as_path(path), None if weights is None else files.as_path(weights)
+        given, weights_path = as_path(path), None if weights is None else as_path(weights)
         if files.is_archive(given):
             return None
         program = files.find_program(given, weights_path)

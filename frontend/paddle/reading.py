@@ -11,6 +11,7 @@ from cinn_py.frontend.paddle.contents import Damage, blaming, read_program_file
 from cinn_py.frontend.paddle.model import PaddleModel, ProgramFile, Variable
 from cinn_py.frontend.paddle.pir import decode_pir
 from cinn_py.frontend.paddle.weights import read_weights, weights_in
+from cinn_py.support.files import as_path
 from cinn_py.support.float_mode import default_float_mode
 from cinn_py.support.snapshots import Frozen, Snapshot
 
@@ -21,7 +22,7 @@ def read_model(path: str | os.PathLike[str], weights: str | os.PathLike[str] | N
 
     With the path of its `weights` too, both files may have any name.
     """
-    given, weights_path = files.as_path(path), None if weights is None else files.as_path(weights)
+    given, weights_path = as_path(path), None if weights is None else as_path(weights)
     try:
         if weights is None and files.is_archive(given):
             return _read_archive(given)

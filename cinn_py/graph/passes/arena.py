@@ -9,8 +9,7 @@ from cinn_py.graph.passes.buffers import Allocation, Placement
 from cinn_py.ir import Extent, estimate, indices
 from cinn_py.ir.shapes import as_extent, ceil_div
 from cinn_py.ir.values import as_expr
-
-ALIGNMENT = 64
+from cinn_py.target import ALIGNMENT
 
 
 @dataclass(eq=False)
