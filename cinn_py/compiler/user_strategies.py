@@ -100,6 +100,6 @@ def customised(outputs: Sequence[Value], *, only_internal: bool = False) -> list
 def _custom_op(node: Node) -> CustomOp | None:
     for op, when in reversed(_registered):
         is_run = op.original is node.op and not node.results[0].is_constant
-        if is_run and (when is None or when(dict(zip(op.signature.parameters, node.args, strict=True)))):
+        if is_run and (when is None or when(node.named_args)):
             return op
     return None

@@ -122,6 +122,10 @@ class Node:
         self.traced: TracedOp = traced or infer(op, self.arguments(lambda value: TensorType(value.shape, value.dtype)))
         self.results = tuple([Result(self, position) for position in range(len(self.traced.outputs))])
 
+    @property
+    def named_args(self) -> dict[str, Any]:
+        return dict(zip(self.op.signature.parameters, self.args, strict=True))
+
     def arguments(self, convert: Callable[[Value], Any]) -> tuple[Any, ...]:
         """The arguments, with each operand converted."""
 

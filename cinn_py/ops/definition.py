@@ -21,6 +21,7 @@ from cinn_py.ir.tracing import current_trace, tracing
 from cinn_py.ops.parameters import PLAIN, Holds, Setting, Typed, one_of
 
 R = TypeVar("R", bound=ir.Tensor | Sequence[ir.Tensor], covariant=True)
+Overwrites = Callable[..., Sequence[Sequence[Any]]]
 
 BUILT_IN_OPS: dict[str, Op[Any]] = {}
 """The built-in ops by name, hidden and internal ones included. A user's op never replaces one."""
@@ -46,6 +47,8 @@ class Op(Generic[R]):
     """The op is control flow, and never becomes a kernel."""
     is_internal = False
     """Only the graph passes create the op, so no saved program names it."""
+    overwrites: Overwrites | None = None
+    in_place: Mapping[str, Any] | None = None
 
     def __init__(self, function: Callable[..., R], is_axiswise: bool) -> None:
         self.function = function
@@ -162,14 +165,35 @@ def _scalar_tensor(number: Any, dtype: str) -> ir.Tensor:
 @overload
 def op(function: Callable[..., R], /) -> Op[R]: ...
 @overload
-def op(*, axiswise: bool = ..., internal: bool = ..., hidden: bool = ...) -> Callable[[Callable[..., R]], Op[R]]: ...
-def op(function: Any = None, /, *, axiswise: bool = False, internal: bool = False, hidden: bool = False) -> Any:
-    """Make a function an op. Builders offer it as a method, unless it is `hidden`, or `internal` to the passes."""
+def op(
+    *,
+    axiswise: bool = ...,
+    internal: bool = ...,
+    hidden: bool = ...,
+    overwrites: Overwrites | None = ...,
+    in_place: Mapping[str, Any] | None = ...,
+) -> Callable[[Callable[..., R]], Op[R]]: ...
+def op(
+    function: Any = None,
+    /,
+    *,
+    axiswise: bool = False,
+    internal: bool = False,
+    hidden: bool = False,
+    overwrites: Overwrites | None = None,
+    in_place: Mapping[str, Any] | None = None,
+) -> Any:
+    """Make a function an op. Builders offer it as a method, unless it is `hidden`, or `internal` to the passes.
+
+    `overwrites` takes the arguments by name, and lists for each result the operands whose memory it may take. That is
+    an unchecked promise to read no element of them after storing the result's. An element-wise op needs none.
+    `in_place` holds settings that replace the call's when every result does lie over such an operand.
+    """
     registry = BUILT_IN_OPS if _is_our_code(1) else USER_OPS
 
     def define(function: Callable[..., R]) -> Op[R]:
         defined = registry[function.__name__] = Op(function, axiswise)
-        defined.is_internal = internal
+        defined.is_internal, defined.overwrites, defined.in_place = internal, overwrites, in_place
         if not (internal or hidden):
             OPS[defined.name] = defined
         return defined

@@ -17,7 +17,7 @@ T = TypeVar("T")
 Settings = Annotated[tuple[Any, ...], Setting(lambda settings, _: tuple(settings))]
 
 
-@op(hidden=True)
+@op(hidden=True, overwrites=lambda operands, width, **_: rows_of(operands, width))
 def foreach(
     formula: str, operands: Tensors, width: int, scalars: Tensor | None, picks: Ints, settings: Settings
 ) -> list[Tensor]:

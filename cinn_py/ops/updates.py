@@ -19,7 +19,7 @@ def _require_shape(name: str, x: Tensor, shape: ir.Shape) -> None:
     ir.require(ir.all_of(a == b for a, b in zip(x.shape, shape, strict=True)), message)
 
 
-@op(hidden=True)
+@op(hidden=True, overwrites=lambda v, m, **_: [[], [v], [m]])
 def lamb(grad: Floats, v: Floats, m: Floats, param: Floats, numbers: Tensors) -> Sequence[Tensor]:
     """LAMB's update, and the new `v` and `m`. Each of the last two reads its own old value, and not the other's."""
     dtype = same_dtype(grad, v, m, param)
@@ -70,7 +70,7 @@ def _refuse(is_wrong: Expr, value: Expr, message: str) -> None:
         ir.let(Checked(value, Const(0), f"scatter_list: {message}"))  # nothing is a position on an empty axis
 
 
-@op(hidden=True)
+@op(hidden=True, overwrites=lambda x, **_: [[x]], in_place={"copies": False})
 def write_run(x: Tensor, updates: Tensor, runs: Indices, which: Indices, axis: Axis, copies: bool = True) -> Tensor:
     """`x`, with the run number `which` along `axis` taken from `updates[which]`.
 

@@ -7,18 +7,16 @@ that can fail. Otherwise it is copied there at the very end.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from cinn_py.graph import patterns
-from cinn_py.graph.foreach import map_rows, rows_in
+from cinn_py.graph.foreach import map_rows
 from cinn_py.graph.nodes import Input, Node, Result, Value
 from cinn_py.graph.passes.buffers import Allocation, Argument, Placement, Storage, View, own_allocation, place, whole_of
 from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir.shapes import strides_of
-from cinn_py.ops.lists import foreach
-from cinn_py.ops.updates import lamb, write_run
 
 
 def place_with_updates(
@@ -44,7 +42,7 @@ def place_with_updates(
         fitting = [blocks for blocks in (lineages[block], [block]) if uses.may_replace(target, blocks[0])]
         moves |= dict.fromkeys(fitting[0] if fitting else (), target)
     views = {x: replace(view, storage=moves.get(view.storage, view.storage)) for x, view in placement.views.items()}
-    kernels = [_without_copy(kernel, views) for kernel in uses.kernels]
+    kernels = [_in_place_form(kernel, views) for kernel in uses.kernels]
 
     waiting = {Input("", inputs[to.position].shape, inputs[to.position].dtype): at for at, to in targets.items()}
     waiting = {value: block for value, block in waiting.items() if block not in moves}
@@ -136,20 +134,11 @@ def _fills_storage(value: Value, view: View) -> bool:
 def _replaceable_operands(kernel: Group) -> dict[Value, Sequence[Value]]:
     """For each result, the inputs in which the kernel reads no element after it has stored that of the result."""
     last = kernel.nodes[-1]
-    if last.op is foreach:
-        rows = rows_in(last)
-        readers: dict[Value, set[Value]] = defaultdict(set, {x: {x} for x in last.operands[len(last.args[1]) :]})
-        for result, row in zip(last.results, rows, strict=True):
-            for x in row:
-                readers[x].add(result)
-        return {y: [x for x in row if readers[x] == {y}] for y, row in zip(last.results, rows, strict=True)}
-    if last.op in (lamb, write_run):
-        reads = [x for node in kernel.nodes for x in node.operands]
-        own = [None, *last.operands[1:3]] if last.op is lamb else last.operands[:1]
-        return {
-            y: [x] if x in kernel.inputs and reads.count(x) == 1 else [] for y, x in zip(last.results, own, strict=True)
-        }
-    return {y: [x for x in kernel.inputs if _is_read_in_place(x, kernel.nodes)] for y in last.results}
+    if not last.op.overwrites:
+        return {y: [x for x in kernel.inputs if _is_read_in_place(x, kernel.nodes)] for y in last.results}
+    inputs, reads = set(kernel.inputs), Counter(x for node in kernel.nodes for x in node.operands)
+    declared = zip(last.results, last.op.overwrites(**last.named_args), strict=True)
+    return {y: [x for x in own if x in inputs and reads[x] == own.count(x)] for y, own in declared}
 
 
 def _is_read_in_place(x: Value, nodes: Sequence[Node]) -> bool:
@@ -162,14 +151,14 @@ def _is_read_in_place(x: Value, nodes: Sequence[Node]) -> bool:
     return True
 
 
-def _without_copy(kernel: Group, views: Mapping[Value, View]) -> Group:
-    """A run that is written over its own tensor leaves the rest of it alone."""
+def _in_place_form(kernel: Group, views: Mapping[Value, View]) -> Group:
+    """The kernel with its op's `in_place` settings, if each result lies over an operand that it may overwrite."""
     *earlier, last = kernel.nodes
-    if last.op is not write_run or last.operands[0] not in kernel.inputs:
+    if not last.op.in_place:
         return kernel
-    old, new = views[last.operands[0]], views[last.results[0]]
-    if (old.storage, old.offset) != (new.storage, new.offset):
-        return kernel
-    node = Node(write_run, (*last.args[:-1], False), last.layer)
+    for y, operands in _replaceable_operands(kernel).items():
+        if not any((views[x].storage, views[x].offset) == (views[y].storage, views[y].offset) for x in operands):
+            return kernel
+    node = Node(last.op, tuple({**last.named_args, **last.op.in_place}.values()), last.layer)
     node.results = last.results  # the same value, made with less work
-    return Group((*earlier, node))
+    return replace(kernel, nodes=(*earlier, node))
