@@ -34,6 +34,8 @@ class Call:
     """An earlier heavy op of the same kernel, whose result leads to this one's first operand."""
     producers: Mapping[str, Call] = field(default_factory=dict)
     """All the earlier heavy ops of the kernel, by the roles that its implementation gave them."""
+    outgrows_cache: bool = False
+    """The kernel's results are too large to stay in the caches and overwrite no operand, so `stream` pays."""
 
     @property
     def reductions(self) -> list[Stage]:

@@ -87,7 +87,7 @@ class EntryBuilder:
                 return Address(workspace, offsets[view.storage] + view.offset)
             return Address(CONSTANTS, self._offset_of(view.storage) + view.offset)
 
-        identities = [kernels.identity_of(x.short.group, x.short.views, self.request.cpu) for x in workloads]
+        identities = [x.identity(self.request.cpu) for x in workloads]
         self.progress.total += len(set(identities) - self._functions.keys())
         has_sizes = set(dims_in(settings)) <= set(self._dims)
         calls, requirements = [], list(requirements)
@@ -102,7 +102,7 @@ class EntryBuilder:
                 requirements.append(replace(asked, message=f"{group.nodes[-1]}: {asked.message}"))
             # The other kernels wait until the whole program's dimensions are known and checked.
             is_users = any(user_strategies.is_users(node.op) for node in group.nodes)
-            if self._emitted and has_sizes and not lengths and not is_users:
+            if self._emitted and has_sizes and not is_users:
                 self._emitted.add(function, calls[-1].own_dims or self._dims)
         late: list[Requirement] = []
         for requirement in requirements:

@@ -6,8 +6,6 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from cinn_py import ir, ops
-from cinn_py.compiler import lists
-from cinn_py.compiler.footprints import outgrows_cache
 from cinn_py.compiler.steps import reduction_flops, step_for, work_of
 from cinn_py.compiler.user_strategies import CustomOp
 from cinn_py.graph import patterns
@@ -15,9 +13,9 @@ from cinn_py.graph.inference import TracedOp, exact_key
 from cinn_py.graph.nodes import Value
 from cinn_py.graph.passes.buffers import View
 from cinn_py.graph.passes.fusion import Group
+from cinn_py.ir.dtypes import itemsize
 from cinn_py.ir.tensor import stages_of
 from cinn_py.ir.tracing import tracing
-from cinn_py.ops.lists import foreach
 from cinn_py.runtime.image import Step
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.strategies.common import inline_all_but
@@ -29,30 +27,27 @@ from cinn_py.target import Target
 _MOST_PLAIN_STEPS = 2**23
 
 
-def identity_of(group: Group, views: Mapping[Value, View], cpu: Target) -> Hashable:
+def identity_of(group: Group, views: Mapping[Value, View]) -> Hashable:
     """Equal for groups that one kernel can serve."""
-    if group.nodes[0].op is foreach:
-        return lists.identity_of(group.nodes[0]), outgrows_cache(group, views, cpu)
     values = [*group.inputs, *(result for node in group.nodes for result in node.results)]
     names = {value: f"%{position}" for position, value in enumerate(values)}
     layouts = tuple([(value.shape, value.dtype, views[value].strides) for value in (*group.inputs, *group.outputs)])
     calls = tuple([(node.op, exact_key(node.arguments(names.__getitem__))) for node in group.nodes])
-    return layouts, calls, outgrows_cache(group, views, cpu)
+    return layouts, calls
 
 
 def arguments_of(group: Group, views: Mapping[Value, View]) -> tuple[list[View], tuple[ir.Extent, ...]]:
     """What the group's kernel is called on, and the lengths of the tensors if it runs over a list."""
-    if group.nodes[0].op is foreach:
-        return lists.arguments_of(group.nodes[0], views), tuple([result.size for result in group.outputs])
-    return [views[value] for value in (*group.inputs, *group.outputs)], ()
+    if not group.batch:
+        return [views[value] for value in (*group.inputs, *group.outputs)], ()
+    places = [(views[x], at * itemsize(x.dtype)) for x, at in group.batch.arguments]
+    return [View(x.storage, x.offset + at, x.strides) for x, at in places], tuple([x.size for x in group.outputs])
 
 
 def scheduled(
-    group: Group, views: Mapping[Value, View], knobs: Knobs, cpu: Target, runs_once: bool = False
+    group: Group, views: Mapping[Value, View], knobs: Knobs, cpu: Target, runs_once: bool, outgrows_cache: bool
 ) -> tuple[Schedule, list[ir.Tensor]]:
     """The group's schedule, and its inputs."""
-    if group.nodes[0].op is foreach:
-        return lists.scheduled(group.nodes[0], outgrows_cache(group, views, cpu))
     tensors = {value: ir.placeholder(value.shape, value.dtype, f"in{i}") for i, value in enumerate(group.inputs)}
     inputs, calls, requirements = list(tensors.values()), list[Call](), []
     for node in group.nodes:
@@ -61,11 +56,11 @@ def scheduled(
             result = node.op.function(*arguments)
         requirements += trace.requirements
         results = [result] if isinstance(result, ir.Tensor) else list(result)
-        if not patterns.is_injective(node.traced):
+        if not patterns.is_injective(node.traced) or (group.implementation and group.nodes == (node,)):
             earlier = set(stages_of(tensors[operand] for operand in node.operands))
             own = [stage for stage in stages_of(results) if stage not in earlier]
             by_name = dict(zip(node.op.signature.parameters, arguments, strict=True))
-            calls.append(Call(node.op, by_name, own, calls[-1] if calls else None))
+            calls.append(Call(node.op, by_name, own, calls[-1] if calls else None, outgrows_cache=outgrows_cache))
         tensors.update(zip(node.results, results, strict=True))
     outputs: list[ir.Tensor] = []
     for tensor in (tensors[value] for value in group.outputs):
@@ -86,7 +81,7 @@ def scheduled(
         group.implementation.strategy(schedule, replace(calls[-1], producers=producers), knobs, cpu)
     else:
         by_structure(schedule, knobs, cpu)
-        if outgrows_cache(group, views, cpu):
+        if outgrows_cache:
             stream_outputs(schedule, knobs)
     return schedule, inputs
 
@@ -109,9 +104,8 @@ def _isolated(s: Schedule, call: Call) -> Call:
 
 
 def name_of(group: Group) -> str:
-    if group.nodes[0].op is foreach:
-        return f"foreach_{group.nodes[0].args[0]}"
-    return "_".join(list(dict.fromkeys(node.op.name for node in group.nodes if node.op is not ops.full))[:4]) or "full"
+    nodes = (*group.nodes, group.batch.node) if group.batch else group.nodes
+    return "_".join(list(dict.fromkeys(node.op.name for node in nodes if node.op is not ops.full))[:4]) or "full"
 
 
 def describe(group: Group) -> Step:

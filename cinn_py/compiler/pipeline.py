@@ -94,7 +94,7 @@ def optimise(piece: Request, compilation: Compilation | None = None, last_pass: 
 def kernels_of(piece: Request) -> tuple[Placement, list[GraphKernel]]:
     """Where the values of an optimised graph lie, and the kernel of each step of a run."""
     groups = fuse(piece.outputs, IMPLEMENTATIONS)
-    placement = place_with_updates(piece.inputs, piece.outputs, groups, piece.overwrites)
+    placement = place_with_updates(piece.inputs, piece.outputs, groups, piece.overwrites, IMPLEMENTATIONS)
     groups = [group for group in placement.kernels if any(value.size != 0 for value in group.outputs)]
     return placement, [GraphKernel(group, placement.views, piece.runs_once) for group in groups]
 

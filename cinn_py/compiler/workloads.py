@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,16 +12,16 @@ import xxhash
 
 from cinn_py import ir
 from cinn_py.compiler import kernels, user_strategies
+from cinn_py.compiler.footprints import outgrows_cache
 from cinn_py.compiler.long_sizes import ShortGroup, with_short_sizes
 from cinn_py.compiler.records import Settings
 from cinn_py.errors import ArgumentError, RecordWarning, ScheduleError
 from cinn_py.graph.nodes import Node, Value
-from cinn_py.graph.passes.buffers import View
+from cinn_py.graph.passes.buffers import Argument, View, whole_of
 from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.values import as_expr
 from cinn_py.ops.definition import flattened
-from cinn_py.ops.lists import foreach
 from cinn_py.ops.parameters import Setting
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.strategy import Knobs
@@ -83,8 +83,15 @@ class GraphKernel(Workload):
     @cached_property
     def short(self) -> ShortGroup:
         """What is compiled. The proof of a user's kernel may rest on how its sizes are related, so it keeps them."""
-        is_kept = any(user_strategies.is_users(node.op) or node.op is foreach for node in self.group.nodes)
+        if batch := self.group.batch:
+            views = {x: whole_of(Argument(i), x) for i, x in enumerate((*batch.node.operands, *batch.node.results))}
+            return ShortGroup(replace(self.group, nodes=(batch.node,)), views)
+        is_kept = any(user_strategies.is_users(node.op) for node in self.group.nodes)
         return ShortGroup(self.group, self.views) if is_kept else with_short_sizes(self.group, self.views)
+
+    def identity(self, cpu: Target) -> Hashable:
+        """Equal for workloads that one compiled kernel can serve."""
+        return kernels.identity_of(self.short.group, self.short.views), outgrows_cache(self.group, self.views, cpu)
 
     def structure(self) -> str:
         group, views, _ = self.short
@@ -96,7 +103,8 @@ class GraphKernel(Workload):
         return repr((layouts, calls, [ir.estimate(size) for size in sizes if isinstance(size, ir.Expr)]))
 
     def schedule(self, knobs: Knobs, cpu: Target) -> Scheduled:
-        return kernels.scheduled(self.short.group, self.short.views, knobs, cpu, self.runs_once)
+        is_large = outgrows_cache(self.group, self.views, cpu)
+        return kernels.scheduled(self.short.group, self.short.views, knobs, cpu, self.runs_once, is_large)
 
     def function(self, knobs: Knobs, cpu: Target) -> ir.Function:
         users = [node for node in self.group.nodes if user_strategies.is_users(node.op)]

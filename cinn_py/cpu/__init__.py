@@ -3,7 +3,18 @@
 To add one, write its file and name it in `IMPLEMENTATIONS`. An op that has none is scheduled by its structure.
 """
 
-from cinn_py.cpu import attention, canonical_forms, depthwise, direct_conv, gemm, pdist, sort, transposed_conv, winograd
+from cinn_py.cpu import (
+    attention,
+    canonical_forms,
+    depthwise,
+    direct_conv,
+    foreach,
+    gemm,
+    pdist,
+    sort,
+    transposed_conv,
+    winograd,
+)
 
 IMPLEMENTATIONS = (  # for each node, the first that applies wins
     canonical_forms.CANONICAL_FORMS,
@@ -16,4 +27,5 @@ IMPLEMENTATIONS = (  # for each node, the first that applies wins
     transposed_conv.TRANSPOSED_CONV,
     sort.SORT,
     pdist.PDIST,
+    foreach.FOREACH,
 )

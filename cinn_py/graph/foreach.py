@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from cinn_py.graph.nodes import Node, Value, make_node
-from cinn_py.ops.lists import foreach, rows_of
+from cinn_py.graph.nodes import Value, make_node
+from cinn_py.ops.lists import foreach
 
 
 def map_rows(
@@ -26,9 +26,3 @@ def map_rows(
         node = make_node(foreach, formula, operands, len(rows[0]), vector, picks, settings)
         results.update(zip(members, node.results, strict=True))
     return [results[i] for i in range(len(rows))]
-
-
-def rows_in(node: Node) -> list[Sequence[Value]]:
-    """The operands of each result of a `foreach`, without the scalars."""
-    _, operands, width, *_ = node.args
-    return rows_of(operands, width)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from cinn_py.graph.nodes import Node, Value
 from cinn_py.graph.rewriting import Rules
@@ -14,6 +14,15 @@ Producer = Sequence[Node]
 """The nodes of an earlier kernel: an anchor op, and then its epilogue."""
 ProducerOf = Callable[[Node], Producer | None]
 """Gives the kernel that produces a node's first operand, if that has no other consumer."""
+
+
+class Batch(NamedTuple):
+    """A node as one call of a kernel for each result, so that the code is the same for any number of tensors."""
+
+    node: Node
+    """What the kernel computes, on placeholders of `LENGTH` elements and on scalars."""
+    arguments: Sequence[tuple[Value, int]]
+    """Call after call, the kernel's inputs and its output. Each is a value and an offset into it, in elements."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,3 +46,5 @@ class Implementation:
     """Whether to fuse `packing`, given the one node that reads its result, and that result."""
     conflict_stride: int | None = None
     """The kernel reads down many rows, so row strides that are a multiple of this many bytes are padded."""
+    batch: Callable[[Node], Batch] | None = None
+    """Makes an anchor a batch of calls, whose kernel `strategy` schedules. It fuses nothing, and takes no strides."""

@@ -8,10 +8,9 @@ from typing import Annotated, Any, TypeVar
 from cinn_py import ir
 from cinn_py.errors import ShapeError
 from cinn_py.ir import Expr, Tensor
-from cinn_py.ir.entry import LENGTH
 from cinn_py.ops.broadcasting import pointwise, same_dtype, widen
 from cinn_py.ops.definition import BUILT_IN_OPS, op
-from cinn_py.ops.parameters import Floats, Ints, Numbers, Setting, Tensors, Typed
+from cinn_py.ops.parameters import Floats, Ints, Numbers, Setting, Tensors
 
 T = TypeVar("T")
 Settings = Annotated[tuple[Any, ...], Setting(lambda settings, _: tuple(settings))]
@@ -25,7 +24,8 @@ def foreach(
 
     After its operands, row `i` takes the element `picks[i]` of `scalars`, if there are any, and then `settings`.
     """
-    _, result = row_kernel(formula, operands, width, scalars, settings)
+    scalar = [] if scalars is None else [ir.placeholder((), scalars.dtype)]
+    result = BUILT_IN_OPS[formula](*(ir.placeholder([1], x.dtype) for x in operands[:width]), *scalar, *settings)
     for first, *others in rows_of(operands, width):
         for other in others:
             if other.shape != first.shape:
@@ -45,15 +45,6 @@ foreach.has_own_kernel = True
 
 def rows_of(operands: Sequence[T], width: int) -> list[Sequence[T]]:
     return [operands[start : start + width] for start in range(0, len(operands), width)]
-
-
-def row_kernel(
-    formula: str, operands: Sequence[Typed], width: int, scalars: Typed | None, settings: Sequence[Any]
-) -> tuple[list[Tensor], Tensor]:
-    """The inputs and the result of the compute that serves any stretch of any row."""
-    inputs = [ir.placeholder([LENGTH], x.dtype, f"in{i}") for i, x in enumerate(operands[:width])]
-    inputs += [] if scalars is None else [ir.placeholder((), scalars.dtype, "scalar")]
-    return inputs, BUILT_IN_OPS[formula](*inputs, *settings)
 
 
 def _scaled(name: str, formula: Callable[..., Expr], *operands: Tensor) -> Tensor:

@@ -23,7 +23,6 @@ from cinn_py.graph.nodes import Constant, Input, Node, Value, make_node
 from cinn_py.graph.passes.buffers import Argument, View
 from cinn_py.graph.program import Program
 from cinn_py.ops import OPS, Op
-from cinn_py.ops.lists import foreach
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image import Step
 from cinn_py.schedules.strategy import Knobs
@@ -125,7 +124,7 @@ def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
         placement, workloads = kernels_of(optimise(piece))
         constants.update(view.storage for view in placement.views.values() if isinstance(view.storage, Constant))
         arguments = {position: given[feed] for position, feed in enumerate(piece.inputs) if feed in given}
-        for workload in (w for w in workloads if w.group.nodes[0].op is not foreach):  # a list has no knobs
+        for workload in (w for w in workloads if not w.group.batch):  # the tuner times single calls
             calls[workload.key].append(workload)
             known[workload] = arguments
     model_bytes = sum(constant.contents.nbytes for constant in constants)

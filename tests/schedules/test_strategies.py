@@ -12,6 +12,8 @@ from cinn_py.compiler.request import request_for
 from cinn_py.cpu import IMPLEMENTATIONS, winograd
 from cinn_py.cpu.winograd import Tiling
 from cinn_py.frontend.builder import Builder
+from cinn_py.graph.foreach import map_rows
+from cinn_py.ir.entry import LENGTH
 from cinn_py.ir.shapes import strides_of
 from cinn_py.runtime.executable import Executable
 from cinn_py.schedules import Schedule
@@ -57,6 +59,7 @@ CASES = {
     "scan": (4, (None, 9), lambda b, x: b.cumsum(x, 0)),
     "argsort": (6, (2, None), lambda b, x: b.argsort(x)),
     "pdist": (33, (None, 2), lambda b, x: b.pdist(x)),
+    "foreach": (3, (None, 7), lambda b, x: map_rows("abs", [[x]])[0]),
     "repeat": (19, (2, None), lambda b, x: b.repeat(x, 3, 1)),
 }
 
@@ -87,6 +90,7 @@ def workloads(name, is_free, cpu):
 def test_a_strategy_verifies_and_changes_no_result(name, is_free, cpu):
     kernels, sizes = workloads(name, is_free, cpu)
     for workload in kernels:
+        sizes = {LENGTH: 21} if workload.group.batch else sizes
         s, inputs = workload.schedule(Knobs(), cpu)
         for tensor in (*inputs, *s.outputs):
             tensor.strides = strides_of(tensor.shape)  # on its own, a kernel takes whole arrays

@@ -11,7 +11,6 @@ from cinn_py.graph.nodes import Constant, Input, Result, Value, in_layer, make_n
 from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir import Extent, Shape, dtypes
 from cinn_py.ir.shapes import as_extent, size_of, strides_of
-from cinn_py.ops.lists import foreach
 from cinn_py.target import CACHE_LINE
 
 
@@ -83,8 +82,8 @@ class _Placer:
         self.kernels: list[Group] = []
         reshapes = [group for group in groups if group.is_view and group.nodes[0].op is ops.reshape]
         self._reshaped = {group.outputs[0]: group.inputs[0] for group in reshapes}
-        lists = [x for group in groups if group.nodes[0].op is foreach for x in (*group.inputs, *group.outputs)]
-        self._must_be_dense = {*self._reshaped.values(), *lists}
+        batched = [x for group in groups if group.batch for x in (*group.inputs, *group.outputs)]
+        self._must_be_dense = {*self._reshaped.values(), *batched}
         self._conflict_strides = {
             x: group.implementation.conflict_stride
             for group in groups

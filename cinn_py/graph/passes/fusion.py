@@ -16,10 +16,9 @@ from functools import cached_property
 
 from cinn_py import ops
 from cinn_py.graph import patterns
-from cinn_py.graph.implementation import Implementation, Producer
+from cinn_py.graph.implementation import Batch, Implementation, Producer
 from cinn_py.graph.nodes import Node, Result, Value, nodes_of
 from cinn_py.ir import estimate
-from cinn_py.ops.lists import foreach
 
 _MOST_NODES = 24
 """Bounds the depth of a kernel's expressions."""
@@ -48,6 +47,10 @@ class Group:
         own = {result for node in self.nodes for result in node.results}
         return tuple(dict.fromkeys(x for node in self.nodes for x in node.operands if x not in own))
 
+    @cached_property
+    def batch(self) -> Batch | None:
+        return self.implementation.batch(self.nodes[0]) if self.implementation and self.implementation.batch else None
+
     @property
     def is_view(self) -> bool:
         return len(self.nodes) == 1 and self.nodes[0].op in (ops.reshape, ops.concat)
@@ -62,6 +65,7 @@ class _Fuser:
     def __init__(self, outputs: Sequence[Value], implementations: Sequence[Implementation]) -> None:
         self._implementations = implementations
         self._packing_ops = {implementation.packing for implementation in implementations}
+        self._batched_ops = {op for each in implementations if each.batch for op in each.anchors}
         self._outputs = set(outputs)
         self._nodes = nodes_of(outputs)
         self._order = {node: position for position, node in enumerate(self._nodes)}
@@ -82,7 +86,8 @@ class _Fuser:
         for node in reversed(self._nodes):
             if not stored.isdisjoint(node.results):
                 group = self._by_last_node.get(node) or Group((node,))
-                nodes = group.nodes if group.is_view or node.op is foreach else self._with_injective_producers(group)
+                is_alone = group.is_view or node.op in self._batched_ops
+                nodes = group.nodes if is_alone else self._with_injective_producers(group)
                 groups.append(replace(group, nodes=tuple(sorted(nodes, key=self._order.__getitem__))))
                 stored.update(groups[-1].inputs)
         return groups[::-1]
@@ -107,7 +112,7 @@ class _Fuser:
     def _with_epilogue(self, anchor: Node) -> list[Node]:
         """The anchor and the longest run of element-wise consumers after which a single value is live."""
         members, best = [anchor], 1
-        if len(anchor.results) > 1 or anchor.op in (ops.concat, foreach):
+        if len(anchor.results) > 1 or anchor.op in (ops.concat, *self._batched_ops):
             return members
         waiting: list[int] = []
         while members[-1].results[0] not in self._outputs and len(members) < _MOST_NODES:

@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from cinn_py.graph import patterns
 from cinn_py.graph.foreach import map_rows
+from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.nodes import Input, Node, Result, Value
 from cinn_py.graph.passes.buffers import Allocation, Argument, Placement, Storage, View, own_allocation, place, whole_of
 from cinn_py.graph.passes.fusion import Group
@@ -20,7 +21,11 @@ from cinn_py.ir.shapes import strides_of
 
 
 def place_with_updates(
-    inputs: Sequence[Input], outputs: Sequence[Value], groups: Sequence[Group], overwrites: Mapping[int, int]
+    inputs: Sequence[Input],
+    outputs: Sequence[Value],
+    groups: Sequence[Group],
+    overwrites: Mapping[int, int],
+    implementations: Sequence[Implementation],
 ) -> Placement:
     """`place`, where `overwrites` gives for some positions among the outputs that of the input which they replace."""
     if not overwrites:
@@ -28,7 +33,7 @@ def place_with_updates(
     updates = {outputs[position] for position in overwrites}
     # Where an update is an output too, it is the output that is the copy.
     both = [position for position, value in enumerate(outputs) if value in updates and position not in overwrites]
-    copies, copying = _copies([outputs[position] for position in both])
+    copies, copying = _copies([outputs[position] for position in both], implementations)
     outputs = list((dict(enumerate(outputs)) | dict(zip(both, copies, strict=True))).values())
     blocks = {position: own_allocation(outputs[position]) for position in overwrites}
     placement = place(inputs, outputs, [*groups, *copying], blocks)
@@ -46,15 +51,16 @@ def place_with_updates(
 
     waiting = {Input("", inputs[to.position].shape, inputs[to.position].dtype): at for at, to in targets.items()}
     waiting = {value: block for value, block in waiting.items() if block not in moves}
-    copies, copying = _copies(list(waiting))
+    copies, copying = _copies(list(waiting), implementations)
     for (value, block), copy in zip(waiting.items(), copies, strict=True):
         views[value], views[copy] = whole_of(block, value), whole_of(targets[block], copy)
     return Placement([*kernels, *copying], views)
 
 
-def _copies(values: Sequence[Value]) -> tuple[list[Value], list[Group]]:
+def _copies(values: Sequence[Value], implementations: Sequence[Implementation]) -> tuple[list[Value], list[Group]]:
     copies = map_rows("identity", [[value] for value in values])
-    return copies, [Group((node,)) for node in dict.fromkeys(x.node for x in copies if isinstance(x, Result))]
+    nodes = dict.fromkeys(x.node for x in copies if isinstance(x, Result))
+    return copies, [Group((node,), next(x for x in implementations if node.op in x.anchors)) for node in nodes]
 
 
 def _postponed(placement: Placement, blocks: set[Storage]) -> Placement:
