@@ -13,8 +13,10 @@ UNFINISHED_SUFFIX = ".cinn-unfinished"
 
 
 def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
-        raise ArgumentError(f"expected the path of a file, not {path!r}")
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"a path must be a string or a Path, not {type(path).__name__}")
+    if "\0" in os.fsdecode(path):
+        raise ArgumentError(f"a path cannot hold a null character, as {path!r} does")
     return Path(os.path.expanduser(os.fsdecode(path)))
 
 
