@@ -6,6 +6,7 @@ import numpy as np
 
 import cinn_py as cinn
 from cinn_py import ir, ops, schedules
+from cinn_py.ir.dtypes import limits
 from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.values import as_expr
 
@@ -20,7 +21,23 @@ class Kernel:
         random = np.random.default_rng(seed)
         at_sizes = substitution({dim: as_expr(size) for dim, size in self.sizes.items()})
         shapes = [[at_sizes(as_expr(extent)).value for extent in tensor.shape] for tensor in self.inputs]
-        return [random.integers(-3, 4, shape).astype(x.dtype) for x, shape in zip(self.inputs, shapes, strict=True)]
+        return [_data_for(x, shape, shapes[0], random) for x, shape in zip(self.inputs, shapes, strict=True)]
+
+
+def _data_for(tensor, shape, table, random):
+    """`extremes` holds the limits of its type, and `ids` rows of the first input, sometimes with one that is not."""
+    data = random.integers(-3, 4, shape).astype(tensor.dtype)
+    if tensor.name not in ("extremes", "ids"):
+        return data
+    least, greatest = limits(tensor.dtype)
+    edges = [least, least + 1, greatest - 1, greatest, greatest // 2, 9, 0]
+    edges = [least, greatest, np.nan, 2.0**63, -(2.0**63), 2.0**31, 2.5] if tensor.dtype == "float32" else edges
+    if tensor.name == "extremes":
+        return np.where(random.random(shape) < 0.5, random.choice(np.array(edges, tensor.dtype), shape), data)
+    data = random.integers(-table[0], max(table[0], 1), shape).astype(tensor.dtype)
+    if data.size and all(table) and random.random() < 0.3:
+        data.flat[random.integers(data.size)] = random.choice([least, greatest, table[0], -table[0] - 1])
+    return data
 
 
 def matmul(m, n, k):
@@ -95,12 +112,82 @@ def scan(rows, columns, _):
     return [x], [ops.cumsum(totals, 0, reverse=True)]
 
 
-DEFINITIONS = (matmul, padded_convolution, strided_convolution, stencil_chain, reductions, argmax, scan)
+def flattened(rows, columns, _):
+    """Its indices divide by an extent."""
+    x, gains = ir.placeholder((rows, columns), name="x"), ir.placeholder((columns,), name="gains")
+    scaled, width = ir.compute(x.shape, lambda i, j: x[i, j] * gains[j], "scaled"), ir.maximum(columns, 1)
+    width = width if isinstance(columns, int) else columns
+    return [x, gains], [ir.compute((rows * columns,), lambda i: scaled[i // width, (i + 1) % width], "flat")]
 
 
-def kernel(define, sizes, free=()):
+def cropped(rows, columns, _):
+    """It is in bounds only under the requirement of its slice."""
+    x = ir.placeholder((rows, columns), name="x")
+    part = ops.strided_slice(x, [1], [columns - 9], [5], [2])
+    return [x], [ir.compute((rows, columns - 4), lambda i, j: part[i, j % 5] + x[i, j + 4], "cropped")]
+
+
+def gather(rows, columns, count):
+    """Checked indices of both widths."""
+    x, ids = ir.placeholder((rows + 1, columns), name="x"), ir.placeholder((count + 4, 2), "int64", "ids")
+    doubled = ir.compute(x.shape, lambda i, j: x[i, j] * 2, "doubled")
+
+    def element(k, j):
+        return doubled[ids[k, 0], j] - x[ir.clamp(ids[k, 1], -(2**31), 2**31 - 1).astype("int32"), j]
+
+    return [x, ids], [ir.compute((count + 4, columns), element, "taken")]
+
+
+def interpolation(rows, columns, length):
+    """The neighbours of positions that are floats."""
+    x, where = ir.placeholder((rows, length + 1), "uint8", "x"), ir.placeholder((columns,), name="extremes")
+    wide = ir.compute(x.shape, lambda i, j: x[i, j].astype("int32"), "wide")
+
+    def element(i, j):
+        left = ir.floor(where[j]).astype(ir.INDEX)
+        guarded = ir.select((left >= 1) & (left <= length), wide[i, left - 1], 7)
+        return wide[i, ir.minimum(ir.maximum(left, 0) + 1, length)] + wide[i, ir.clamp(left - i, 0, length)] + guarded
+
+    return [x, where], [ir.compute((rows, columns), element, "sampled")]
+
+
+def hashed(rows, columns, slots):
+    """Products, and quotients by numbers of any sign, of integers at their limits."""
+    x, keys = ir.placeholder((slots + 1,), "int32", "x"), ir.placeholder((rows, columns), "int64", "extremes")
+    r = ir.reduce_axis(rows, "r")
+
+    def term(j):
+        key, other = keys[r, j].astype(ir.INDEX), keys[0, j].astype("int32").astype(ir.INDEX)
+        return x[(key * 3 + j) % (slots + 1)] + x[ir.minimum(abs((r + 5) // other), slots)]
+
+    return [x, keys], [ir.compute((columns,), lambda j: ir.sum(term(j), r), "hashed")]
+
+
+def compaction(rows, columns, _):
+    """A routine that keeps an index, and overruns its output if a row has more than five positive elements."""
+    x = ir.placeholder((rows, columns), name="x")
+    shifted, kept = ir.compute(x.shape, lambda i, j: x[i, j] - 1, "shifted"), ir.buffer((rows, 5), "float32", "kept")
+    with ir.stage(kept.shape, name="clear") as at:
+        kept[at] = 0
+    with ir.stage((rows,), name="compact") as (i,):
+        count = ir.local((), ir.INDEX, "count")
+        count[()] = 0
+        with ir.loop(0, columns) as j, ir.when(shifted[i, j] > 0):
+            kept[i, count[()]] = shifted[i, j]
+            count[()] += 1
+    return [x], [kept]
+
+
+DEFINITIONS = (
+    *(matmul, padded_convolution, strided_convolution, stencil_chain, reductions, argmax, scan),
+    *(flattened, cropped, gather, interpolation, hashed, compaction),
+)
+LEAST_SIZES = {cropped: (0, 9, 0)}
+
+
+def kernel(define, sizes, free=(), hints=(6, 6, 6)):
     """`free` are the positions of the sizes that the kernel learns only when it is called."""
-    extents = [ir.Dim("mnk"[axis], hint=6) if axis in free else size for axis, size in enumerate(sizes)]
+    extents = [ir.Dim("mnk"[axis], hints[axis]) if axis in free else size for axis, size in enumerate(sizes)]
     return Kernel(*define(*extents), {extents[axis]: sizes[axis] for axis in free})
 
 

@@ -3,17 +3,25 @@
 python -m tests.schedules.random_schedules 0 10000
 """
 
+import faulthandler
 import functools
 import random
 import sys
+import time
+import traceback
 from collections import Counter
 
 import numpy as np
 
 import cinn_py as cinn
 from cinn_py import ir, schedules
+from cinn_py.compiler.linking import alone
+from cinn_py.ir.shapes import replaced
 from cinn_py.ir.tensor import Role
-from tests.schedules.kernels import DEFINITIONS, kernel
+from cinn_py.runtime.executable import Executable
+from cinn_py.target import host
+from tests.ops.fences import fenced, fences
+from tests.schedules.kernels import DEFINITIONS, LEAST_SIZES, kernel
 
 PRIMITIVES = {
     **{"split": 5, "tile": 1, "fuse": 2, "reorder": 4, "parallel": 2, "vectorize": 3, "unroll": 1, "peel": 1},
@@ -25,7 +33,8 @@ LAYOUTS = (
     lambda *at: (at[-1] // 4, *at[:-1], at[-1] % 4),
     lambda *at: (at[0] % 2, *at[1:], at[0] // 6, at[0] // 2 % 3),
 )
-NATIVE_SHARE = 4
+HINTS, FAR_SIZES = (1, 6, 6, 64, 4096), (513, 1024, 4099, 20000)
+NATIVE_SHARE = 3
 """One seed in this many also runs as native code."""
 
 
@@ -104,48 +113,123 @@ class Scheduler:
         return primitive
 
 
-def replayed(s):
-    namespace = {"schedules": schedules, **{output.name: output for output in s.outputs}}
+def replayed(s, dims):
+    namespace = {"schedules": schedules, **{thing.name: thing for thing in (*s.outputs, *dims)}}
     exec(str(s), namespace)
     return namespace["s"]
 
 
+def outcome(run, arrays):
+    """The results, or the type of the error that refuses the data."""
+    try:
+        return run(*arrays)
+    except cinn.OutOfRangeError as error:
+        return type(error)
+
+
 @functools.cache
-def unscheduled(define, sizes):
+def interpreted(define, sizes):
+    """Inputs of small sizes, and what the unscheduled kernel makes of them."""
     case = kernel(define, sizes)
-    arrays = case.arrays()
-    return arrays, ir.interpret(schedules.Schedule(case.outputs).lower(case.inputs), *arrays)
+    arrays, function = case.arrays(sizes), schedules.Schedule(case.outputs).lower(case.inputs)
+    return arrays, outcome(functools.partial(ir.interpret, function), arrays)
+
+
+@functools.cache
+def unscheduled(define):
+    """The reference for sizes that are too large to interpret, once it has matched the interpreter on a small one."""
+    case = kernel(define, sizes := (3, 11, 2), range(3))
+    native = cinn.build(schedules.Schedule(case.outputs), [*case.inputs, *size_inputs(case.sizes)], threads=1)
+
+    def run(sizes, arrays):
+        return outcome(native, [*arrays, *(np.zeros(n, "uint8") for n in sizes)])
+
+    arrays, expected = interpreted(define, sizes)
+    np.testing.assert_equal(run(sizes, arrays), expected)
+    return run
+
+
+def size_inputs(dims):
+    return [ir.placeholder([dim], "uint8") for dim in dims]
+
+
+def random_sizes(choices, define, is_long):
+    sizes = [choices.randint(1, 5), choices.randint(1, 7), choices.randint(1, 3)]
+    if is_long:  # enough for several vectors
+        sizes = [choices.randint(1, 3), choices.randint(8, 21), choices.randint(1, 2)]
+    return list(map(max, sizes, LEAST_SIZES.get(define, sizes)))
+
+
+def check_native(function, define, sizes, floors, choices):
+    """With every buffer next to a guard page: at `sizes`, far from them, and below what is required."""
+    at_end = choices.random() < 0.7
+    with fences(at_end):
+        native = Executable(alone(function).image(host()), 2)
+
+        def run(sizes, arrays):
+            given = [np.zeros(sizes[axis], "uint8") for axis in floors]
+            return outcome(native, [fenced(array, at_end) for array in (*arrays, *given)])
+
+        arrays, expected = interpreted(define, tuple(sizes))
+        np.testing.assert_equal(run(sizes, arrays), expected)
+        for axis, floor in floors.items():
+            for size in (floor, floor + 1, choices.randint(floor, 300), choices.choice(FAR_SIZES), floor - 1):
+                other = replaced(sizes, axis, size)
+                arrays = kernel(define, other, range(3)).arrays(other) if size >= 0 else None
+                if size >= floor:
+                    np.testing.assert_equal(run(other, arrays), unscheduled(define)(other, arrays), f"at {other}")
+                elif arrays:
+                    np.testing.assert_raises(cinn.ShapeError, run, other, arrays)
 
 
 def check(seed):
     """Counts of what happened. A schedule goes on after a refused step, and is checked all the same."""
     choices = random.Random(seed)
-    is_native = seed % NATIVE_SHARE == 0
-    sizes = [choices.randint(1, 5), choices.randint(1, 7), choices.randint(1, 3)]
-    if is_native and choices.random() < 0.5:  # long enough for several vectors
-        sizes = [choices.randint(1, 3), choices.randint(8, 21), choices.randint(1, 2)]
-    free = [axis for axis in range(3) if choices.random() < 0.2]
-    if free and choices.random() < 0.1:
-        sizes[free[0]] = 0
-    define = choices.choice(DEFINITIONS)
-    case, (arrays, expected) = kernel(define, sizes, free), unscheduled(define, tuple(sizes))
+    is_native, define = seed % NATIVE_SHARE == 0, choices.choice(DEFINITIONS)
+    sizes = random_sizes(choices, define, is_native and choices.random() < 0.5)
+    least = LEAST_SIZES.get(define, (0, 0, 0))
+    floors = {axis: least[axis] for axis in range(3) if choices.random() < (0.35 if is_native else 0.2)}
+    case = kernel(define, sizes, floors, [choices.choice(HINTS) for _ in sizes])
     s = schedules.Schedule(case.outputs)
-    scheduler = Scheduler(s, choices)
+    if floors:
+        (axis, dim), chance = choices.choice(list(zip(floors, case.sizes, strict=True))), choices.random()
+        if chance < 0.3:
+            floors[axis] += choices.choice([2, 8, 17])
+            sizes[axis] = max(sizes[axis], floors[axis])
+            s.require(dim >= floors[axis], "it is too small")
+        elif chance < 0.4:
+            sizes[axis] = floors[axis]
+    scheduler, (arrays, expected) = Scheduler(s, choices), interpreted(define, tuple(sizes))
     try:
         steps = [scheduler.step() for _ in range(choices.randint(2, 9))]
-        results = [ir.interpret(replayed(s).lower(case.inputs), *arrays)]
+        function = replayed(s, case.sizes).verify([*case.inputs, *size_inputs(case.sizes)])
+        given = [np.zeros(sizes[axis], "uint8") for axis in floors]
+        np.testing.assert_equal(outcome(functools.partial(ir.interpret, function), [*arrays, *given]), expected)
         if is_native:
-            results.append(cinn.build(s, case.inputs, threads=2)(*arrays))
-        else:
-            s.verify(case.inputs)
-        for result in results:
-            np.testing.assert_equal(result, expected)
+            check_native(function, define, sizes, floors, choices)
     except Exception as error:
         error.add_note(f"seed {seed}, inputs {case.inputs}, sizes {sizes}:\n{s}")
         raise
-    outcome = "accepted whole" if all(steps) else "with a refused step"
-    return Counter([outcome, *(step or "refused steps" for step in steps)], native=is_native, free=bool(free))
+    counts = Counter(step or "refused steps" for step in steps)
+    counts["accepted whole" if all(steps) else "with a refused step"] += 1
+    is_required = any(floors.values())
+    return counts + Counter(native=is_native, free=bool(floors), required=is_required, bad=isinstance(expected, type))
+
+
+def main(first, stop):
+    faulthandler.enable()
+    counts, failed, start = Counter(), [], time.process_time()
+    for seed in range(first, stop):
+        print(f"seed {seed}", end="\r", file=sys.stderr)  # a guard page ends the process, and this tells at which
+        try:
+            counts += check(seed)
+        except Exception:
+            traceback.print_exc()
+            failed.append(seed)
+    print(dict(counts))
+    print(f"{stop - first} schedules in {time.process_time() - start:.0f} s of CPU; failed: {failed or 'none'}")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":
-    print(dict(sum(map(check, range(*map(int, sys.argv[1:]))), Counter())))
+    sys.exit(main(*map(int, sys.argv[1:])))

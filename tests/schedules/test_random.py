@@ -8,7 +8,7 @@ from cinn_py.schedules import GUARD, PEEL, Schedule
 from tests.schedules.kernels import assert_same_results, kernel, matmul, padded_convolution, strided_convolution
 from tests.schedules.random_schedules import PRIMITIVES, check
 
-COUNT = 300
+COUNT = 200
 ragged = pytest.mark.parametrize("tail", [PEEL, GUARD])
 static_and_free = pytest.mark.parametrize("free", [(), (0, 1, 2)], ids=["static", "free"])
 
@@ -16,7 +16,7 @@ static_and_free = pytest.mark.parametrize("free", [(), (0, 1, 2)], ids=["static"
 def test_random_schedules_equal_the_unscheduled_kernel():
     counts = sum(map(check, range(COUNT)), Counter())
     assert counts["accepted whole"] >= COUNT / 2
-    assert set(PRIMITIVES) <= set(counts)
+    assert {*PRIMITIVES, "native", "required", "bad"} <= set(counts)
 
 
 @ragged
