@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from cinn_py.ir import indices
 from cinn_py.ir.expr import Expr, Load
 from cinn_py.ir.rewriting import guarded, load_rewriter, rewrite_body
+from cinn_py.ir.sharing import with_shared_values_named
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, Store
 from cinn_py.ir.tensor import Role, Tensor
 from cinn_py.ir.tightening import tighten_all
@@ -27,7 +28,7 @@ _OUTSIDE = -1
 
 
 def lower(state: ScheduleState) -> Body:
-    return tighten_all(_Lowering(state).at(None, ()))
+    return with_shared_values_named(tighten_all(_Lowering(state).at(None, ())))
 
 
 class _Lowering:

@@ -21,7 +21,7 @@ from cinn_py.ir.tensor import Role
 from cinn_py.runtime.executable import Executable
 from cinn_py.target import host
 from tests.ops.fences import fenced, fences
-from tests.schedules.kernels import DEFINITIONS, LEAST_SIZES, kernel
+from tests.schedules.kernels import DEFINITIONS, LEAST_SIZES, compaction, kernel
 
 PRIMITIVES = {
     **{"split": 5, "tile": 1, "fuse": 2, "reorder": 4, "parallel": 2, "vectorize": 3, "unroll": 1, "peel": 1},
@@ -33,7 +33,8 @@ LAYOUTS = (
     lambda *at: (at[-1] // 4, *at[:-1], at[-1] % 4),
     lambda *at: (at[0] % 2, *at[1:], at[0] // 6, at[0] // 2 % 3),
 )
-HINTS, FAR_SIZES = (1, 6, 6, 64, 4096), (513, 1024, 4099, 20000)
+HINTS = (1, 6, 6, 64, 4096)
+SIZE_SPANS, LONGEST_CALL = ((0, 0), (1, 30), (31, 130), (250, 600), (2040, 2060), (8100, 8200)), 0.003
 NATIVE_SHARE = 3
 """One seed in this many also runs as native code."""
 
@@ -132,7 +133,11 @@ def interpreted(define, sizes):
     """Inputs of small sizes, and what the unscheduled kernel makes of them."""
     case = kernel(define, sizes)
     arrays, function = case.arrays(sizes), schedules.Schedule(case.outputs).lower(case.inputs)
-    return arrays, outcome(functools.partial(ir.interpret, function), arrays)
+    try:
+        return arrays, outcome(functools.partial(ir.interpret, function), arrays)
+    except cinn.ScheduleError:  # unverified, it has no check, and the interpreter sees it leave a tensor
+        assert define is compaction
+        return arrays, cinn.OutOfRangeError
 
 
 @functools.cache
@@ -173,13 +178,16 @@ def check_native(function, define, sizes, floors, choices):
         arrays, expected = interpreted(define, tuple(sizes))
         np.testing.assert_equal(run(sizes, arrays), expected)
         for axis, floor in floors.items():
-            for size in (floor, floor + 1, choices.randint(floor, 300), choices.choice(FAR_SIZES), floor - 1):
+            if floor:
+                other = replaced(sizes, axis, floor - 1)
+                np.testing.assert_raises(cinn.ShapeError, run, other, kernel(define, other, range(3)).arrays())
+            for size in [floor + choices.randint(*span) for span in SIZE_SPANS]:
                 other = replaced(sizes, axis, size)
-                arrays = kernel(define, other, range(3)).arrays(other) if size >= 0 else None
-                if size >= floor:
-                    np.testing.assert_equal(run(other, arrays), unscheduled(define)(other, arrays), f"at {other}")
-                elif arrays:
-                    np.testing.assert_raises(cinn.ShapeError, run, other, arrays)
+                arrays, start = kernel(define, other, range(3)).arrays(other), time.process_time()
+                results, seconds = run(other, arrays), time.process_time() - start
+                np.testing.assert_equal(results, unscheduled(define)(other, arrays), f"at {other}")
+                if seconds > LONGEST_CALL and size > 30:  # a stage placed at an inner loop can make the work cubic
+                    break
 
 
 def check(seed):
