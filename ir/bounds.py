@@ -64,9 +64,9 @@ def estimate(extent: Extent) -> int:
 
 
 def high_estimate(extent: Extent) -> int:
-    """A size on an input that is a few times larger than hinted. A hint of 1, as for a batch, is taken at its word.
+    """The value of a size at a few times the hints. A hint of 1, as for a batch, stays 1.
 
-    For choices that cost a small input little, and save a large one much.
+    It serves the choices that cost a small input little, and save a large one much.
     """
     return _at_scaled_hints(extent, _HIGH_SCALE)
 

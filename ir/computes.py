@@ -42,7 +42,7 @@ def compute(shape: Iterable[Extent], element: Callable[..., Any], name: str = "c
 
 
 def axis_names(element: Callable[..., Any], rank: int, name: str) -> list[str]:
-    """The names that a function of `rank` indices gives them."""
+    """The names of the parameters of `element`, to call `rank` axes by."""
     code = getattr(element, "__code__", None)
     if code is None or hasattr(element, "__self__"):
         return [f"i{axis}" for axis in range(rank)]
@@ -112,7 +112,7 @@ class _Hoister:
         return self._done[key]
 
     def _hoist(self, e: Expr, reached: Expr) -> Expr:
-        """`reached` holds wherever `e` is evaluated; a reduction must not read anything elsewhere."""
+        """Hoists the reductions in `e`. They must read nothing where `reached`, the path condition of `e`, is false."""
         if isinstance(e, Prim) and e.op == "select" and is_lazy(e):
             test = self(e.args[0], reached)
             return rebuild(e, (test, self(e.args[1], reached & test), self(e.args[2], reached & ~test)))

@@ -30,7 +30,7 @@ def named(dtype: object) -> str:
 
 
 def itemsize(dtype: str) -> int:
-    """Bytes per element."""
+    """The bytes in one element."""
     return _SIZES[dtype]
 
 

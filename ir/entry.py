@@ -1,4 +1,4 @@
-"""The entry function of a program: a tree of actions, whose leaves call kernels on places in memory.
+"""The entry function of a program: a tree of actions, whose leaves call kernels on addresses.
 
 A program in which nothing depends on data is one `Run`.
 """
@@ -21,7 +21,7 @@ LENGTH = Dim("length of a stretch", hint=4096)
 
 
 class Heap:
-    """A buffer that the run allocates, grows as it must, and frees however it ends."""
+    """A buffer that the run allocates, grows as needed, and frees however it ends."""
 
 
 Buffer: TypeAlias = int | Heap
@@ -30,8 +30,7 @@ Buffer: TypeAlias = int | Heap
 @dataclass(frozen=True, eq=False)
 class Address:
     buffer: Buffer
-    offset: Extent = 0
-    """In bytes."""
+    offset: Extent = 0  # in bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +39,7 @@ class KernelCall:
     addresses: tuple[Address, ...]
     """One for each input and then each output of the kernel."""
     layers: tuple[str, ...] = ()
-    """To name in an error."""
+    """The layers of the model to name in an error."""
     lengths: tuple[Extent, ...] = ()
     """For a list: the size of each tensor, for which `addresses` has a row. The kernel gets stretches of them."""
     sizes: Mapping[Dim, Expr] = field(default_factory=dict)
@@ -48,17 +47,17 @@ class KernelCall:
 
     @property
     def own_dims(self) -> list[Dim]:
-        """Those that the kernel is given in place of the program's, if any."""
+        """The dimensions that the kernel is given in place of the program's, if any."""
         return [LENGTH] if self.lengths else list(self.sizes)
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Check `requirements`, make room, and make the calls."""
+    """A straight-line piece: checks `requirements`, allocates its memory, and makes the calls."""
 
     calls: tuple[KernelCall, ...]
     scratch: Address = Address(ARENA)
-    """The end of what the addresses need of the buffer that is worked in. The kernels' own scratch follows."""
+    """The end of the intermediate values in their buffer. The kernels' own scratch follows."""
     requirements: tuple[Requirement, ...] = ()
     result_bytes: Mapping[Heap, Extent] = field(default_factory=dict)
     keeps_contents: bool = False
@@ -76,7 +75,7 @@ class ReadSize:
 
 @dataclass(frozen=True, eq=False)
 class SetSizes:
-    """All at once."""
+    """Assigns several dimensions simultaneously."""
 
     sizes: Mapping[Dim, Extent]
 
@@ -96,7 +95,7 @@ class Branch:
 
 @dataclass(frozen=True, eq=False)
 class Repeat:
-    """While the bool in `condition` holds. A signal may end the run between two trips."""
+    """Repeats `body` while the bool in `condition` holds. A signal may end the run between two iterations."""
 
     condition: Heap
     body: tuple[Action, ...]
@@ -104,10 +103,10 @@ class Repeat:
 
 @dataclass(frozen=True, eq=False)
 class ReturnBuffer:
-    """Give the caller an output whose size it could not know. The buffer `receipt` gets its address and its shape."""
+    """Hands the caller an output of data-dependent size. The buffer `descriptor` gets its address and shape."""
 
     heap: Heap
-    receipt: int
+    descriptor: int
     shape: Shape
 
 
@@ -117,11 +116,11 @@ Action: TypeAlias = Run | ReadSize | SetSizes | Swap | Branch | Repeat | ReturnB
 @dataclass(frozen=True, eq=False)
 class Entry:
     dims: tuple[Dim, ...]
-    """Those that the shapes of the inputs give."""
+    """The dimensions that the shapes of the inputs give."""
     requirements: tuple[Requirement, ...]
-    """Those that are checked before the run."""
+    """The conditions that are checked before the run."""
     extents: tuple[Extent, ...]
-    """Of every input and then every output. They are 0 for an output that is handed over."""
+    """The extents of every input and then every output. They are 0 for an output of data-dependent size."""
     body: tuple[Action, ...]
 
     @property

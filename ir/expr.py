@@ -69,7 +69,7 @@ class Expr:
     depth: int
     """The most operations on a path to a leaf."""
     serial: int
-    """Age: it puts terms in a canonical order."""
+    """The order of creation, which puts terms in a canonical order."""
 
     @classmethod
     def _make(cls, dtype: str, args: tuple[Expr, ...] = (), lo: float = -math.inf, hi: float = math.inf) -> Self:
@@ -162,7 +162,7 @@ class Const(Expr):
 
 
 class Dim(Expr):
-    """A free dimension: any size from 0 up. Strategies choose their tiles for `hint`."""
+    """A free (symbolic) dimension: any size from 0 up. Strategies choose their tiles for `hint`."""
 
     __slots__ = __match_args__ = ("name", "hint")
     name: str
@@ -178,7 +178,7 @@ class Dim(Expr):
 
     @property
     def is_from_data(self) -> bool:
-        """The program computes it, and no input's shape gives it."""
+        """Whether the program computes the dimension, rather than an input's shape giving it."""
         return self.name.startswith("?")
 
 
@@ -253,7 +253,7 @@ class Load(Expr):
 
 
 class Checked(Expr):
-    """Data, or an unproved index. Out of range, the call ends there, in an error that names `op_name`."""
+    """A bounds-checked index. If it is out of range, the call ends in an error that names `op_name`."""
 
     __slots__ = ("op_name",)
     __match_args__ = ("args", "op_name")

@@ -24,7 +24,7 @@ _PROOF_DEPTH = 10
 _DEEPEST_SIZE, _DEEPEST_INDEX = 10, 32
 _LARGEST_MERGED_DIVISOR = 2**31
 """A long chain of halvings must not multiply its divisors out beyond 64 bits."""
-_remembered = functools.lru_cache(maxsize=4096)  # the layers of a model ask the same questions over and over
+_memoised = functools.lru_cache(maxsize=4096)  # the layers of a model ask the same questions over and over
 _age = operator.attrgetter("serial")
 
 
@@ -45,7 +45,7 @@ def from_terms(terms: Terms, constant: int = 0) -> Expr:
 
 
 def with_constant(e: Affine, constant: int) -> Expr:
-    """The same terms, which need no sorting again."""
+    """`e` with another constant. Its terms need no sorting again."""
     return e.args[0] if constant == 0 and e.coefficients == (1,) else Affine(e.args, e.coefficients, constant)
 
 
@@ -63,7 +63,7 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     return from_terms(terms, constant)
 
 
-@_remembered
+@_memoised
 def multiply(a: Expr, b: Expr) -> Expr:
     if isinstance(b, Const):
         return weighted_sum([(a, b.value)])
@@ -98,7 +98,7 @@ def collect(e: Expr, factor: Expr) -> tuple[Expr, Expr]:
     return weighted_sum(slope), from_terms(terms, constant)
 
 
-@_remembered
+@_memoised
 def divide(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     """Quotient and remainder, rounding down. A divisor that is not a constant must be positive wherever they matter."""
     if not isinstance(divisor, Const):
@@ -114,7 +114,7 @@ def divide(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
 
 
 def _divide_by_any(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
-    """What `//` and `%` mean: a divisor may be negative, and both give 0 where it is zero."""
+    """Implements `//` and `%`: a divisor may be negative, and both give 0 where it is zero."""
     if isinstance(divisor, Const) or _is_positive_beside(x, divisor):
         return divide(x, divisor)
     if is_size(x) and is_size(divisor) and (exact := divide(x, divisor))[1] is ZERO:
@@ -170,7 +170,7 @@ def _divide_by_symbol(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
 
 
 def _quotient(x: Expr, divisor: Expr, lo: float, hi: float) -> Expr:
-    """Nested quotients become one, so that the positions of fused loops can cancel again."""
+    """`x // divisor`. Nested quotients become one, so that the positions of fused loops can cancel again."""
     inner = _inner_quotient(x)
     is_merged = inner is not None and (isinstance(inner.args[1], Const) or inner is x)
     if inner is not None and is_merged and inner.args[1].lo * max(divisor.lo, 1) <= _LARGEST_MERGED_DIVISOR:
@@ -201,7 +201,7 @@ def _cancel(atom: Expr, divisor: Expr) -> Expr | None:
     return product_of(left)
 
 
-@_remembered
+@_memoised
 def recombine(e: Expr) -> Expr:
     """Turn `(x // n) * n + x % n` back into `x`, wherever that leaves fewer divisions.
 
@@ -231,7 +231,7 @@ def _with_remainder_expanded(e: Expr, remainder: Prim) -> Expr:
     return functools.reduce(multiply, args) if e.op == "mul" else divide(*args)[e.op == "mod"]
 
 
-@_remembered
+@_memoised
 def _divisions(e: Expr) -> frozenset[Prim]:
     """The quotients and remainders in a polynomial, and in the dividends of those."""
     match e:
@@ -258,7 +258,7 @@ def maximum(a: Expr, b: Expr) -> Expr:
     return Prim("max", tuple(sorted((a, b), key=_age)), INDEX, max(a.lo, b.lo), max(a.hi, b.hi))
 
 
-@_remembered
+@_memoised
 def nonnegative(e: Expr) -> Expr:
     """The condition `e >= 0`: the one form of every inequality between indices."""
     if is_nonnegative(e):
@@ -267,7 +267,7 @@ def nonnegative(e: Expr) -> Expr:
 
 
 def _in_whole_tiles(e: Expr) -> Expr:
-    """An index with the same sign. Positions inside a tile drop out of a test that whole tiles pass or fail."""
+    """A simpler index with the sign of `e`: positions inside a tile drop out if whole tiles pass or fail."""
     if isinstance(e, Affine) and (step := math.gcd(*(n for n in e.coefficients if abs(n) > 1))) > 1:
         tiles, rest = _take_multiples(e, step)
         if not e.has_check and math.isfinite(rest.lo + rest.hi) and rest.lo // step == rest.hi // step:
@@ -275,7 +275,7 @@ def _in_whole_tiles(e: Expr) -> Expr:
     return e
 
 
-@_remembered
+@_memoised
 def equal(a: Expr, b: Expr) -> Expr:
     difference = a - b
     if difference is ZERO:
@@ -285,7 +285,7 @@ def equal(a: Expr, b: Expr) -> Expr:
     return Prim("eq", (difference, ZERO), BOOL)
 
 
-@_remembered
+@_memoised
 def is_nonnegative(e: Expr, depth: int = _PROOF_DEPTH) -> bool:
     """Try to prove `e >= 0` by replacing atoms, youngest first, with their worst values."""
     if e.lo >= 0 or e.hi < 0 or depth == 0:
@@ -297,12 +297,12 @@ def is_nonnegative(e: Expr, depth: int = _PROOF_DEPTH) -> bool:
 
 
 def _is_worth_searching(e: Expr) -> bool:
-    """A deep formula comes from a long chain of ops. Searching it at every link would cost far more than it finds."""
+    """Whether `e` is shallow enough to search. Long chains of ops make deep formulas, where it rarely pays."""
     return e.depth <= _DEEPEST_SIZE or (e.depth <= _DEEPEST_INDEX and not is_size(e))
 
 
 def lower_bounds(e: Expr) -> list[Expr]:
-    """Expressions without its youngest atom that has bounds, each of which is nonnegative only if `e` is."""
+    """Eliminates the youngest bounded atom of `e`. If any of the results is nonnegative, so is `e`."""
     factors = {factor for atom in terms_of(e)[0] for factor in factors_of(atom)}
     return next(filter(None, (_without(factor, e) for factor in sorted(factors, key=_age, reverse=True))), [])
 

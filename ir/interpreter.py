@@ -132,7 +132,7 @@ class _Machine:
         return known[e]
 
     def kept(self, e: Expr) -> Any:
-        """A variable or an element has 64 bits for an index, and saturates."""
+        """The value of `e` as a variable or element stores it: an index saturates at 64 bits."""
         value = self.value(e)
         return min(max(value, LEAST), GREATEST) if e.dtype == INDEX else value
 

@@ -7,7 +7,7 @@ from cinn_py.ir.stmt import Accumulate, Allocate, For, Function, Let, Mode, Whil
 
 
 def obstacle_to_lanes(loop: For) -> str | None:
-    """All lanes must take the same path through the body, and share no memory but one reduction's totals."""
+    """Why `loop` cannot be vectorised, if so. Lanes must take one path, and share only one reduction's accumulators."""
     varying = {loop.var}
     inner_loops = {stmt.var for stmt in statements(loop.body) if isinstance(stmt, For)}
     steps = [stmt.targets[0] for stmt in statements(loop.body) if isinstance(stmt, Accumulate)]
@@ -23,9 +23,9 @@ def obstacle_to_lanes(loop: For) -> str | None:
                 return f"the bounds of {var}, inside it, differ from lane to lane; vectorise {var} instead"
             case Let(var, value) if value.free & varying:
                 varying.add(var)
-    for total in steps:
-        if loop.var not in total.free and (total.free & inner_loops or len(set(steps)) > 1):
-            return f"it reduces into several elements of {total.tensor.name}; move the spatial loops outside it"
+    for accumulator in steps:
+        if loop.var not in accumulator.free and (accumulator.free & inner_loops or len(set(steps)) > 1):
+            return f"it reduces into several elements of {accumulator.tensor.name}; move the spatial loops outside it"
     return None
 
 

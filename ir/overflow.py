@@ -1,4 +1,4 @@
-"""Indices are whole numbers of any size, and native code has 64 bits for them. This is how the two are reconciled.
+"""Fits indices, which are unbounded integers, into the 64 bits of native code.
 
 Sums and products may wrap on the way, since their low bits are right all the same. Any other operation needs its
 operands whole. An index made of positions and sizes is shown to fit by a requirement on the free dimensions. One that
@@ -22,7 +22,7 @@ from cinn_py.ir.stmt import Body, For, Let
 
 LEAST, GREATEST = -(2**63), 2**63 - 1
 _LARGEST_POSITION = 2**60
-"""What the requirement allows. Twice this leaves room for the overhang of a schedule's tiles."""
+"""The largest position that the requirement allows. Twice this leaves room for the overhang of a schedule's tiles."""
 _HUGE = 2**32
 
 
@@ -32,7 +32,7 @@ class Range(NamedTuple):
 
     @property
     def bits(self) -> int:
-        """Of a signed integer that holds it."""
+        """The width of a signed integer that holds the range."""
         return max(self.hi, ~self.lo, 0).bit_length() + 1
 
 
@@ -54,7 +54,7 @@ class Ranges:
         return self._is_trusting or e.dtype != INDEX or self.of(e).bits <= 64
 
     def saturated(self, e: Expr) -> Expr:
-        """What a variable or an element keeps of `e`."""
+        """`e` clamped to 64 bits, as a variable or an element stores it."""
         return e if self.fits(e) else values.clamp(e, LEAST, GREATEST)
 
     def of(self, e: Expr) -> Range:
@@ -70,7 +70,7 @@ class Ranges:
         return self._known[e]
 
     def _widen(self, var: Var, new: Range) -> None:
-        """The copies of an unrolled body share their variables."""
+        """Extends the range of `var`, which the copies of an unrolled body share."""
         old = self._variables.get(var)
         self._variables[var] = _narrowed(_hull(Range(*map(_clipped, x)) for x in (old or new, new)), var)
         if old and old != self._variables[var]:

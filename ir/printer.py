@@ -42,7 +42,7 @@ def _size_text(size: Expr) -> tuple[str, int]:
 
 
 class _Printer:
-    """Keeps apart the different tensors, and the nested loops, that share a name."""
+    """Prints with primes on the different tensors, and the nested loops, that share a name."""
 
     def __init__(self) -> None:
         self._names: dict[Any, str] = {}
@@ -65,7 +65,7 @@ class _Printer:
         return f"({text})" if strength < context else text
 
     def shortened(self, e: Expr, longest: int) -> tuple[str, int]:
-        """A shared node prints at each use, so a text can double at each level. A digest stands for a long one."""
+        """The text of `e`, or a digest if that is too long. Shared nodes can double the text at each level."""
         text, strength = below(e, self._expr)(e)
         if len(text) <= longest:
             return text, strength

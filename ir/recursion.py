@@ -36,5 +36,5 @@ def with_room(function: Callable[P, T], *args: P.args, **named: P.kwargs) -> T:
 
 
 def below(e: Expr, visit: Callable[P, T]) -> Callable[P, T]:
-    """`visit`, for a walk to call on its way down from `e`."""
+    """Wraps `visit` for a recursive call on the operands of `e`, with more stack if `e` is deep."""
     return visit if e.depth <= _SHALLOW else functools.partial(with_room, visit)

@@ -22,11 +22,11 @@ class Reducer:
 
     name: str
     identity: Callable[..., Sequence[Operand]]
-    """From the dtypes of a tuple to the tuple that changes nothing."""
+    """Maps the dtypes of a tuple to the reduction's identity."""
     combine: Callable[[Values, Values], Values]
 
     def merged(self, steps: Sequence[Values]) -> Values:
-        """Several steps as one. They are combined in pairs, which keeps the chain of dependent operations short."""
+        """Combines several steps into one, pairwise, which keeps the chain of dependent operations short."""
         half = len(steps) // 2
         return self.combine(self.merged(steps[:half]), self.merged(steps[half:])) if half else steps[0]
 
@@ -35,22 +35,22 @@ class Reducer:
         return tuple([values.as_expr(number, value.dtype) for number, value in zip(neutral, like, strict=True)])
 
 
-def _add(totals: Values, terms: Values) -> Values:
-    """The one place where a multiplication and an addition contract."""
+def _add(accumulators: Values, terms: Values) -> Values:
+    """Adds terms to accumulators. This is the only place where a multiply and an add contract to an FMA."""
     return [
-        values.fma(term.args[0], term.args[1], total)
+        values.fma(term.args[0], term.args[1], accumulator)
         if isinstance(term, Prim) and term.op == "mul" and term.dtype in FLOATS
-        else total + term
-        for total, term in zip(totals, terms, strict=True)
+        else accumulator + term
+        for accumulator, term in zip(accumulators, terms, strict=True)
     ]
 
 
-def _add_widened(totals: Values, terms: Values) -> Values:
-    """Terms that meet before they reach the total are added as they were before their cast."""
-    match totals, terms:
+def _add_widened(accumulators: Values, terms: Values) -> Values:
+    """Like `_add`, but two widened terms are added in their narrow dtype before they reach the accumulator."""
+    match accumulators, terms:
         case [Prim("cast", [a]) as wide], [Prim("cast", [b])] if a.dtype == b.dtype:
             return [_add([a], [b])[0].astype(wide.dtype)]
-    return _add(totals, terms)
+    return _add(accumulators, terms)
 
 
 def _candidates(position: Expr) -> list[Expr]:
@@ -67,15 +67,15 @@ def _is_known_later(a: Expr, b: Expr) -> bool:
     return all(x.dtype == y.dtype == INDEX and (x - y).lo > 0 for x in _candidates(a) for y in _candidates(b))
 
 
-def _first(name: str, holds_out: Callable[[Expr, Expr], Expr], worst: int) -> Reducer:
-    """Ties go to the lower index, which makes the result the same in any order."""
+def _first(name: str, is_no_worse: Callable[[Expr, Expr], Expr], worst: int) -> Reducer:
+    """An argmax or argmin reducer. Ties go to the lower index, which makes the result the same in any order."""
 
     def combine(a: Values, b: Values) -> Values:
         (a_value, a_index), (b_value, b_index) = a, b
         a_is_nan, b_is_nan = values.is_nan(a_value), values.is_nan(b_value)
-        keeps_a = holds_out(a_value, b_value) | a_is_nan
+        keeps_a = is_no_worse(a_value, b_value) | a_is_nan
         if not _is_known_later(b_index, a_index):
-            keeps_a &= ~((holds_out(b_value, a_value) | b_is_nan) & (b_index < a_index))
+            keeps_a &= ~((is_no_worse(b_value, a_value) | b_is_nan) & (b_index < a_index))
         return values.select(keeps_a, a_value, b_value), values.select(keeps_a, a_index, b_index)
 
     return Reducer(name, lambda value, index: (dtypes.limits(value)[worst], dtypes.limits(index)[1]), combine)
@@ -83,7 +83,7 @@ def _first(name: str, holds_out: Callable[[Expr, Expr], Expr], worst: int) -> Re
 
 SUM = Reducer("sum", lambda *kinds: [0] * len(kinds), _add)
 WIDENED_SUM = Reducer("sum", lambda _: [0], _add_widened)
-"""Of terms that are cast to a wider dtype only so that the errors of a long sum do not pile up."""
+"""A sum whose terms are cast to a wider dtype only so that the errors of a long sum do not pile up."""
 PRODUCT = Reducer("prod", lambda _: [1], lambda a, b: [a[0] * b[0]])
 MAX = Reducer("max", lambda dtype: [dtypes.limits(dtype)[0]], lambda a, b: [values.maximum(a[0], b[0])])
 MIN = Reducer("min", lambda dtype: [dtypes.limits(dtype)[1]], lambda a, b: [values.minimum(a[0], b[0])])
@@ -106,9 +106,9 @@ def reduce_axis(extent: Extent | tuple[Extent, Extent], name: str = "r") -> Expr
 def _counter_of(axis: object) -> object:
     """The variable, counting from 0, behind an axis that begins elsewhere."""
     if isinstance(axis, Affine):
-        moving = [(atom, n) for atom, n in indices.terms_of(axis)[0].items() if not is_size(atom)]
-        if len(moving) == 1 and moving[0][1] == 1:
-            return moving[0][0]
+        varying = [(atom, n) for atom, n in indices.terms_of(axis)[0].items() if not is_size(atom)]
+        if len(varying) == 1 and varying[0][1] == 1:
+            return varying[0][0]
     return axis
 
 

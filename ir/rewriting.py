@@ -55,7 +55,7 @@ def rewriter(
 
 @dataclass(slots=True)
 class _Rewriter:
-    """Not a closure: one that calls itself would keep all its nodes until the cycle collector ran."""
+    """The state of a rewrite. A recursive closure would keep all its nodes until the cycle collector ran."""
 
     rule: Rewrite | None
     touching: Set[Any] | None
@@ -87,7 +87,7 @@ def load_rewriter(tensors: Set[Tensor], rule: Callable[[Load], Expr]) -> Rewrite
 
 
 def subexpressions(roots: Iterable[Expr], opens: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
-    """Every distinct node, in an order that is the same on every run, but for those inside one that `opens` rejects."""
+    """Yields each distinct node, in a deterministic order. It does not descend into a node that `opens` rejects."""
     seen: set[Expr] = set()
     pending = list(roots)[::-1]
     while pending:

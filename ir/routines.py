@@ -76,7 +76,7 @@ def cursor(shape: Iterable[Extent], name: str) -> Tensor:
 
 
 def let(value: Operand, name: str = "value") -> Expr:
-    """`value` as it is now. A bare expression is evaluated anew wherever it is used."""
+    """Evaluate `value` once, here. A bare expression is evaluated anew wherever it is used."""
     e = as_expr(value)
     if isinstance(e, Const):
         return e

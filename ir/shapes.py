@@ -103,7 +103,7 @@ def unravel(position: Extent, shape: Sequence[Extent]) -> tuple[Expr, ...]:
     """The inverse of `ravel`."""
     if size_of(shape) == 0:
         return (indices.ZERO,) * len(shape)
-    if len(shape) > 1 and shape[0] == 1:  # a remainder by the next extent might not be proved needless
+    if len(shape) > 1 and shape[0] == 1:  # avoids a remainder that might not be simplified away
         return (indices.ZERO, *unravel(position, shape[1:]))
     rest, at = as_expr(position), []
     for extent in reversed(shape[1:]):

@@ -40,7 +40,7 @@ class Accumulate:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Let:
-    """Evaluate now, for the rest of the enclosing body."""
+    """Evaluates `value` once, and binds it to `var` for the rest of the enclosing body."""
 
     var: Var
     value: Expr
@@ -96,11 +96,11 @@ class Function:
     outputs: tuple[Tensor, ...]
     body: Body
     requirements: tuple[Requirement, ...] = ()
-    """On the free dimensions, for a kernel that is a program by itself."""
+    """The conditions on the free dimensions, for a kernel that is a program by itself."""
     streamed: frozenset[Tensor] = frozenset()
-    """The outputs that are written past the caches."""
+    """The outputs that are written with non-temporal stores."""
     is_trusted: bool = True
-    """Its indices are known to fit in 64 bits, as those of built-in ops with ordinary settings do."""
+    """The indices are known to fit in 64 bits, as those of built-in ops with ordinary settings do."""
 
     def __str__(self) -> str:
         from cinn_py.ir.printer import show_function

@@ -28,13 +28,13 @@ class Tensor:
         self.dtype = dtypes.named(dtype)
         self.name = name
         self.stages: list[Stage] = []
-        """What writes it, in order: nothing for a placeholder, and one stage for the result of `compute`."""
+        """The stages that write it, in order: none for a placeholder, and one for the result of `compute`."""
         self.requirements: list[Requirement] = []
         """What the op that made it asks of the free dimensions, if that op was called outside a graph."""
 
     @cached_property
     def strides(self) -> Shape:
-        """In elements. Row-major, unless the compiler places the tensor inside a larger one."""
+        """The strides in elements: row-major, unless the compiler places the tensor inside a larger one."""
         return strides_of(self.shape)
 
     @property
@@ -69,7 +69,7 @@ class Tensor:
 
 
 def checked(value: Expr, extent: Extent, culprit: str = "index") -> Expr:
-    """Data as a position on an axis of `extent`: negative values wrap once, and the rest must fit."""
+    """Turn data into an index on an axis of `extent`. A negative value wraps once, and is then bounds-checked."""
     if value.dtype not in ("int32", "int64"):
         raise DTypeError(f"an index must be int32 or int64, not {value.dtype}; cast it")
     trace = current_trace()

@@ -1,4 +1,4 @@
-"""Turns a condition that a whole loop body is under into the loop's bounds."""
+"""Turns a condition that guards a whole loop body into the loop's bounds."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What is in force while an op's function runs: its name, and the conditions it puts on free dimensions."""
+"""The context in which an op's function runs: its name, and the conditions it puts on free dimensions."""
 
 from __future__ import annotations
 

@@ -69,7 +69,7 @@ def as_expr(value: Operand, dtype: str | None = None) -> Expr:
 
 
 def _unified(op: str, operands: Sequence[Operand]) -> tuple[Expr, ...]:
-    if len(operands) == 2 and isinstance(a := operands[0], Expr):  # compiling is mostly these two cases
+    if len(operands) == 2 and isinstance(a := operands[0], Expr):  # a fast path for the two commonest cases
         if isinstance(b := operands[1], Expr) and a.dtype == b.dtype:
             return a, b
         if isinstance(b, int) and a.dtype == INDEX:
@@ -114,14 +114,14 @@ def _simplified_logic(op: str, args: tuple[Expr, ...]) -> Expr | None:
 
 
 def compare(op: str, a: Expr, b: object) -> Expr:
-    """`==` and `!=`, which Python also asks of things that are no operands."""
+    """Implements `==` and `!=`, which Python also calls with objects that are not operands."""
     if isinstance(b, Expr | bool | int | float | np.generic):
         return apply(op, a, b)  # type: ignore[arg-type]
     return Const(op == "ne", BOOL)
 
 
 def cast(value: Operand, dtype: str) -> Expr:
-    """Convert. Floats become integers by truncation, saturating at the limits, and NaN becomes 0."""
+    """Convert to `dtype`. Floats become integers by truncation, saturating at the limits, and NaN becomes 0."""
     if not isinstance(value, Expr):
         return const(value, dtype)
     if value.dtype == dtypes.named(dtype):
@@ -142,7 +142,7 @@ def cast(value: Operand, dtype: str) -> Expr:
 
 
 def _value_of_size(e: Expr) -> float:
-    """That of constant float64 arithmetic, such as a size scaled by 1.5 once the size is known. Otherwise NaN."""
+    """Evaluates constant float64 arithmetic, such as a known size scaled by 1.5. Anything else gives NaN."""
     if e.dtype == "float64" and isinstance(e, Const):
         return float(e.value)
     if e.dtype == "float64" and isinstance(e, Prim) and e.op in _ON_SIZES:
@@ -185,7 +185,7 @@ def _tests_indices(condition: Expr) -> bool:
 
 
 def _leaves(condition: Expr, connectives: Container[str]) -> Iterator[Expr]:
-    """What the `connectives` join, from left to right and each once."""
+    """The terms that the `connectives` join, from left to right and each once."""
     seen, pending = set(), [condition]
     while pending:
         if (e := pending.pop()) not in seen:

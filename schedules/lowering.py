@@ -1,7 +1,7 @@
-"""From scheduled nests to one tree of loops.
+"""Lowering: turns the scheduled nests into one tree of loops.
 
-Each nest is built from the inside out. On passing the loop that settles a binding, its variables are
-replaced by their values and its guard is put around everything inside.
+Each nest is built from the inside out. At the innermost loop that a binding depends on, its variables are replaced by
+their values and its guard is put around everything inside.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class _Lowering:
         return Load(self._storage[tensor], layout.position(at) if (layout := self._state.layouts.get(tensor)) else at)
 
     def at(self, site: Loop | None, rest: Body) -> Body:
-        """`rest` between the stages that run before and after it at `site`, inside the memory of those stages."""
+        """Wraps `rest` in the producers and consumers attached at `site`, and in their allocations."""
         nests = self._state.nests.values()
         attached = [nest for nest in nests if nest.site is site]
         before = [stmt for nest in attached if not nest.follows for stmt in self._nest(nest)]
@@ -71,14 +71,16 @@ class _Lowering:
         for depth, loop in reversed(list(enumerate(nest.loops))):
             body = cache.around(body) if cache and loop is nest.cache_site else body
             body = guarded(all_of(c for c, its_depth in tests if its_depth == depth), body)
-            body = _settle(nest, depths, depths.bindings_at(depth), self.at(loop, body))
+            body = _apply_bindings(nest, depths, depths.bindings_at(depth), self.at(loop, body))
             body = self._prefetches_at(nest, loop, body) + body
             body = _loop(nest, depths, loop, body)
-            body = _sweep(nest, depths, depth, init) + body if depth == depths.reducing else body
-        return _settle(nest, depths, depths.bindings_at(_OUTSIDE), body)
+            body = _in_spatial_loops(nest, depths, depth, init) + body if depth == depths.reducing else body
+        return _apply_bindings(nest, depths, depths.bindings_at(_OUTSIDE), body)
 
     def _prefetches_at(self, nest: Nest, loop: Loop, body: Body) -> Body:
-        wanted = [x for x in nest.prefetches if x.loop is loop and x.tensor not in self._state.regions]  # a box is near
+        wanted = [
+            x for x in nest.prefetches if x.loop is loop and x.tensor not in self._state.regions
+        ]  # regions are hot
         computes = [other for other in self._state.nests.values() if wanted and not other.stage.is_routine]
         inputs = {tensor for other in computes for tensor in other.reads if not tensor.stages}
         return tuple([s for x in wanted for s in prefetches(x, self._storage.get(x.tensor, x.tensor), body, inputs)])
@@ -90,7 +92,7 @@ def _storage(state: ScheduleState, tensor: Tensor) -> Tensor:
 
 
 class _Depths:
-    """The depth of the loop at which each variable and binding of a nest is settled."""
+    """For each variable and binding of a nest, the depth of the innermost loop that it depends on."""
 
     def __init__(self, nest: Nest, hosts: Sequence[Nest]) -> None:
         self.host_vars = {loop.var for host in hosts for loop in host.loops}
@@ -98,7 +100,7 @@ class _Depths:
         self._bindings = nest.bindings
         self._depths: dict[object, int] = {loop.var: depth for depth, loop in enumerate(nest.loops)}
         self.reducing = next((i for i, loop in enumerate(nest.loops) if loop.role is Role.REDUCTION), len(nest.loops))
-        """That of the outermost reduction loop."""
+        """The depth of the outermost reduction loop."""
         for binding in reversed(nest.bindings):
             # A reduction's guard must not skip its initialisation, so it stays inside the reduction.
             least = self.reducing if binding.role is Role.REDUCTION else _OUTSIDE
@@ -114,12 +116,12 @@ class _Depths:
 
 @dataclass(frozen=True, eq=False)
 class _Cache:
-    """A tile of a stage's results, indexed by the spatial loops inside the loop at which it lives."""
+    """The lowered `cache_write`: a tile of a stage's results, indexed by the spatial loops inside the cache's loop."""
 
     tiles: Sequence[Tensor]
     step: Body
     init: Body
-    """These two replace the stage's own."""
+    """`step` and `init` replace the stage's own body and initialisation."""
     before: Body
     after: Body
 
@@ -130,16 +132,28 @@ class _Cache:
         inside = nest.depth(nest.cache_site) + 1
         loops = [loop for loop in nest.loops[inside:] if loop.role is Role.SPATIAL]
         shape, at = [loop.extent for loop in loops], tuple([indices.ZERO + loop.var for loop in loops])
-        homes = [stmt.target for stmt in init or body if isinstance(stmt, Store)]
-        slots = {home: Load(Tensor(shape, home.dtype, f"{home.tensor.name}_tile"), at) for home in homes}
-        to_tile = load_rewriter({home.tensor for home in homes}, slots.__getitem__)
+        targets = [stmt.target for stmt in init or body if isinstance(stmt, Store)]
+        slots = {target: Load(Tensor(shape, target.dtype, f"{target.tensor.name}_tile"), at) for target in targets}
+        to_tile = load_rewriter({target.tensor for target in targets}, slots.__getitem__)
         tiles, step, start = [x.tensor for x in slots.values()], *(rewrite_body(x, to_tile) for x in (body, init))
         if depths.reducing >= inside:
-            return cls(tiles, step, start, (), _sweep(nest, depths, inside, tuple(map(Store, homes, slots.values()))))
-        # Each step of the site has only a share of the reduction, which it adds to the totals.
+            return cls(
+                tiles,
+                step,
+                start,
+                (),
+                _in_spatial_loops(nest, depths, inside, tuple(map(Store, targets, slots.values()))),
+            )
+        # Each step of the cache's loop covers only part of the reduction, which it adds to the result.
         assert isinstance(body[0], Accumulate)
         share = replace(body[0], values=tuple(slots.values()))
-        return cls(tiles, step, init, _sweep(nest, depths, inside, start), _sweep(nest, depths, inside, (share,)))
+        return cls(
+            tiles,
+            step,
+            init,
+            _in_spatial_loops(nest, depths, inside, start),
+            _in_spatial_loops(nest, depths, inside, (share,)),
+        )
 
     def around(self, body: Body) -> Body:
         body = (*self.before, *body, *self.after)
@@ -148,12 +162,12 @@ class _Cache:
         return body
 
 
-def _sweep(nest: Nest, depths: _Depths, outermost: int, body: Body) -> Body:
-    """`body` inside the spatial loops from the depth `outermost` inwards."""
+def _in_spatial_loops(nest: Nest, depths: _Depths, outermost: int, body: Body) -> Body:
+    """Wraps `body` in the spatial loops from the depth `outermost` inwards."""
     for depth in reversed(range(outermost, len(nest.loops))):
         if nest.loops[depth].role is not Role.REDUCTION:
             bindings = [binding for binding in depths.bindings_at(depth) if binding.role is not Role.REDUCTION]
-            body = _loop(nest, depths, nest.loops[depth], _settle(nest, depths, bindings, body))
+            body = _loop(nest, depths, nest.loops[depth], _apply_bindings(nest, depths, bindings, body))
     return body
 
 
@@ -163,7 +177,7 @@ def _loop(nest: Nest, depths: _Depths, loop: Loop, body: Body) -> Body:
     return plain_loop(loop.var, nest.mode(loop), body)
 
 
-def _settle(nest: Nest, depths: _Depths, bindings: Sequence[Binding], body: Body) -> Body:
+def _apply_bindings(nest: Nest, depths: _Depths, bindings: Sequence[Binding], body: Body) -> Body:
     for binding in bindings:
         for var in binding.values:
             body = branch_on(var, body, depths.host_vars) if var in nest.peeled else body

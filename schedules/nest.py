@@ -42,7 +42,7 @@ class Binding:
 
 @dataclass(frozen=True, eq=False)
 class PrefetchHint:
-    """At each step of `loop`, prefetch what lies `offset` past the first element of `tensor` read `steps` later."""
+    """At each step of `loop`, prefetches `offset` elements past the first access to `tensor` `steps` steps later."""
 
     loop: Loop
     tensor: Tensor
@@ -60,7 +60,7 @@ class Span:
 
 @dataclass(frozen=True, eq=False)
 class Nest:
-    """Splitting, fusing and reordering change the loops and bindings, and leave the statements alone."""
+    """One stage's loop nest. Splitting, fusing and reordering change its loops and bindings, never its statements."""
 
     stage: Stage
     axes: tuple[Var, ...]
@@ -69,22 +69,22 @@ class Nest:
     init: Body
     where: Expr
     bindings: tuple[Binding, ...] = ()
-    """Oldest first: each is in terms of loops, or of the variables of later bindings."""
+    """The bindings, oldest first. Each is in terms of loops, or of the variables of later bindings."""
     modes: Mapping[Loop, Mode] = field(default_factory=dict)
     peeled: frozenset[Var] = frozenset()
     prefetches: tuple[PrefetchHint, ...] = ()
     site: Loop | None = None
     """The loop of another stage inside which this one runs."""
     follows: bool = False
-    """It runs at the end of each step of `site`, on what that has finished, and not at the start."""
+    """The stage is a consumer, which runs at the end of each step of `site`. A producer runs at the start."""
     cache_site: Loop | None = None
-    """Each step of this loop gathers its results in a tile of its own, and then writes them out."""
+    """The loop of `cache_write`: each of its steps gathers its results in a tile, and then writes them out."""
     is_untouched: bool = True
-    """Its loops are still its axes, in order."""
+    """No primitive has changed the nest, so its loops are still its axes, in order."""
 
     @classmethod
     def of(cls, stage: Stage) -> Nest:
-        """Stages may share axes, so each nest gets variables of its own."""
+        """The unscheduled nest of a stage. It gets fresh variables, since stages may share axes."""
         fresh = {axis: Var(axis.name, axis.extent) for axis in stage.axes}
         rename = substitution(fresh)
         loops = tuple([Loop(fresh[axis], role, stage) for axis, role in stage.axes.items()])
@@ -95,7 +95,7 @@ class Nest:
         return replace(self, **changes, is_untouched=False)
 
     def reading(self, rewrite: Rewrite) -> Nest:
-        """With other expressions for what it reads."""
+        """The same nest with `rewrite` applied to its expressions."""
         return replace(self, body=rewrite_body(self.body, rewrite), where=rewrite(self.where))
 
     @cached_property

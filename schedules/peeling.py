@@ -1,4 +1,4 @@
-"""Separate versions of a loop's body for its borders and for its interior, where every bounds test passes."""
+"""Loop peeling: separate versions of a body for the borders and for the interior, where every bounds test passes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from cinn_py.ir.values import all_of
 
 @dataclass(frozen=True, eq=False)
 class Version:
-    """The body for [begin, end), in terms of `step`, which counts from `begin`. Its short range settles the tests."""
+    """The body for [begin, end), in terms of `step`, which counts from `begin`. Its range lets the tests fold."""
 
     begin: Expr
     end: Expr
@@ -56,7 +56,7 @@ def interior(var: Var, body: Body, host_vars: Set[Var]) -> tuple[Expr, Expr]:
 
 
 def _branch_on_host(var: Var, body: Body, host_vars: Set[Var]) -> Body:
-    """Where the interior depends on which step of its host the stage runs in, each step of `var` tests for it."""
+    """Adds a run-time test for the interior, where that depends on the loops of the enclosing stage."""
     tests = [test for test in _tests_of(var, body) if not test.free.isdisjoint(host_vars)]
     margins = {test: _least_margin(test, {var, *host_vars}) for test in tests}
     conditions = {test: margin >= 0 for test, margin in margins.items() if margin is not None}
@@ -77,7 +77,7 @@ def _static_versions(var: Var, begin: Expr, end: Expr, body: Body, host_vars: Se
 
 
 def branch_on(var: Var, body: Body, host_vars: Set[Var]) -> Body:
-    """`body`, choosing its version by the value of `var`. `host_vars` belong to the stages that this one runs in."""
+    """Branches on `var` to the matching version of `body`. `host_vars` belong to the enclosing stages."""
     begin, end = interior(var, body, host_vars)
     if begin is indices.ZERO and end is var.extent:
         return _branch_on_host(var, body, host_vars)

@@ -1,4 +1,4 @@
-"""Which part of a tensor is read during one step of a loop."""
+"""Bounds inference: which region of a tensor is read during one step of a loop."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from cinn_py.schedules.state import ScheduleState
 
 
 def resolution(values: Mapping[Var, Expr]) -> Rewrite:
-    """Substitute a binding's values. The parts of a fused loop often add up to that loop again."""
+    """Substitutes a binding's values, and recombines the quotients and remainders of a fused loop."""
     rule = (lambda e: indices.recombine(e) if e.dtype == INDEX else e) if len(values) > 1 else None
     return rewriter(rule, frozenset(values), values)
 

@@ -1,4 +1,4 @@
-"""The steps of a schedule as Python."""
+"""Prints the steps of a schedule as the Python that replays them."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _unused(name: str, taken: set[str]) -> str:
 
 
 class Script:
-    """It needs `schedules`, and the outputs as variables. It finds the other tensors by their names."""
+    """The lines of a replay. They need `schedules` and the outputs as variables, and find other tensors by name."""
 
     def __init__(self, outputs: Sequence[Tensor], labels: Mapping[Tensor | Stage, str]) -> None:
         self._labels = labels

@@ -36,7 +36,7 @@ class Tail(Enum):
 
 
 _DEFAULTS = {"tail": Tail.PEEL, "offset": 0, "ahead": 0}
-"""Left out of the replay."""
+"""The keyword defaults, which a replay leaves out."""
 
 
 class Schedule:
@@ -55,11 +55,11 @@ class Schedule:
         self._steps: list[Step] = []
         self._required: list[Requirement] = []
 
-    # Looking
+    # Inspecting
 
     @property
     def stages(self) -> list[Stage]:
-        """Those that are not inlined, writers before their readers."""
+        """The stages that are not inlined, producers before their consumers."""
         return list(self._state.nests)
 
     def nest(self, of: Computed) -> Nest:
@@ -126,7 +126,7 @@ class Schedule:
     def vectorize(self, loop: Loop) -> None:
         """Run the steps in vector lanes, which any other loop of the stage gives up.
 
-        The extent may be anything. A reduction loop keeps one total per lane.
+        The extent may be anything. A reduction loop keeps one accumulator per lane.
         """
         self._take(looping.vectorize(self._state, loop), "vectorize", loop)
 
@@ -141,7 +141,7 @@ class Schedule:
     def prefetch(self, tensor: Tensor | str, loop: Loop, offset: Extent = 0, *, ahead: int = 0) -> None:
         """At each step of `loop`, fetch the first element of `tensor` that is read or written `ahead` steps later.
 
-        `offset` moves the target on by that many elements in memory. It may use the `var` of loops, and lead outside.
+        `offset` moves the address on by that many elements. It may use the `var` of loops, and may leave the tensor.
         """
         tensor = self._tensor(tensor)
         state = looping.prefetch(self._state, tensor, loop, offset, ahead)
@@ -205,9 +205,9 @@ class Schedule:
         self._take(caching.transform_layout(self._state, tensor, layout), "transform_layout", tensor, layout)
 
     def stream(self, output: Tensor | str) -> None:
-        """Write the aligned vectors of `output` past the caches, which saves reading its old contents.
+        """Write the aligned vectors of `output` with non-temporal stores, which saves reading its old contents.
 
-        That pays only if it would not stay in the last cache, is written in order, and is not read here.
+        That pays only if it would not stay in the last-level cache, is written in order, and is not read here.
         """
         output = self._tensor(output)
         self._take(caching.stream(self._state, output), "stream", output)
@@ -254,7 +254,7 @@ class Schedule:
     __repr__ = __str__
 
     def _requirements(self) -> tuple[Requirement, ...]:
-        """What the free dimensions must meet: for the ops that were called, for `require`, and to be sizes at all."""
+        """The conditions on the free dimensions: those of the ops, those of `require`, and no negative extent."""
         stages = stages_of(self.outputs)
         tensors = dict.fromkeys(tensor for stage in stages for tensor in (*stage.inputs, *stage.outputs))
         found = [*(each for tensor in tensors for each in tensor.requirements), *self._required]

@@ -1,4 +1,4 @@
-"""The state of a schedule. It is immutable: each primitive makes a new plan, or raises."""
+"""The state of a schedule. It is immutable: each primitive makes a new state, or raises."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from cinn_py.schedules.primitives.layout import Layout
 class ScheduleState:
     outputs: tuple[Tensor, ...]
     nests: Mapping[Stage, Nest]
-    """Writers before their readers."""
+    """The nest of each stage, producers before their consumers."""
     regions: Mapping[Tensor, Sequence[Span]] = field(default_factory=dict)
     """For a tensor that is computed at a loop, the box of it that is stored."""
     layouts: Mapping[Tensor, Layout] = field(default_factory=dict)

@@ -24,16 +24,16 @@ Size = TypeVar("Size", int, Extent)
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """The heavy op of a kernel, as it was traced."""
+    """The anchor op of a kernel, as it was traced."""
 
     op: Op[Any]
     arguments: Mapping[str, Any]
     stages: Sequence[Stage]
-    """Those that the op itself made, in running order."""
+    """The stages that the op itself made, in running order."""
     feeder: Call | None = None
-    """An earlier heavy op of the same kernel, whose result leads to this one's first operand."""
+    """An earlier anchor op of the same kernel, whose result leads to this one's first operand."""
     producers: Mapping[str, Call] = field(default_factory=dict)
-    """All the earlier heavy ops of the kernel, by the roles that its implementation gave them."""
+    """All the earlier anchor ops of the kernel, by the roles that its implementation gave them."""
     outgrows_cache: bool = False
     """The kernel's results are too large to stay in the caches and overwrite no operand, so `stream` pays."""
 
@@ -84,7 +84,7 @@ class Knobs:
 
 
 def _label(option: Any) -> Any:
-    """The option as a record can hold it."""
+    """The form in which a tuning record stores an option."""
     if isinstance(option, Expr) and option.dtype == INDEX and is_size(option):
         return estimate(option)
     plain = option.item() if isinstance(option, np.generic) else option

@@ -120,9 +120,9 @@ class ActionEmitter:
                             self._emit_apart(actions)
                 case Repeat():
                     self._repeat(action)
-                case ReturnBuffer(source, receipt, shape):
+                case ReturnBuffer(source, descriptor, shape):
                     for position, field in enumerate([self.buffer(source), *map(self.size, shape)]):
-                        b.store(field, context.slot(b, self.buffer(receipt), position))
+                        b.store(field, context.slot(b, self.buffer(descriptor), position))
                     heap.disown(b, self._record(source))
 
     def _emit_apart(self, body: Iterable[Action]) -> None:

@@ -57,10 +57,10 @@ class Linked:
         return Entry(dims, tuple(self.requirements), extents, tuple(map(self._as_fetched, self.body)))
 
     def _as_fetched(self, step: Action) -> Action:
-        """A receipt has the shape that the caller sees, which lacks the last axis of a complex output."""
+        """A descriptor has the shape that the caller sees, which lacks the last axis of a complex output."""
         if not isinstance(step, ReturnBuffer):
             return step
-        _, fetch = self.fetches[step.receipt - FIRST_ARGUMENT - len(self.feeds)]
+        _, fetch = self.fetches[step.descriptor - FIRST_ARGUMENT - len(self.feeds)]
         return replace(step, shape=step.shape[: len(fetch.shape)])
 
     def image(self, cpu: Target, kernels: Kernels | None = None, assemble: Assemble = object_code) -> Image:
@@ -86,7 +86,7 @@ class Linked:
 
     def _handed_over(self) -> tuple[int, ...]:
         first_output = FIRST_ARGUMENT + len(self.feeds)
-        return tuple([step.receipt - first_output for step in self.body if isinstance(step, ReturnBuffer)])
+        return tuple([step.descriptor - first_output for step in self.body if isinstance(step, ReturnBuffer)])
 
 
 def dims_of(shapes: Iterable[ir.Shape]) -> tuple[ir.Dim, ...]:

@@ -36,7 +36,7 @@ from cinn_py.schedules.strategies.common import (
     inline_all_but,
     unroll_sum,
 )
-from cinn_py.schedules.strategies.prefetching import is_far, prefetch_next, prefetch_tile
+from cinn_py.schedules.strategies.prefetching import exceeds_l2, prefetch_next, prefetch_tile
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 
@@ -447,7 +447,7 @@ def blocked(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     if by_blocks:
         s.compute_at(factors, block)
     _schedule_input_transform(s, half_in, factors, lanes, is_parallel=not by_blocks)
-    if is_far(x := call.arguments["x"], cpu) and not x.stages and max(dilations) == 1:
+    if exceeds_l2(x := call.arguments["x"], cpu) and not x.stages and max(dilations) == 1:
         *_, vector, _, _ = s.loops(half_in)
         for line in range(estimate(half_in.shape[2])):
             s.prefetch(x, vector, line * x.strides[1] + _TILES_AHEAD * box[1] * x.strides[2])

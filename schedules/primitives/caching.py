@@ -52,7 +52,7 @@ def cache_write(state: ScheduleState, nest: Nest, site: Loop) -> ScheduleState:
         reason = "it is written as statements; give it an ir.local of its own"
     elif nest.cache_site is not None:
         reason = f"it is cached at {nest.cache_site} already; a stage has one cache"
-    elif early := [guest for guest in state.attached(*nest.loops[nest.depth(site) + 1 :]) if guest.follows]:
+    elif early := [child for child in state.attached(*nest.loops[nest.depth(site) + 1 :]) if child.follows]:
         reason = f"{early[0].stage.name} needs its results sooner, at {early[0].site}; pick that loop, or one inside it"
     if reason:
         raise ScheduleError(f"cannot cache {nest.stage.name} at {site}: {reason}")
@@ -70,7 +70,7 @@ def rfactor(state: ScheduleState, loop: Loop) -> tuple[ScheduleState, Tensor]:
     shape = (*nest.stage.outputs[0].shape, loop.extent)
     partials = {tensor: Tensor(shape, tensor.dtype, f"{tensor.name}_partial") for tensor in nest.stage.outputs}
 
-    # The partial results take over the terms, in terms of the reduction loops as they are now.
+    # The stage of partial results takes over the reduction's body, in terms of the current reduction loops.
     to_partial = load_rewriter(partials.keys(), lambda total: Load(partials[total.tensor], (*total.args, loop.var)))
     body, where = rewrite_body(nest.body, to_partial), nest.where
     for binding in nest.bindings:

@@ -31,7 +31,7 @@ class Layout:
             raise ScheduleError(f"cannot lay out {tensor.name}: give a function from its indices to a tuple of indices")
         layout = cls(axes, tuple(digits))
         of_axes = [[digit for digit in layout.digits if digit.free == {axis}] for axis in axes]
-        if sum(map(len, of_axes)) < len(digits) or not all(map(_spell, of_axes, axes)):
+        if sum(map(len, of_axes)) < len(digits) or not all(map(_are_digits_of, of_axes, axes)):
             raise ScheduleError(
                 f"cannot lay out {tensor.name} as `{layout}`: each element must be sure of a place of its own; "
                 "use every axis once, whole or as digits such as j // 8 and j % 8"
@@ -42,7 +42,7 @@ class Layout:
         return tuple(map(substitution(dict(zip(self.axes, at, strict=True))), self.digits))
 
     def shape(self, whole: Shape) -> Shape:
-        """An axis that its digits do not divide is padded."""
+        """The stored shape. An axis that its digits do not divide is padded."""
         last = self.position([as_expr(extent) - 1 for extent in whole])
         highest = [int(digit.hi) if math.isfinite(digit.hi) else i for digit, i in zip(self.digits, last, strict=True)]
         return tuple([as_extent(i + 1) for i in highest])
@@ -51,7 +51,7 @@ class Layout:
         return f"lambda {', '.join(map(repr, self.axes))}: {self.digits}"
 
 
-def _spell(digits: Sequence[Expr], axis: Var) -> bool:
+def _are_digits_of(digits: Sequence[Expr], axis: Var) -> bool:
     """Whether `digits`, in some order, are those of `axis` in a mixed radix."""
     for first, *rest in itertools.permutations(digits) if digits else ():
         radices = [int(digit.hi) + 1 for digit in rest if digit.lo >= 0 and math.isfinite(digit.hi)]

@@ -19,7 +19,7 @@ from cinn_py.schedules.state import ScheduleState
 
 LONGEST_UNROLL = 1024
 _LARGEST_TILE = 2**48
-"""Positions must not wrap around in 64 bits."""
+"""A limit on split factors, so that positions cannot wrap around in 64 bits."""
 
 
 def split(
@@ -81,7 +81,7 @@ def fuse(state: ScheduleState, loops: tuple[Loop, ...]) -> tuple[ScheduleState, 
 def _rebind(
     state: ScheduleState, nest: Nest, old: Sequence[Loop], new: tuple[Loop, ...], binding: Binding
 ) -> ScheduleState:
-    """Put `new` in the place of `old`. What happened at each old step happens at each step of the last new loop."""
+    """Replaces the loops `old` by `new`. Whatever was attached to an old loop moves to the last new one."""
     depth = nest.depth(old[0])
     changed = nest.scheduled(
         loops=nest.loops[:depth] + new + nest.loops[depth + len(old) :],
@@ -89,7 +89,7 @@ def _rebind(
         prefetches=tuple([replace(x, loop=new[-1]) if x.loop in old else x for x in nest.prefetches]),
         cache_site=new[-1] if nest.cache_site in old else nest.cache_site,
     )
-    return state.with_nests(changed, *(replace(guest, site=new[-1]) for guest in state.attached(*old)))
+    return state.with_nests(changed, *(replace(child, site=new[-1]) for child in state.attached(*old)))
 
 
 def reorder(state: ScheduleState, loops: Sequence[Loop]) -> ScheduleState:
@@ -105,21 +105,21 @@ def reorder(state: ScheduleState, loops: Sequence[Loop]) -> ScheduleState:
         )
 
     def moved(site: Loop) -> Loop:
-        """What happens at a loop stays inside all those that were around it, since it is in terms of them."""
+        """The new loop for what was attached at `site`. It stays inside all the loops that were around it."""
         return max(nest.loops[: nest.depth(site) + 1], key=order.index)
 
     attached = state.attached(*nest.loops)
-    for guest in attached:
-        if guest.follows and guest.site and order.index(moved(guest.site)) != nest.depth(guest.site):
+    for child in attached:
+        if child.follows and child.site and order.index(moved(child.site)) != nest.depth(child.site):
             raise ScheduleError(
-                f"cannot reorder to {list(order)}: {guest.stage.name} takes the tile finished at {guest.site}, "
+                f"cannot reorder to {list(order)}: {child.stage.name} takes the tile finished at {child.site}, "
                 "so no loop may cross that one; reorder before reverse_compute_at"
             )
     prefetches = [replace(x, loop=moved(x.loop)) if isinstance(x.offset, Expr) else x for x in nest.prefetches]
     changed = nest.scheduled(
         loops=order, cache_site=nest.cache_site and moved(nest.cache_site), prefetches=tuple(prefetches)
     )
-    return state.with_nests(changed, *(replace(guest, site=moved(guest.site)) for guest in attached if guest.site))
+    return state.with_nests(changed, *(replace(child, site=moved(child.site)) for child in attached if child.site))
 
 
 def parallel(state: ScheduleState, loop: Loop) -> ScheduleState:

@@ -16,7 +16,7 @@ from cinn_py.schedules.nest import PrefetchHint
 
 
 def prefetches(hint: PrefetchHint, tensor: Tensor, body: Body, inputs: Set[Tensor]) -> Body:
-    """What goes before `body`. A position may be read from `inputs`, but other data is not there yet."""
+    """The prefetches to put before `body`. An index may be loaded from `inputs`; other data is not computed yet."""
     then: dict[Var, Expr] = {stmt.var: indices.ZERO for stmt in statements(body) if isinstance(stmt, For)}
     then[hint.loop.var] = hint.loop.var + hint.steps
     named = {stmt.var for stmt in statements(body) if isinstance(stmt, Let)}
@@ -25,14 +25,14 @@ def prefetches(hint: PrefetchHint, tensor: Tensor, body: Body, inputs: Set[Tenso
             continue
         tables = dict.fromkeys(read.tensor for read in accesses((Prefetch(access),)) if read is not access)
         if access.free.isdisjoint(named) and tables.keys() <= inputs:
-            at = tuple(map(rewriter(_harmless), map(substitution(then), access.args)))
+            at = tuple(map(rewriter(_safe_to_compute_early), map(substitution(then), access.args)))
             target = Load(tensor, replaced(at, len(at) - 1, at[-1] + hint.offset))
             return guarded(all_of(as_expr(n) > 0 for table in tables for n in table.shape), (Prefetch(target),))
     return ()
 
 
-def _harmless(e: Expr) -> Expr:
-    """Read early, a position must neither come from outside its tensor nor be reported as bad."""
+def _safe_to_compute_early(e: Expr) -> Expr:
+    """Makes an index safe to compute early: its loads are clamped to their tensors, and its checks are dropped."""
     if isinstance(e, Load):
         pairs = zip(e.args, e.tensor.shape, strict=True)
         return Load(

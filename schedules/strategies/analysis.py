@@ -1,4 +1,4 @@
-"""What the general strategy reads off a stage: its cost, and how its loops walk through memory."""
+"""What the structural strategy reads off a stage: its cost, and how its loops walk through memory."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def period(nest: Nest, loop: Loop) -> int:
 
 
 def gathers(nest: Nest, loop: Loop) -> bool:
-    """Whether each step of `loop` takes an index of its own from data."""
+    """Whether `loop` gathers: each of its steps loads an index of its own from data."""
     positions = subexpressions(index for access in nest.accesses for index in access.args)
     return any(isinstance(e, Load) and loop.var in e.free for e in positions)
 

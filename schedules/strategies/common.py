@@ -14,9 +14,9 @@ from cinn_py.schedules.strategies.analysis import step_cost
 from cinn_py.schedules.strategy import Knobs
 
 LEAST_PARALLEL_WORK = 2**14
-"""In vector operations: below this, waking a second thread costs more than it saves."""
+"""The vector operations below which waking a second thread costs more than it saves."""
 ENOUGH_TASKS = 64
-"""For the pool to balance any likely number of threads."""
+"""With this many tasks, the pool can balance any likely number of threads."""
 _LONGEST_UNROLLED_EPILOGUE = 12
 
 
@@ -35,9 +35,9 @@ def inline_all_but(s: Schedule, kept: Collection[Stage]) -> None:
 
 
 def share_out(s: Schedule, loops: Sequence[Loop], work: float) -> Loop:
-    """Run as many of the outer `loops` in parallel as it takes, and give the innermost loop that results.
+    """Fuses enough of the outer `loops` into one parallel loop, and returns the innermost loop that results.
 
-    A free dimension may be far larger than its hint, so with one the loop is parallel however small `work` seems.
+    A symbolic extent may be far larger than its hint, so with one the loop is parallel however small `work` seems.
     """
     if work < LEAST_PARALLEL_WORK and all(isinstance(loop.extent, int) for loop in loops):
         return loops[-1]
@@ -48,12 +48,12 @@ def share_out(s: Schedule, loops: Sequence[Loop], work: float) -> Loop:
 
 
 def in_parts(s: Schedule, loop: Loop, count: Extent, knob: str, knobs: Knobs) -> tuple[Loop, ...]:
-    """Split `loop` into `count` equal blocks. With free dimensions their size is worked out at each call."""
+    """Splits `loop` into `count` equal blocks. A symbolic block size is worked out at each call."""
     return s.split(loop, knobs.size(knob, ceil_div(loop.extent, at_least(count, 1))), tail=Tail.GUARD)
 
 
 def hold_in_registers(s: Schedule, stage: Stage | Tensor) -> None:
-    """Make a reduction's small box its innermost loops, unrolled, with the last axis in vector lanes."""
+    """Keeps a reduction's accumulators in registers: its spatial loops go innermost, unrolled and vectorised."""
     *rows, lanes = with_role(s.loops(stage), Role.SPATIAL)
     s.reorder(*with_role(s.loops(stage), Role.REDUCTION), *rows, lanes)
     s.unroll(*rows)
@@ -61,9 +61,9 @@ def hold_in_registers(s: Schedule, stage: Stage | Tensor) -> None:
 
 
 def unroll_sum(s: Schedule, steps: Loop, knobs: Knobs) -> Loop:
-    """Take several `steps` of a register tile's sum at once, and give the loop that is left.
+    """Unrolls the reduction loop `steps` of a micro-kernel a few times, and returns the outer loop.
 
-    Counting, testing and prefetching then cost less, which shows when another thread competes for the core.
+    Loop overhead and prefetches then cost less, which shows when another thread competes for the core.
     """
     count = knobs.size("steps_at_once", 4)
     if count == 1 or estimate(steps.extent) < 2 * count:
@@ -73,8 +73,8 @@ def unroll_sum(s: Schedule, steps: Loop, knobs: Knobs) -> Loop:
     return steps
 
 
-def run_epilogue(s: Schedule, total: Stage, tile: Loop, row: Loop, lanes: Loop) -> None:
-    """Schedule the two innermost loops of the stage that reads a register tile.
+def run_epilogue(s: Schedule, accumulator: Stage, tile: Loop, row: Loop, lanes: Loop) -> None:
+    """Schedules the two innermost loops of the epilogue, which reads a tile of accumulators.
 
     Unrolled, a long epilogue would be slow to compile and short of registers, so it reads a copy on the stack.
     """
@@ -82,6 +82,6 @@ def run_epilogue(s: Schedule, total: Stage, tile: Loop, row: Loop, lanes: Loop) 
     if step_cost(s.nest(tile.stage)) <= _LONGEST_UNROLLED_EPILOGUE:
         s.unroll(row)
         return
-    *rows, columns = s.loops(s.cache_read(total.outputs[0], at=tile))
+    *rows, columns = s.loops(s.cache_read(accumulator.outputs[0], at=tile))
     s.unroll(*rows)
     s.vectorize(columns)

@@ -1,4 +1,4 @@
-"""Asks for memory before it is needed, where the processor would not guess it in time."""
+"""Software prefetches, for the accesses that the hardware prefetcher would not predict in time."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from cinn_py.target import CACHE_LINE, Target
 _ROWS_AHEAD, _MOST_LINES_PER_ROW, _BYTES_AHEAD = 8, 16, 1024
 
 
-def is_far(tensor: Tensor, cpu: Target) -> bool:
-    """Whether little of it can be in this core's own caches."""
+def exceeds_l2(tensor: Tensor, cpu: Target) -> bool:
+    """Whether `tensor` is too large for much of it to be in L2."""
     return high_estimate(tensor.size) * dtypes.itemsize(tensor.dtype) > 2 * cpu.l2_bytes
 
 
@@ -30,18 +30,18 @@ def _lines(tensor: Tensor, elements: Extent) -> range:
 
 
 def prefetch_odd_rows(s: Schedule, read: Load, rows: Loop, run: Sequence[Loop], cpu: Target) -> None:
-    """Fetch the rows of a large tensor if they are walked backwards, or lie at positions that are data."""
-    step = analysis.stride(read, run[-1].var) if is_far(read.tensor, cpu) else None
+    """Prefetches the rows of a large tensor if they are read backwards, or gathered by index."""
+    step = analysis.stride(read, run[-1].var) if exceeds_l2(read.tensor, cpu) else None
     if step is Const(-1):
         prefetch_next_row(s, read.tensor, run[-1])
     elif step is Const(1) and analysis.gathers(s.nest(rows.stage), rows):
         lines = [*_lines(read.tensor, steps_in(run)), steps_in(run) - 1]  # an unaligned row reaches into one more
-        for line in list(dict.fromkeys(lines))[:_MOST_LINES_PER_ROW]:  # the processor finds the rest
+        for line in list(dict.fromkeys(lines))[:_MOST_LINES_PER_ROW]:  # hardware prefetches the rest
             s.prefetch(read.tensor, rows, line, ahead=_ROWS_AHEAD)
 
 
 def prefetch_runs(s: Schedule, lanes: Loop) -> None:
-    """Keep ahead of `lanes` in each input that it walks straight through, even across the end of a page."""
+    """Prefetches ahead of `lanes` in each input that it reads contiguously, even across page boundaries."""
     reads = accesses(s.nest(lanes.stage).body)
     for tensor in dict.fromkeys(read.tensor for read in reads if analysis.stride(read, lanes.var) is Const(1)):
         if not tensor.stages:
@@ -49,17 +49,17 @@ def prefetch_runs(s: Schedule, lanes: Loop) -> None:
 
 
 def prefetch_next_row(s: Schedule, tensor: Tensor, lanes: Loop) -> None:
-    """While `lanes` walks along a row of `tensor`, fetch the same part of the next."""
+    """While `lanes` walks along a row of `tensor`, prefetches the same part of the next row."""
     if tensor.rank > 1 and not tensor.stages:
         s.prefetch(tensor, lanes, tensor.strides[-2])
 
 
 def prefetch_next(s: Schedule, tensor: Tensor, piece: Extent, stride: int, steps: Loop, tiles: Loop) -> None:
-    """While all `tiles` read `piece` elements of `tensor`, fetch as many after those, at an even pace.
+    """While all `tiles` read `piece` elements of `tensor`, prefetches the next `piece`, at an even pace.
 
-    Each term of their sums moves on by `stride` elements, and each of `steps` takes one or more terms.
+    Each reduction step moves on by `stride` elements, and each step of `steps` takes one or more of them.
     """
-    if tensor.stages:  # it is made on the way, so it is not in memory
+    if tensor.stages:  # it is computed in this kernel, so it is in the cache
         return
     terms = s.loops(steps.stage)[s.loops(steps.stage).index(steps) + 1]
     stride *= estimate(terms.extent) if terms.role is Role.REDUCTION else 1
@@ -70,14 +70,14 @@ def prefetch_next(s: Schedule, tensor: Tensor, piece: Extent, stride: int, steps
 
 
 def prefetch_next_rows(s: Schedule, tensor: Tensor, rows: int, length: int, panels: Loop) -> None:
-    """While all `panels` read `length` elements of some `rows`, fetch the same part of the next rows."""
+    """While all `panels` read `length` elements of some `rows`, prefetches the same part of the next rows."""
     pace = ceil_div(length, max(estimate(panels.extent), 1))
     for row, line in itertools.product(range(rows), _lines(tensor, pace)):
         s.prefetch(tensor, panels, (rows + row) * tensor.strides[-2] + panels.var * pace + line)
 
 
 def prefetch_tile(s: Schedule, tile: Loop, box: Shape, cpu: Target, ahead: int = 0) -> None:
-    """Fetch the `box` of a large output that a step of `tile` will write, and that of any operand of its shape."""
+    """Prefetches the `box` of a large output that a step of `tile` writes, and of any operand of that shape."""
     (output,) = tile.stage.outputs
     if high_estimate(output.size) * dtypes.itemsize(output.dtype) <= cpu.l2_bytes // 2:
         return

@@ -1,4 +1,4 @@
-"""Writes results past the caches when they could not stay there, which saves reading their old contents."""
+"""Uses non-temporal stores for results that could not stay in the cache, which saves reading their old contents."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from cinn_py.schedules.strategy import Knobs
 from cinn_py.target import CACHE_LINE
 
 _SHORTEST_RUN = 4 * CACHE_LINE
-"""A line that is streamed in several parts goes to memory several times, so most must be written at one go."""
+"""A cache line that is streamed in parts goes to memory several times, so most lines must be written whole."""
 
 
 def stream_outputs(s: Schedule, knobs: Knobs) -> None:

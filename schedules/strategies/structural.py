@@ -1,7 +1,7 @@
 """The strategy for any kernel: element-wise chains, data movement, reductions, softmax, norms and routines.
 
-Cheap stages are inlined. The others are computed a row, or a strip of columns, at a time where that
-repeats no work. `lanes.py` then arranges the inner loops of each stage.
+Cheap stages are inlined. The others are computed a row, or a strip of columns, at a time where that repeats no work.
+`vector_loops.py` then arranges the inner loops of each stage.
 """
 
 from __future__ import annotations
@@ -15,18 +15,18 @@ from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
 from cinn_py.schedules.strategies import analysis, prefetching
 from cinn_py.schedules.strategies.common import ENOUGH_TASKS, share_out, steps_in, with_role
-from cinn_py.schedules.strategies.vector_loops import consecutive_reduction, moving, tile_and_vectorise, vectorise
+from cinn_py.schedules.strategies.vector_loops import consecutive_reduction, nontrivial, tile_and_vectorise, vectorise
 from cinn_py.schedules.strategy import Knobs
 from cinn_py.target import Target
 
 _CHEAP = 4
 """The most instructions that are worth repeating to save a store and a load."""
 _MOST_LOADS = 64
-"""That inlining may multiply out. Along a chain of stencils they would grow exponentially."""
+"""The most loads that inlining may produce. Along a chain of stencils they would grow exponentially."""
 _WIDEST_STRIP = 2048
 _FEW_TASKS = 8
 _SMALLEST_PART, _FEWEST_STEPS = 2**15, 128
-"""Of a reduction that is cut up: the elements that a part reads in all, and for each of its results."""
+"""The least that one part of a parallel reduction reads: elements in all, and elements for each result."""
 
 
 def by_structure(s: Schedule, knobs: Knobs, cpu: Target, stored: Collection[Stage] = ()) -> None:
@@ -59,12 +59,12 @@ def _is_worth_inlining(s: Schedule, stage: Stage) -> bool:
 
 
 def _reduce_in_parts(s: Schedule, stage: Stage, knobs: Knobs, cpu: Target) -> bool:
-    """Cut a long reduction with few results into parts for the threads, if it is one.
+    """Parallelises a long reduction with few results by `rfactor`. Returns whether the stage is one.
 
     The parts depend on the shapes alone, and are combined in order, so the bits do not depend on the threads.
     """
     nest = s.nest(stage)
-    spatial, reducing = (moving(with_role(nest.loops, role)) for role in (Role.SPATIAL, Role.REDUCTION))
+    spatial, reducing = (nontrivial(with_role(nest.loops, role)) for role in (Role.SPATIAL, Role.REDUCTION))
     by_rows, steps = consecutive_reduction(nest) is not None, steps_in(nest.loops)
     if not reducing or not steps or steps_in(spatial) >= _FEW_TASKS * (1 if by_rows else _WIDEST_STRIP):
         return False
@@ -88,11 +88,11 @@ def _reduce_in_parts(s: Schedule, stage: Stage, knobs: Knobs, cpu: Target) -> bo
     return True
 
 
-def _attachable_to(s: Schedule, host: Stage) -> tuple[list[Stage], list[Loop]]:
-    """The stages that can run inside `host`, readers first, and the loops of `host` that they all follow."""
-    shared = moving(with_role(s.loops(host), Role.SPATIAL))
-    follows: dict[Stage, dict[Loop, Var]] = {host: {loop: loop.var for loop in shared}}
-    for stage in reversed(s.stages[: s.stages.index(host)]):
+def _attachable_to(s: Schedule, consumer: Stage) -> tuple[list[Stage], list[Loop]]:
+    """The producers that can be computed inside `consumer`, last first, and the loops of it that all share."""
+    shared = nontrivial(with_role(s.loops(consumer), Role.SPATIAL))
+    follows: dict[Stage, dict[Loop, Var]] = {consumer: {loop: loop.var for loop in shared}}
+    for stage in reversed(s.stages[: s.stages.index(consumer)]):
         readers = s.readers(stage)
         if s.obstacle_to_moving(stage) or not readers or not all(reader.stage in follows for reader in readers):
             continue
@@ -101,16 +101,16 @@ def _attachable_to(s: Schedule, host: Stage) -> tuple[list[Stage], list[Loop]]:
             found = {analysis.aligned_axis(reader, s.nest(stage), follows[reader.stage][loop]) for reader in readers}
             if len(found) == 1 and (axis := found.pop()) is not None:
                 axes[loop] = axis
-        # Giving up a shared loop makes the host's rows longer, which only a reduction is worth.
+        # Giving up a shared loop makes the consumer's rows longer, which only a reduction is worth.
         if axes and (len(axes) == len(shared) or any(earlier.init for earlier in stages_of(stage.outputs))):
             follows[stage], shared = axes, list(axes)
     return list(follows)[1:], shared
 
 
-def _has_short_rows(s: Schedule, host: Stage, shared: Sequence[Loop], cpu: Target) -> bool:
-    """Whether a row would fill few lanes, as in a softmax of two classes. Whole passes put several rows in a vector."""
-    row = [loop for loop in moving(s.loops(host)) if loop not in shared]
-    is_innermost = row == moving(s.loops(host))[len(shared) :]
+def _has_short_rows(s: Schedule, consumer: Stage, shared: Sequence[Loop], cpu: Target) -> bool:
+    """Whether a row fills few lanes, as in a two-class softmax. Separate stages can put several in a vector."""
+    row = [loop for loop in nontrivial(s.loops(consumer)) if loop not in shared]
+    is_innermost = row == nontrivial(s.loops(consumer))[len(shared) :]
     return is_innermost and all(isinstance(loop.extent, int) for loop in row) and 1 < steps_in(row) <= cpu.lanes(4) // 2
 
 
@@ -120,15 +120,15 @@ def _work(s: Schedule, stages: Sequence[Stage], cpu: Target) -> float:
 
 
 def _schedule_together(
-    s: Schedule, host: Stage, attached: Sequence[Stage], shared: list[Loop], knobs: Knobs, cpu: Target
+    s: Schedule, consumer: Stage, attached: Sequence[Stage], shared: list[Loop], knobs: Knobs, cpu: Target
 ) -> None:
-    work = _work(s, [host, *attached], cpu)
+    work = _work(s, [consumer, *attached], cpu)
     by_rows = any(consecutive_reduction(s.nest(producer)) for producer in attached)
-    own = [loop for loop in s.loops(host) if loop not in shared]
-    if by_rows or shared[-1] is not moving(with_role(s.loops(host), Role.SPATIAL))[-1]:
+    own = [loop for loop in s.loops(consumer) if loop not in shared]
+    if by_rows or shared[-1] is not nontrivial(with_role(s.loops(consumer), Role.SPATIAL))[-1]:
         s.reorder(*shared, *own)
         site = _share_out(s, shared, work, knobs)
-        vectorise(s, host, own, knobs)
+        vectorise(s, consumer, own, knobs)
     else:
         *outer, columns = shared
         rows = max(steps_in(s.loops(producer)) for producer in attached) // max(steps_in(shared), 1)
@@ -141,20 +141,20 @@ def _schedule_together(
     for producer in attached:
         vectorise(s, producer, s.loops(producer), knobs)
     if by_rows:
-        _overlap_next_row(s, [host, *attached], cpu)
+        _overlap_next_row(s, [consumer, *attached], cpu)
 
 
 def _overlap_next_row(s: Schedule, stages: Sequence[Stage], cpu: Target) -> None:
-    """The first pass over a row would only wait for memory, so the pass with most to compute fetches the next."""
+    """Prefetches the next row during the pass with most arithmetic, or the first pass would wait for memory."""
     passes = [(s.nest(stage), read) for stage in stages if not stage.init for read in s.nest(stage).accesses]
-    far = [(nest, read) for nest, read in passes if prefetching.is_far(read.tensor, cpu) and not read.tensor.stages]
+    far = [(nest, read) for nest, read in passes if prefetching.exceeds_l2(read.tensor, cpu) and not read.tensor.stages]
     if far:
         nest, read = max(far, key=lambda pair: analysis.step_cost(pair[0]))
         prefetching.prefetch_next_row(s, read.tensor, nest.loops[-1])
 
 
 def _strip_width(columns: Loop, other_tasks: int, rows: int, cpu: Target) -> int:
-    """A few vectors stay in registers. But many rows of a wide matrix stream better in wide strips."""
+    """The columns in a strip: a few vectors, which stay in registers, unless the matrix is too large for L2."""
     extent, narrow = max(estimate(columns.extent), 1), 4 * cpu.lanes(4)
     if rows * extent * 4 <= cpu.l2_bytes // 2:
         return min(narrow, extent) if isinstance(columns.extent, int) else narrow
@@ -171,5 +171,5 @@ def _schedule_alone(s: Schedule, stage: Stage, knobs: Knobs, cpu: Target) -> Non
 
 
 def _share_out(s: Schedule, loops: Sequence[Loop], work: float, knobs: Knobs) -> Loop:
-    """Near the least work that pays for a second thread, only a measurement can tell."""
+    """`share_out`, with a knob for its threshold: near that, only a measurement can tell whether threads pay."""
     return share_out(s, loops, work * knobs.choose("eagerness", (1, 8, 1 / 8)))

@@ -18,22 +18,22 @@ from cinn_py.target import Target
 
 _FEWEST_LANES = 4
 _CHUNK = 2048
-"""Elements in one task of a long loop."""
+"""The elements in one task of a long loop."""
 _COSTLY = 8
-"""From this many instructions a step, a loop waits for its arithmetic and not for memory."""
+"""From this many instructions a step, a loop is compute-bound rather than memory-bound."""
 _BLOCK = (256, 16)
-"""Rows and columns of the result that a transpose finishes before it moves on."""
+"""The rows and columns of a cache block of a transpose."""
 
 
-def moving(loops: Sequence[Loop]) -> list[Loop]:
+def nontrivial(loops: Sequence[Loop]) -> list[Loop]:
     return [loop for loop in loops if loop.extent != 1]
 
 
 def consecutive_reduction(nest: Nest) -> Loop | None:
-    """The reduction loop that walks the main operand, or any long one if no spatial loop can fill the lanes."""
+    """The reduction loop to vectorise: one that reads the main operand contiguously, or the last if none is spatial."""
     read = analysis.largest_read(nest)
-    reducing = moving(with_role(nest.loops, Role.REDUCTION))
-    spatial = moving(with_role(nest.loops, Role.SPATIAL))
+    reducing = nontrivial(with_role(nest.loops, Role.REDUCTION))
+    spatial = nontrivial(with_role(nest.loops, Role.SPATIAL))
     is_narrow = not spatial or estimate(spatial[-1].extent) < _FEWEST_LANES
     for loop in reversed(reducing):
         if analysis.is_consecutive(read, loop) and (is_narrow or estimate(loop.extent) >= _FEWEST_LANES):
@@ -42,28 +42,28 @@ def consecutive_reduction(nest: Nest) -> Loop | None:
 
 
 def vectorise(s: Schedule, stage: Stage, loops: Sequence[Loop], knobs: Knobs) -> None:
-    """Order `loops`, the innermost of a stage, and vectorise the best."""
+    """Orders `loops`, the innermost of a stage, and vectorises the best."""
     cost = analysis.step_cost(s.nest(stage))
-    if run := _arranged(s, stage, loops)[1]:
+    if run := _arrange(s, stage, loops)[1]:
         _set_lanes(s, s.fuse(*run), cost, knobs)
 
 
 def tile_and_vectorise(s: Schedule, stage: Stage, work: float, knobs: Knobs, cpu: Target) -> list[Loop]:
-    """The same for all the loops of a stage. Gives the outer ones, which threads may share."""
+    """Orders, tiles and vectorises all the loops of a stage. Returns the outer ones, which threads may share."""
     nest = s.nest(stage)
     cost, read = analysis.step_cost(nest), analysis.largest_read(nest)
-    outer, run = _arranged(s, stage, nest.loops)
+    outer, run = _arrange(s, stage, nest.loops)
     if not run or run[0].role is Role.REDUCTION:
         if run:
             s.vectorize(s.fuse(*run))
         return outer
-    inner = [loop for loop in moving(s.loops(stage)) if loop.role is not Role.SPATIAL]
+    inner = [loop for loop in nontrivial(s.loops(stage)) if loop.role is not Role.SPATIAL]
     width, period = cpu.lanes(max(analysis.widest_element(nest), 4)), analysis.period(nest, run[-1])
     if not inner and outer and _is_too_short(nest, outer[-1], run, width):
         period = steps_in(run)
         run.insert(0, outer.pop())
     elif not inner and read is not None and run[-1].var in read.free and (across := _run_along(nest, outer, read)):
-        return _transposed(s, [loop for loop in outer if loop not in across], across, run, width, knobs)
+        return _schedule_transpose(s, [loop for loop in outer if loop not in across], across, run, width, knobs)
     is_gather = analysis.gathers(nest, run[-1])
     if read is not None and outer and not inner and not is_gather:
         prefetching.prefetch_odd_rows(s, read, outer[-1], run, cpu)
@@ -76,23 +76,23 @@ def tile_and_vectorise(s: Schedule, stage: Stage, work: float, knobs: Knobs, cpu
     if 1 < period < estimate(lanes.extent) and not inner:
         # In each block the lanes read at fixed distances, which is a load and a shuffle.
         lanes = s.split(lanes, block if block <= LONGEST_STRAIGHT_VECTOR_LOOP else period)[1]
-    # Gather instructions are mostly no quicker than scalar loads, whose addresses are best worked out as scalars too.
+    # Gather instructions are mostly no quicker than scalar loads with scalar address arithmetic.
     if not is_gather or knobs.flag("vector_gather", cost >= _COSTLY):
         _set_lanes(s, lanes, cost, knobs)
     return outer
 
 
-def _arranged(s: Schedule, stage: Stage, loops: Sequence[Loop]) -> tuple[list[Loop], list[Loop]]:
-    """Order `loops`. Gives the spatial ones outside, and the innermost run, which can be fused to fill the lanes."""
+def _arrange(s: Schedule, stage: Stage, loops: Sequence[Loop]) -> tuple[list[Loop], list[Loop]]:
+    """Orders `loops`. Returns the outer spatial ones, and the innermost run, which can be fused to fill the lanes."""
     nest = s.nest(stage)
-    spatial = moving(with_role(loops, Role.SPATIAL))
-    others = [loop for loop in moving(loops) if loop not in spatial]
+    spatial = nontrivial(with_role(loops, Role.SPATIAL))
+    others = [loop for loop in nontrivial(loops) if loop not in spatial]
     lanes = consecutive_reduction(nest) if others else None
     if lanes is None and spatial and not analysis.has_inner_loops(nest):
         lanes = spatial[-1]
         if others and others[-1].role is Role.ORDERED and nest.depth(others[-1]) > nest.depth(lanes):
-            lanes = None  # each row is a chain of its own, and rows are far apart
-    peers = [loop for loop in moving(loops) if lanes is not None and loop.role is lanes.role]
+            lanes = None  # each row is a serial chain, and rows are far apart
+    peers = [loop for loop in nontrivial(loops) if lanes is not None and loop.role is lanes.role]
     run = [] if lanes is None else [lanes] if nest.site else _run_ending_at(nest, peers, lanes)
     outer = [loop for loop in spatial if loop not in run]
     order = [*(loop for loop in loops if loop.extent == 1), *outer, *(loop for loop in others if loop not in run), *run]
@@ -111,14 +111,14 @@ def _run_ending_at(nest: Nest, loops: Sequence[Loop], last: Loop) -> list[Loop]:
 
 
 def _run_along(nest: Nest, outer: Sequence[Loop], read: Load | None) -> list[Loop]:
-    """The outer loops along which the main operand lies, if the lanes run across it."""
+    """The outer loops along which the main operand is contiguous, if the lanes run across it."""
     last = next((loop for loop in outer if analysis.is_consecutive(read, loop)), None)
     return [] if last is None else _run_ending_at(nest, outer, last)
 
 
 def _set_lanes(s: Schedule, lanes: Loop, cost: int, knobs: Knobs) -> None:
-    """Where the lanes hold totals, several steps of the reduction are combined before a total is touched."""
-    reducing = moving(with_role(s.loops(lanes.stage), Role.REDUCTION))
+    """Vectorises `lanes`. If they hold accumulators, several reduction steps are combined for each update."""
+    reducing = nontrivial(with_role(s.loops(lanes.stage), Role.REDUCTION))
     if lanes.role is Role.SPATIAL and reducing and cost < _COSTLY and s.nest(lanes.stage).where is indices.TRUE:
         steps = reducing[-1]
         if estimate(steps.extent) >= 4 * (count := knobs.size("steps_at_once", 4)):
@@ -139,10 +139,10 @@ def _needs_chunks(outer: Sequence[Loop], lanes: Loop, work: float) -> bool:
     return work >= LEAST_PARALLEL_WORK and steps_in(outer) < ENOUGH_TASKS and estimate(lanes.extent) > _CHUNK // 2
 
 
-def _transposed(
+def _schedule_transpose(
     s: Schedule, outer: list[Loop], across: list[Loop], run: list[Loop], side: int, knobs: Knobs
 ) -> list[Loop]:
-    """Reads lie along `across` and writes along `run`. A square of vectors is turned in registers.
+    """Schedules a transpose, contiguous to read along `across` and to write along `run`, in register squares.
 
     Squares are visited in blocks, which write whole cache lines and read a few long streams.
     """

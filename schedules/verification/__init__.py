@@ -26,7 +26,7 @@ _MOST_SUSPECTS = 8
 
 
 def verified(state: ScheduleState, function: Function) -> Function:
-    """`function`, which is `state` lowered, with the checks on which its proof rests.
+    """Verifies `function`, which is `state` lowered, and returns it with the run-time checks that the proof needs.
 
     The stages are proved as they were written, so that faults show in the user's own terms. The primitives keep what
     holds for those, and the scheduled loops are searched for faults all the same.
@@ -65,7 +65,7 @@ def verify_function(function: Function, doubts: Doubts | None = None) -> None:
 
 
 def _sizes_of(function: Function) -> list[Expr]:
-    """The expressions of free dimensions outside its body."""
+    """The expressions of free dimensions outside the function's body: extents and requirements."""
     tensors = dict.fromkeys((*function.outputs, *(access.tensor for access in accesses(function.body))))
     extents = [as_expr(extent) for tensor in tensors for extent in tensor.shape]
     return [*extents, *(requirement.condition for requirement in function.requirements)]
@@ -74,7 +74,7 @@ def _sizes_of(function: Function) -> list[Expr]:
 def _verify_routines(
     state: ScheduleState, routines: Sequence[Nest], like: Function, doubts: Doubts, advice: str
 ) -> Function:
-    """An axis is independent if it would have no races as a parallel loop."""
+    """Verifies the routines with each spatial axis as a parallel loop, which shows that its steps are independent."""
     stages: dict[Var, Stage] = {}
     for nest in routines:
         spatial = [loop for loop in nest.loops if loop.role is Role.SPATIAL]
@@ -90,7 +90,7 @@ def _verify_routines(
 
 
 def _with_spatial_axes_hoisted(written: Nest, scheduled: Nest) -> Nest:
-    """Each spatial axis outside every ordered axis that any of its scheduled loops has overtaken."""
+    """Moves each spatial axis outside every ordered axis that one of its scheduled loops has been moved outside."""
     depths = {loop.var: depth for depth, loop in enumerate(scheduled.loops)}
     spans = {
         loop: [depths[var] for var in scheduled.loops_behind(axis) if var in depths] or [0]

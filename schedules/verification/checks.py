@@ -15,7 +15,7 @@ from cinn_py.schedules.state import ScheduleState
 
 
 def with_accesses_checked(state: ScheduleState, unproved: Set[Tensor]) -> ScheduleState:
-    """An access to one of the `unproved` tensors may have become one to a cache of it, or to what its formula reads."""
+    """Adds bounds checks to the `unproved` tensors, to caches, and to what an inlined unproved tensor reads."""
     tensors = set(unproved)
     for stage in reversed(stages_of(state.outputs)):
         if stage not in state.nests and not tensors.isdisjoint(stage.outputs):
@@ -24,7 +24,7 @@ def with_accesses_checked(state: ScheduleState, unproved: Set[Tensor]) -> Schedu
     tensors.update(cache for stage in state.nests if stage not in written for cache in stage.outputs)
 
     def without_prefetches(body: Body) -> Body:
-        """They may lead outside, which must not count as an error."""
+        """Drops prefetches of the checked tensors, since a prefetch may be out of bounds."""
         kept = [stmt for stmt in body if not (isinstance(stmt, Prefetch) and stmt.target.tensor in tensors)]
         return tuple([map_bodies(stmt, without_prefetches) for stmt in kept])
 

@@ -1,4 +1,4 @@
-"""One walk through a loop tree, which sums up what each body reads and writes, and refuses what is wrong.
+"""Effect analysis: one walk through a loop tree, which sums up what each body reads and writes, and finds faults.
 
 A summary is in terms of the loops around the body. Leaving a loop takes the union over its steps.
 """
@@ -37,11 +37,11 @@ class Touch:
 @dataclass
 class Effects:
     touches: list[Touch] = field(default_factory=list)
-    """All that may be read or written. Kept only inside parallel and vector loops."""
+    """Every possible read and write. It is kept only inside parallel and vector loops, for the race check."""
     needs: list[Touch] = field(default_factory=list)
-    """What may be read before the body itself has written it."""
+    """The upward-exposed reads: elements that may be read before the body has written them."""
     fills: dict[Tensor, Set] = field(default_factory=dict)
-    """What is sure to be written."""
+    """The elements that are sure to be written."""
 
     def append(self, later: Effects) -> None:
         self.touches += later.touches
@@ -60,7 +60,7 @@ def _unmet(needs: Iterable[Touch], fills: Mapping[Tensor, Set]) -> list[Touch]:
 
 
 def _unfilled(tensor: Tensor, elements: Set, fills: Mapping[Tensor, Set]) -> Set | None:
-    """Those of `elements` that are not written, if there are any."""
+    """The `elements` that are not written, or None if there are none."""
     left = sets.difference(elements, fills[tensor]) if tensor in fills else elements
     if left is None:
         message = f"the loops that write {tensor.name} are too intricate to verify that they leave out no element"
@@ -73,11 +73,11 @@ class Doubts:
     """What a check could neither prove nor show to be wrong."""
 
     accessed: set[Tensor] = field(default_factory=set)
-    """The tensors that an access may leave."""
+    """The tensors that may be accessed out of bounds."""
     written: set[Tensor] = field(default_factory=set)
-    """Those that may have a race, or an element that is not written."""
+    """The tensors that may have a race, or an element that is not written."""
     sizes: list[dict[Expr, int]] = field(default_factory=list)
-    """At which such a fault may show."""
+    """The sizes at which such a fault may show."""
 
 
 class Checker:
@@ -90,9 +90,11 @@ class Checker:
         self._function, self._sizes, self._doubts, self._is_exact = function, sizes, doubts, is_exact
         self._isl = Translator(sizes, Ranges(function.body))
         self._changing = set(written(function.body))
-        self._steered = _steered_by(function.body, [x for x in self._changing if x.dtype == INDEX])
-        self._trusted = _steered_by(function.body, [x for x in self._changing if isinstance(x, Cursor)])
-        self._unfollowed = {a.tensor for a in accesses(function.body) if any(i.free & self._steered for i in a.args)}
+        self._state_dependent = _derived_from(function.body, [x for x in self._changing if x.dtype == INDEX])
+        self._trusted = _derived_from(function.body, [x for x in self._changing if isinstance(x, Cursor)])
+        self._unfollowed = {
+            a.tensor for a in accesses(function.body) if any(i.free & self._state_dependent for i in a.args)
+        }
         routines = [stmt for stage in stages_of(function.outputs) for stmt in statements(stage.body)]
         self._loops_of_routines = {stmt.var for stmt in routines if isinstance(stmt, For)}
         self._concurrent_loops = 0
@@ -147,7 +149,7 @@ class Checker:
                 self._check_needs([need for need in effects.needs if need.access.tensor is tensor])
                 effects.fills.pop(tensor, None)
                 return replace(effects, touches=[t for t in effects.touches if t.access.tensor is not tensor])
-            case Prefetch(target):  # it touches nothing, but its position may be read from somewhere
+            case Prefetch(target):  # it accesses nothing, but its index may be loaded
                 return self._reads(target.args, where)
 
     def _for(self, loop: For, where: Set) -> Effects:
@@ -236,7 +238,7 @@ class Checker:
             outside = value.neg().pos_set().union(value.ge_set(self._isl.number(as_expr(extent))))
             if (outside := self._possible(outside.intersect(where))).is_empty():
                 continue
-            if self._is_exact and not index.free & self._steered:
+            if self._is_exact and not index.free & self._state_dependent:
                 raise self._out_of_bounds(access, index, sets.elements_at(position, outside))
             is_plain = False
             if not (self._follows(index, where) and self._follows(extent - 1 - index, where)):
@@ -252,7 +254,7 @@ class Checker:
         return depth > 0 and any(self._follows(bound, where, depth - 1) for bound in lower_bounds(margin))
 
     def _is_fault(self, points: Set, tensor: Tensor) -> bool:
-        """Whether `points`, at which the writing of `tensor` goes wrong, are sure to exist."""
+        """Whether `points`, at which the writing of `tensor` goes wrong, surely exist. If unsure, records a doubt."""
         if (points := self._possible(points)).is_empty():
             return False
         if not self._is_exact:
@@ -288,7 +290,7 @@ class Checker:
                 raise ScheduleError(f"`{need.access}` can read {name}{at} before it is written{when}; write it first")
 
     def _check_races(self, loop: For, touches: Sequence[Touch]) -> None:
-        if loop.mode is Mode.VECTOR:  # each lane of a reduction has a total of its own
+        if loop.mode is Mode.VECTOR:  # each lane of a reduction has its own accumulator
             touches = [touch for touch in touches if not touch.is_accumulation or loop.var in touch.access.free]
         if loop.var in self._loops_of_routines:  # like their bounds, these are up to the routine's author
             touches = [touch for touch in touches if touch.access.tensor not in self._unfollowed]
@@ -322,18 +324,18 @@ class RaceError(ScheduleError):
 
 
 def _statements_beside_cursors(outputs: Iterable[Tensor]) -> list[Stmt]:
-    """Those of the built-in routines that rest on invariants. Their variables and scratch are trusted at all sizes."""
+    """The statements of built-in routines that use cursors. Their variables and scratch are trusted at all sizes."""
     bodies = [stage.body for stage in stages_of(outputs) if any(isinstance(x, Cursor) for x in written(stage.body))]
     return [stmt for body in bodies for stmt in statements(body)]
 
 
-def _steered_by(body: Body, state: Iterable[Tensor]) -> set[Var | Tensor]:
-    """A routine's own index variables, and all that follows from them. Their values would take an invariant to know."""
-    steered: set[Var | Tensor] = set(state)
+def _derived_from(body: Body, state: Iterable[Tensor]) -> set[Var | Tensor]:
+    """The `state` and every index variable derived from it. Bounding their values would take a loop invariant."""
+    derived: set[Var | Tensor] = set(state)
     for stmt in statements(body):
         match stmt:
-            case Let(var, value) if value.dtype == INDEX and value.free & steered:
-                steered.add(var)
-            case For(var, begin, end) if (begin.free | end.free) & steered:
-                steered.add(var)
-    return steered
+            case Let(var, value) if value.dtype == INDEX and value.free & derived:
+                derived.add(var)
+            case For(var, begin, end) if (begin.free | end.free) & derived:
+                derived.add(var)
+    return derived

@@ -30,7 +30,7 @@ Piecewise: TypeAlias = Any
 
 ALWAYS: Set = isl.Set("{ : }")
 _MOST_OPERATIONS = 100_000
-"""About half a second."""
+"""A limit on isl's work, of about half a second."""
 _WHOLE_NUMBERS = (INDEX, *dtypes.SIGNED)
 _RELATIONS = {"eq": "eq_set", "ne": "ne_set", "lt": "lt_set", "le": "le_set"}
 
@@ -39,13 +39,13 @@ _RELATIONS = {"eq": "eq_set", "ne": "ne_set", "lt": "lt_set", "le": "le_set"}
 class Unknown:
     name: str
     depth: int
-    """That of the innermost loop in whose steps it may differ."""
+    """The depth of the innermost loop in whose steps the value may differ."""
     range: Set
     is_size: bool
 
 
 class Translator:
-    """Follows a walk through a loop tree, in which variables come into scope and tensors change."""
+    """Translates expressions to isl during a walk of a loop tree, as variables come into scope and tensors change."""
 
     def __init__(self, sizes: Mapping[Dim, int], ranges: Ranges | None = None) -> None:
         self.ranges = ranges or Ranges()
@@ -60,7 +60,7 @@ class Translator:
 
     @contextmanager
     def loop(self, var: Var | None, changing: Iterable[Tensor]) -> Iterator[None]:
-        """Inside a loop that writes `changing`."""
+        """Enters a loop that writes the tensors `changing`."""
         outer = dict(self._depths)
         self.depth += 1
         for tensor in changing:
@@ -195,7 +195,7 @@ _BELOW = isl.Map("{ [n] -> [i] : i < n }")
 
 
 def difference(elements: Set, others: Set) -> Set | None:
-    """None if isl gives up. Loops that are fused and split several times over could keep it busy for hours."""
+    """The set difference, or None if isl gives up. Repeatedly fused and split loops could take it hours."""
     context = elements.get_ctx()
     context.reset_operations()
     context.set_max_operations(_MOST_OPERATIONS)
@@ -248,7 +248,7 @@ def clashes(name: str, first: Set, second: Set) -> Set:
 
 
 def nearest(value: Piecewise, where: Set, wanted: int) -> int:
-    """The least that `value` can be from `wanted` up, or else the greatest, or else `wanted` itself."""
+    """The least possible `value` that is at least `wanted`, or else the greatest, or else `wanted` itself."""
     possible = elements_at([value], where).project_out_all_params()
     above = possible.intersect(isl.Set(f"{{ [n] : n >= {wanted} }}"))
     best = possible.lexmax() if above.is_empty() else above.lexmin()
