@@ -56,7 +56,7 @@ class ActionEmitter:
         self._forget_sizes()
 
     def own_settings(self, given: int) -> None:
-        """Go on with a copy of the `given` dimensions, which calls share, and with room for those from data."""
+        """Switches to a private copy of the `given` dimensions, with room for the data-dependent ones."""
         b, shared = self.builder, self._settings
         self._settings = b.stack_space(llvm.array_of(I64, 1 + len(self._shared.dims)))
         for position in range(1 + given):
@@ -75,7 +75,7 @@ class ActionEmitter:
         return extent if isinstance(extent, int) else self.size(extent)
 
     def working_bytes(self, run: Run) -> Value:
-        """What the addresses and the most demanding kernel need of the buffer that `run` works in."""
+        """The bytes that `run` needs for its intermediate values and its largest kernel's scratch."""
         b, most = self.builder, I64(0)
         kernels = [(self._kernels[call.kernel], substitution(call.sizes)) for call in run.calls]
         asked = {at(each.condition): each for kernel, at in kernels for each in kernel.requirements}
@@ -151,10 +151,10 @@ class ActionEmitter:
         else:
             settings = tables.table_of(b, [0, *map(self.size, call.sizes.values())]) if call.sizes else self._settings
             b.call(kernel.function, [self._context, settings, scratch, *map(self._pointer, call.addresses)])
-        if kernel.culprits:
+        if kernel.fault_names:
             context.leave_on_fault(b, self._context, renumber=len(self._faults))
             where = f" in {', '.join(call.layers)}" if call.layers else ""
-            for op_name in kernel.culprits:  # it may state its own problem, after a colon
+            for op_name in kernel.fault_names:  # a name may carry its own message, after a colon
                 name, _, problem = op_name.partition(": ")
                 self._faults.append(("index", f"{name}{where}: {problem or _OUT_OF_RANGE}"))
         self.stamp(next(self._calls))
@@ -202,7 +202,7 @@ class ActionEmitter:
         self._forget_sizes()
 
     def _forget_sizes(self) -> None:
-        """Those emitted so far may have changed, or lie on another path."""
+        """Drops the cached size values, which may have changed or lie on another path."""
         self._values = ExpressionEmitter(self._shared, self.builder, self._context, self._settings)
 
     def _pointer(self, address: Address) -> Value:
@@ -213,7 +213,7 @@ class ActionEmitter:
 
 
 def _stamp_function(module: Module) -> Function:
-    """When the run is being timed, adds the ticks since the last stamp to `ticks[step]`."""
+    """A function that, when the run is timed, adds the ticks since the last stamp to `ticks[step]`."""
     function = Function(module, "entry.stamp", VOID, [POINTER, I64])
     function.linkage = "internal"
     settings, step = function.args

@@ -23,7 +23,7 @@ _INTEGER_INSTRUCTIONS = {
 
 
 def operate(b: Builder, e: Prim, args: Sequence[Value]) -> Value:
-    """`e` on `args`, which are all scalars or all vectors. The condition of a select may be a scalar anyway."""
+    """Emits `e` on `args`, which are all scalars or all vectors. A select's condition may always be a scalar."""
     if e.op == "select":
         return b.select(*args)
     if e.op == "bitcast":
@@ -59,7 +59,7 @@ def _on_floats(b: Builder, e: Prim, args: Sequence[Value]) -> Value:
 
 
 def _float_extreme(b: Builder, e: Prim, args: Sequence[Value]) -> Value:
-    """One compare-and-select passes on the NaN of `x`. That of `y`, unless it is a constant, is ORed in."""
+    """A NaN-propagating min or max. The select passes on a NaN in `x`; one in `y` is ORed in."""
     order = -1 if isinstance(e.args[0], Const) else 1
     (x, y), other = args[::order], e.args[::order][1]
     result = b.select(b.fcmp_ordered("<" if e.op == "min" else ">", y, x), y, x)
@@ -158,7 +158,7 @@ def _cast(b: Builder, x: Value, source: Expr, dtype: str) -> Value:
 
 
 def _saturated(b: Builder, x: Value, source: str, dtype: str) -> Value:
-    """What `llvm.fptosi.sat` means; LLVM takes that one apart lane by lane."""
+    """A saturating float-to-integer cast. LLVM would scalarise `llvm.fptosi.sat`."""
     least, greatest = dtypes.limits(dtype)
     kind, floor = llvm.shaped_like(x, llvm.register_type(dtype)), _number(x, float(least), source)
     raised = b.select(b.fcmp_ordered(">", x, floor), x, floor)

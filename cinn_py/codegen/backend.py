@@ -10,7 +10,7 @@ from cinn_py.target import Target
 
 
 def object_code(llvm_text: str, target: Target) -> bytes:
-    """A position-independent ELF object."""
+    """Compiles a module to a position-independent ELF object."""
     with _optimised_module(llvm_text, target) as module:
         return bytes(target_machine(target).emit_object(module))
 
@@ -33,7 +33,7 @@ def optimised_llvm(llvm_text: str, target: Target) -> str:
 
 
 def assembly(llvm_text: str, target: Target) -> str:
-    """What `object_code` holds, as text."""
+    """Compiles a module to assembly text."""
     with _optimised_module(llvm_text, target) as module:
         return str(target_machine(target).emit_assembly(module))
 
@@ -51,13 +51,13 @@ def _optimised_module(llvm_text: str, target: Target, linked: Sequence[str] = ()
 
 
 class _PassManager(llvm.ModulePassManager):  # type: ignore[misc]
-    """llvmlite's own never frees its passes, as the base class that does nothing comes first."""
+    """A pass manager that frees its passes. llvmlite's own inherits a no-op `_dispose` first."""
 
     _dispose = llvm.NewPassManager._dispose
 
 
 def _clean_up_passes() -> llvm.ModulePassManager:
-    """Schedules have already tiled, unrolled and vectorised, so LLVM's -O3 would only cost time.
+    """The few passes that run. Schedules have tiled, unrolled and vectorised, so -O3 would only cost time.
 
     Common subexpressions, loop invariants and strength reduction are left to the machine-code passes.
     """

@@ -13,12 +13,12 @@ from cinn_py.support.llvm_target import llvm_lock
 T = TypeVar("T")
 
 _SWITCH_SECONDS = 1e-4
-"""The thread waits this long for the GIL after each of its many calls into LLVM. Python's 5 ms would idle it."""
+"""The GIL switch interval. The thread needs the GIL after each call into LLVM, and Python's 5 ms would idle it."""
 
 
 class Start(Protocol):
     def __call__(self, job: Callable[[], T], /) -> Callable[[], T]:
-        """Gives a function that waits for the result. Jobs run in order, so one may wait for an earlier one."""
+        """Starts `job`, and returns a function that waits for its result. Jobs run in order."""
 
 
 def at_once(job: Callable[[], T], /) -> Callable[[], T]:
@@ -28,14 +28,14 @@ def at_once(job: Callable[[], T], /) -> Callable[[], T]:
 
 @contextlib.contextmanager
 def second_thread() -> Iterator[Start]:
-    """The thread starts with the first job, and is gone when the block ends."""
+    """Provides a `Start` whose thread begins with the first job, and is gone when the block ends."""
     pools: list[futures.Executor] = []
     jobs: list[futures.Future[Any]] = []
 
     def start(job: Callable[[], T], /) -> Callable[[], T]:
         with contextlib.suppress(RuntimeError):  # the interpreter is shutting down, or has run out of threads
             pools[:] = pools or [futures.ThreadPoolExecutor(1, "cinn_py")]
-            jobs.append(pools[0].submit(_promptly, job))
+            jobs.append(pools[0].submit(_with_short_switch_interval, job))
             return jobs[-1].result
         return at_once(job)
 
@@ -48,8 +48,8 @@ def second_thread() -> Iterator[Start]:
             pool.shutdown(cancel_futures=True)
 
 
-def _promptly(job: Callable[[], T]) -> T:
-    with llvm_lock:  # which also keeps other compiles, and forks, from seeing the setting
+def _with_short_switch_interval(job: Callable[[], T]) -> T:
+    with llvm_lock:  # also hides the setting from other compiles and forks
         usual = sys.getswitchinterval()
         sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
         try:

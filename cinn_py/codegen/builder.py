@@ -27,7 +27,7 @@ def _comparison(opcode: str, prefix: str) -> Callable[[Builder, str, Value, Valu
 
 
 class Phi(Value):
-    """It must come before the other instructions of its block."""
+    """A phi node. It must come before the other instructions of its block."""
 
     def __init__(self, block: Block, kind: Type) -> None:
         super().__init__(kind, block.function.new_name(), "phi")
@@ -40,7 +40,7 @@ class Phi(Value):
 
 
 class Builder:
-    """Appends to `block`."""
+    """Appends instructions to `block`."""
 
     def __init__(self, block: Block) -> None:
         self.block = block
@@ -93,7 +93,7 @@ class Builder:
         return self.emit(vector.type.element, "extractelement", f"{vector.text}, {lane.text}")
 
     def shuffle(self, vector: Value, picks: Sequence[int], second: Value | None = None) -> Value:
-        """The lanes of `second` are numbered after those of `vector`."""
+        """Picks lanes from two vectors. Those of `second` are numbered after those of `vector`."""
         assert vector.type.element is not None
         operands = f"{vector.text}, {(second or vector.type('undef')).text}, {integers(I32, picks).text}"
         return self.emit(vector_of(vector.type.element, len(picks)), "shufflevector", operands)
@@ -108,13 +108,13 @@ class Builder:
     # Memory
 
     def stack_space(self, kind: Type, alignment: int = 8) -> Value:
-        """At the very start of the function: only then can LLVM keep it in registers, and a loop not pile it up."""
+        """An alloca in the entry block: only there can LLVM promote it to registers, and a loop not repeat it."""
         name = self.function.new_name()
         self.function.blocks[0].lines.insert(0, f"{name} = alloca {kind}, align {alignment}")
         return Value(POINTER, name)
 
     def element_pointer(self, base: Value, element: Type, offset: Value) -> Value:
-        """A vector of offsets gives a vector of pointers."""
+        """The address of an element. A vector of offsets gives a vector of pointers."""
         return self.emit(shaped_like(offset, POINTER), "getelementptr", f"{element.text}, {base.text}, {offset.text}")
 
     def load(self, pointer: Value, kind: Type, alignment: int | None = None) -> Value:
@@ -123,7 +123,7 @@ class Builder:
     def store(self, value: Value, pointer: Value, alignment: int | None = None) -> None:
         self.emit(VOID, "store", f"{value.text}, {pointer.text}{f', align {alignment}' if alignment else ''}")
 
-    def store_past_caches(self, value: Value, pointer: Value, alignment: int) -> None:
+    def store_non_temporal(self, value: Value, pointer: Value, alignment: int) -> None:
         self.emit(VOID, "store", f"{value.text}, {pointer.text}, align {alignment}, !nontemporal !{{i32 1}}")
 
     def fence(self) -> None:
@@ -165,7 +165,7 @@ class Builder:
 
     @contextmanager
     def inside(self, arm: Block, after: Block) -> Iterator[None]:
-        """Fill `arm`, which leads to `after` unless it leaves by itself, and go on from there."""
+        """Emits into `arm`, branches to `after` unless `arm` is terminated, and continues there."""
         self.block = arm
         yield
         if not (self.block.lines and self.block.lines[-1].startswith(("br ", "ret "))):

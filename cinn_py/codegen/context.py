@@ -19,7 +19,7 @@ class Field(IntEnum):
 
 
 TASK_PARAMETERS = (POINTER, I64, I64, I64)
-"""closure, begin, end, worker"""
+"""A task takes a closure, a begin, an end and a worker's number."""
 
 
 def slot(b: Builder, record: Value, position: int) -> Value:

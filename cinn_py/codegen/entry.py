@@ -24,7 +24,7 @@ class EmittedProgram:
 
 
 def emit_program(entry: Entry, target: Target, kernels: Kernels | None = None) -> EmittedProgram:
-    """`kernels` may have some of the program's already."""
+    """Emits the program's module. `kernels` may hold some of its kernels already."""
     kernels = kernels or Kernels(target)
     module, dims = kernels.module, (*entry.dims, *dims_set_in(entry.body))
     for kernel, call in {call.kernel: call for run in runs_in(entry.body) for call in run.calls}.items():
@@ -57,7 +57,7 @@ def _emit_prepare(actions: ActionEmitter, entry: Entry) -> None:
 
 
 def _emit_around(actions: Function, heaps: int) -> None:
-    """`cinn_run` as a frame that frees the heap buffers, wherever `actions` leaves off."""
+    """Emits `cinn_run` as a wrapper that frees the heap buffers however `actions` returns."""
     actions.linkage = "internal"
     function = Function(actions.module, "cinn_run", VOID, [POINTER, POINTER])
     b = Builder(function.append_block())

@@ -45,8 +45,8 @@ class Shared:
     streamed: frozenset[Tensor] = frozenset()
     ranges: Ranges = field(default_factory=Ranges)
     on_stack: frozenset[Tensor] = frozenset()
-    culprits: list[str] = field(default_factory=list)
-    """Who is to blame for each fault that the kernel can report."""
+    fault_names: list[str] = field(default_factory=list)
+    """The op or tensor to name for each fault that the kernel can report."""
 
     @functools.cached_property
     def slots(self) -> dict[str, int]:
@@ -56,7 +56,7 @@ class Shared:
 
 @dataclass
 class Scope:
-    """A loop body or a branch. While an inner scope is open, `builder` waits just before it."""
+    """A loop body or a branch. While an inner scope is open, `builder` inserts just before it."""
 
     builder: Builder
     known: dict[Hashable, tuple[Any, int]] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class Scope:
 
 @dataclass(frozen=True, eq=False)
 class Predicate:
-    """When memory may be touched: a condition for all lanes, a mask, both or neither."""
+    """When memory may be accessed: a condition for all lanes, a mask, both or neither."""
 
     key: Expr = indices.TRUE
     scalar: Value | None = None
@@ -124,7 +124,7 @@ class ExpressionEmitter:
 
     @contextmanager
     def assuming(self, condition: Expr, test: Value) -> Iterator[None]:
-        """Touch memory only where `condition`, whose value is `test`, holds."""
+        """Predicates the memory accesses inside on `condition`, whose value is `test`."""
         outer = self.predicate
         is_mask = llvm.lanes_of(test) is not None
         earlier = outer.mask if is_mask else outer.scalar
@@ -145,11 +145,11 @@ class ExpressionEmitter:
         return self._once(e, e, self._depth(e) if is_cheap else len(self.scopes) - 1, lambda b: self._emit(b, e))
 
     def kept(self, e: Expr) -> Value:
-        """The value of `e` for a variable, an element or the bound of a loop."""
+        """The value of `e`, saturated to 64 bits, for a variable, an element or the bound of a loop."""
         return self.value(self.shared.ranges.saturated(e))
 
     def spread(self, e: Expr) -> Value:
-        """The value of `e` in every lane."""
+        """The value of `e` as a vector, splatted if it is a scalar."""
         value = self.value(e)
         if llvm.lanes_of(value):
             return value
@@ -203,11 +203,11 @@ class ExpressionEmitter:
         return arithmetic.operate(b, e, self._operands(e.args))
 
     def _affine(self, b: Builder, e: Affine) -> Value:
-        """Peel off the term that changes most often, so that the rest can be hoisted and shared."""
+        """Emits a sum with the term that changes most often last, so that the rest can be hoisted and shared."""
         terms, constant = indices.terms_of(e)
         if constant:
             return b.add(*self._operands([e - constant, Const(constant)]))
-        if len(terms) > _MOST_TERMS_PEELED:  # in aligned blocks, which the running totals of a long list share
+        if len(terms) > _MOST_TERMS_PEELED:  # in aligned blocks, which a long list's prefix sums share
             cut = 1 << ((len(terms) - 1).bit_length() - 1)
             halves = [dict(part) for part in (list(terms.items())[:cut], list(terms.items())[cut:])]
             return b.add(*self._operands([indices.from_terms(half) for half in halves]))
@@ -219,8 +219,8 @@ class ExpressionEmitter:
 
     def _split(self, index: Expr) -> tuple[Expr, list[int] | None]:
         """An index as a part that all lanes share plus a number for each lane, if it has that form."""
-        moving, constant = _without_constant(index)
-        shared, varying = _parted(moving, moving.free & self._varying)
+        variable, constant = _without_constant(index)
+        shared, varying = _split_terms(variable, variable.free & self._varying)
         pattern = _in_each_lane(varying, self.lane) if varying.free == {self.lane} else None
         return (index, None) if pattern is None else (shared + constant, pattern)
 
@@ -248,7 +248,7 @@ class ExpressionEmitter:
         yield value
 
     def _is_zero_padding(self, choice: Prim) -> bool:
-        """Whether a select only turns a load into zero, as switching the load off does already."""
+        """Whether a select only chooses between a load and zero, which a masked load does already."""
         condition, load, other = choice.args
         if not isinstance(load, Load) or load.tensor in self.private or other is not const(0, other.dtype):
             return False
@@ -278,31 +278,31 @@ class ExpressionEmitter:
         return memory.Place(self._pointer(tensor, first), tensor.dtype, offsets, is_private, start)
 
     def _is_private(self, tensor: Tensor, first: Expr, last: Expr) -> bool:
-        """The bounds of a checked index hold only where its check is switched on."""
+        """Whether an access is surely inside a stack tensor. A checked index has bounds only where it is active."""
         return tensor in self.private and not first.has_check and first.lo >= 0 and last.hi < estimate(tensor.size)
 
     def _pointer(self, tensor: Tensor, index: Expr) -> Value:
-        """What the innermost scope does not change is added before it. The CPU's addressing adds the rest for free."""
-        moving, constant = _without_constant(index)
-        if moving.reads_data:
-            pointer = self._base(tensor, moving)
+        """The address of an element. Loop-invariant terms are hoisted; the addressing mode adds the rest."""
+        variable, constant = _without_constant(index)
+        if variable.reads_data:
+            pointer = self._base(tensor, variable)
         else:  # the accesses of an unrolled loop differ only in their constants
             depth = len(self.scopes) - 1
-            key = (self.bound[tensor], tensor.dtype, moving, depth)
-            pointer = self._once(key, moving, depth, lambda _: self._base(tensor, moving))
+            key = (self.bound[tensor], tensor.dtype, variable, depth)
+            pointer = self._once(key, variable, depth, lambda _: self._base(tensor, variable))
         element = llvm.memory_type(tensor.dtype)
         return self.builder.element_pointer(pointer, element, I64(constant)) if constant else pointer
 
-    def _base(self, tensor: Tensor, moving: Expr) -> Value:
-        terms, _ = indices.terms_of(moving)
+    def _base(self, tensor: Tensor, variable: Expr) -> Value:
+        terms, _ = indices.terms_of(variable)
         element, pointer, depth = llvm.memory_type(tensor.dtype), self.bound[tensor], len(self.scopes) - 1
-        steady = {atom: n for atom, n in terms.items() if not atom.reads_data and self._depth(atom) < depth}
-        if 0 < len(steady) < len(terms) and self._depths[tensor] < depth:
-            pointer = self._moved(pointer, element, indices.from_terms(steady), depth - 1)
-            terms = {atom: n for atom, n in terms.items() if atom not in steady}
-        return self._moved(pointer, element, indices.from_terms(terms), depth) if terms else pointer
+        invariant = {atom: n for atom, n in terms.items() if not atom.reads_data and self._depth(atom) < depth}
+        if 0 < len(invariant) < len(terms) and self._depths[tensor] < depth:
+            pointer = self._offset_pointer(pointer, element, indices.from_terms(invariant), depth - 1)
+            terms = {atom: n for atom, n in terms.items() if atom not in invariant}
+        return self._offset_pointer(pointer, element, indices.from_terms(terms), depth) if terms else pointer
 
-    def _moved(self, base: Value, element: Type, distance: Expr, depth: int) -> Value:
+    def _offset_pointer(self, base: Value, element: Type, distance: Expr, depth: int) -> Value:
         offset = self.value(distance)
         key = (base.name, offset.name, element)
         return self._once(key, distance, depth, lambda b: b.element_pointer(base, element, offset))
@@ -327,7 +327,7 @@ class ExpressionEmitter:
         place = self.place(e)
         if isinstance(place.offsets, Value) or (place.pattern and self.predicate.mask is not None):
             if (mask := self.active_lanes()) is not None:
-                mask = memory.obscured(b, place, mask, self.shared.module, self.shared.target.vector_bytes)
+                mask = memory.opaque_mask(b, place, mask, self.shared.module, self.shared.target.vector_bytes)
             return memory.load(b, place, mask)
         if not self._is_private(e.tensor, e.args[0], e.args[0]) and (is_active := self.is_active()) is not None:
             return memory.load_if(b, place, is_active, self.shared.module)
@@ -336,16 +336,16 @@ class ExpressionEmitter:
     def _checked(self, b: Builder, e: Checked) -> Value:
         data, extent = self._operands([self.shared.ranges.saturated(e.args[0].astype(INDEX)), e.args[1]])
         if llvm.lanes_of(data) or self.predicate.key is not indices.TRUE:
-            return self._wrapped(b, e, data, extent)
+            return self._wrap_and_check(b, e, data, extent)
         before = b.block
         with b.if_then(b.icmp_unsigned(">=", data, extent), is_rare=True):  # most indices need this one test
-            wrapped, rare = self._wrapped(b, e, data, extent), b.block
+            wrapped, rare = self._wrap_and_check(b, e, data, extent), b.block
         index = b.phi(I64)
         index.add_incoming(data, before)
         index.add_incoming(wrapped, rare)
         return index
 
-    def _wrapped(self, b: Builder, e: Checked, data: Value, extent: Value) -> Value:
+    def _wrap_and_check(self, b: Builder, e: Checked, data: Value, extent: Value) -> Value:
         index = data
         if e.args[0].dtype != INDEX:
             index = b.select(b.icmp_signed("<", data, llvm.filled_like(data, I64(0))), b.add(data, extent), data)
@@ -353,14 +353,14 @@ class ExpressionEmitter:
         is_vector = llvm.lanes_of(data) is not None
         if (active := self.active_lanes() if is_vector else self.is_active()) is not None:
             is_bad = b.and_(is_bad, active)
-        if e.op_name not in self.shared.culprits:
-            self.shared.culprits.append(e.op_name)
+        if e.op_name not in self.shared.fault_names:
+            self.shared.fault_names.append(e.op_name)
         limit = self.value(e.args[1])
         with b.if_then(_any(b, is_bad) if is_vector else is_bad, is_rare=True):
             if is_vector:
                 bits = b.bitcast(is_bad, llvm.integer_type(self.lanes))
                 data = b.extract_element(data, b.intrinsic("cttz", [bits.type], bits.type, [bits, I1(0)]))
-            context.report(b, self.context, self.shared.culprits.index(e.op_name), data, limit)
+            context.report(b, self.context, self.shared.fault_names.index(e.op_name), data, limit)
         return index
 
 
@@ -371,7 +371,7 @@ def _without_constant(index: Expr) -> tuple[Expr, int]:
 
 
 @functools.lru_cache(maxsize=256)
-def _parted(index: Expr, sources: frozenset[Any]) -> tuple[Expr, Expr]:
+def _split_terms(index: Expr, sources: frozenset[Any]) -> tuple[Expr, Expr]:
     """The terms that depend on none of `sources`, and the others."""
     terms, _ = indices.terms_of(index)
     others = {atom: terms.pop(atom) for atom in list(terms) if not atom.free.isdisjoint(sources)}
@@ -384,7 +384,7 @@ def _any(b: Builder, mask: Value) -> Value:
 
 @functools.lru_cache(maxsize=256)
 def _in_each_lane(index: Expr, lane: Var) -> list[int] | None:
-    """None for an index that does not simplify to numbers, such as one computed through floats."""
+    """The value of `index` in each lane, or None if it does not simplify to numbers."""
     steps = range(int(lane.hi) + 1)
     match index:  # the common forms on plain numbers, which is far quicker than substituting
         case Var():

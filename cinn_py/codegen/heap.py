@@ -53,7 +53,7 @@ def _reserve_function(module: Module) -> Function:
     capacity = context.read(b, record, _CAPACITY)
     with b.if_then(b.icmp_unsigned("<", size, capacity)):
         b.ret(I1(1))
-    # At least double, so that a value which grows on every trip of a loop is seldom moved.
+    # At least double the capacity, so that a value which grows in every iteration is seldom moved.
     wanted = b.intrinsic("umax", [I64], I64, [size, b.shl(capacity, I64(1))])
     larger = b.and_(b.add(wanted, I64(ALIGNMENT)), I64(-ALIGNMENT))
     address = b.call(module.declared("aligned_alloc", POINTER, [I64, I64]), [I64(ALIGNMENT), larger])

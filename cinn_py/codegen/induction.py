@@ -1,7 +1,7 @@
-"""How a loop counts its steps.
+"""The induction variables of a loop.
 
-LLVM's strength reduction finds the best counters for a short innermost loop. In any other it is very slow, so there
-the counters are hidden from it. A long innermost loop gets one for each stride at which it walks through memory.
+LLVM's strength reduction finds the best counters for a short innermost loop. In any other it is very slow, so there the
+counters are hidden from it. A long innermost loop gets one for each stride at which it walks through memory.
 """
 
 from __future__ import annotations
@@ -16,11 +16,11 @@ from cinn_py.ir.stmt import Body, For, Mode
 
 _MOST_ACCESSES_TO_STRENGTH_REDUCE = 28
 _MOST_STRIDES = 4
-"""More would leave too few registers for the addresses."""
+"""More counters than this would leave too few registers for the addresses."""
 
 
 class Counters:
-    """Made at the top of the loop over `var`. `values[n]` is n times the position."""
+    """The counters of the loop over `var`, made at its top. `values[n]` is n times the position."""
 
     def __init__(self, top: Builder, var: Var, body: Body) -> None:
         is_innermost = not any(isinstance(stmt, For) and stmt.mode is not Mode.VECTOR for stmt in statements(body))
@@ -31,10 +31,10 @@ class Counters:
             strides = set()
         self._tested = min((stride for stride in strides if stride > 0), default=1)
         self._phis = {stride: top.phi(I64) for stride in sorted({1, *strides})}
-        self.values = {stride: phi if is_short else _hidden(top, phi) for stride, phi in self._phis.items()}
+        self.values = {stride: phi if is_short else _opaque(top, phi) for stride, phi in self._phis.items()}
 
     def advance(self, before: Builder, bottom: Builder, begin: Value, end: Value) -> Value:
-        """Start the counters `before` the loop and move them on at its `bottom`. Gives whether a step is left."""
+        """Starts the counters `before` the loop and steps them at its `bottom`. Returns the loop's condition."""
 
         def scaled(position: Value, stride: int) -> Value:
             return position if stride == 1 else before.mul(position, I64(stride))
@@ -46,6 +46,6 @@ class Counters:
         return bottom.icmp_signed("<", following[self._tested], scaled(end, self._tested))
 
 
-def _hidden(b: Builder, position: Value) -> Value:
+def _opaque(b: Builder, position: Value) -> Value:
     """The same value, through an empty instruction that LLVM cannot see through."""
     return b.emit(I64, "call", f'i64 asm "", "=r,0"({position.text}) nounwind readnone willreturn')

@@ -13,11 +13,11 @@ from cinn_py.codegen.statements import EmittedKernel, emit_kernel
 from cinn_py.target import Target
 
 _INSTRUCTIONS_PER_PART = 1500
-"""Enough to hide what LLVM spends on any module, however small."""
+"""A part this large hides LLVM's fixed cost for each module."""
 
 
 class Kernels:
-    """Without `start`, they all stay in `module`."""
+    """The kernels of one program. With `start`, parts of `module` are compiled in the background."""
 
     def __init__(
         self, target: Target, on_kernel: Callable[[], None] = lambda: None, start: Start | None = None
@@ -36,5 +36,5 @@ class Kernels:
         self._on_kernel()
 
     def parts(self) -> tuple[bytes, ...]:
-        """The object code of those that are no longer in `module`."""
+        """The object code of the parts that were split off `module`."""
         return tuple([result() for result in self._parts])

@@ -25,7 +25,7 @@ _FLOATS = {"float32": Type("float", "f32"), "float64": Type("double", "f64")}
 
 
 def register_type(dtype: str) -> Type:
-    """A half-precision value is held as its 16 bits."""
+    """The type of a value in a register. A half-precision value is held as its 16 bits."""
     return I1 if dtype == dtypes.BOOL else memory_type(dtype)
 
 

@@ -12,22 +12,22 @@ from cinn_py.ir import dtypes
 from cinn_py.target import CACHE_LINE
 
 _WIDEST_SPREAD = 4
-"""Lanes this many elements apart, on average, are still loaded in one piece and shuffled."""
+"""Lanes up to this many elements apart, on average, are loaded in one piece and shuffled."""
 _SEGMENT_BYTES = 16
 """A shuffle is one instruction if it moves whole segments of a register, or interleaves the insides of two."""
 
 
 @dataclass(frozen=True)
 class Place:
-    """Where the lanes are: at `pointer` plus `offsets`, which are numbers, a vector, or None for a scalar."""
+    """The addresses of an access: `pointer` plus `offsets`, which are numbers, a vector, or None for a scalar."""
 
     pointer: Value
     dtype: str
     offsets: list[int] | Value | None = None
     is_private: bool = False
-    """Every lane is inside memory that no other thread uses, so a mask can blend instead."""
+    """Every lane is inside thread-private memory, so a blend can replace a masked access."""
     start: int | None = None
-    """Where `pointer` is, if that is a fixed place in a private array of whole vectors."""
+    """The offset of `pointer`, if that is constant and in a private array of whole vectors."""
 
     @property
     def element(self) -> Type:
@@ -60,7 +60,7 @@ class Place:
 
 
 def load(b: Builder, place: Place, mask: Value | None) -> Value:
-    """Lanes outside `mask` touch no memory that they should not, and hold anything."""
+    """Loads a scalar or a vector. Lanes outside `mask` cannot fault, and their values are undefined."""
     value = _load(b, place, None if place.is_private else mask)
     return b.icmp_unsigned("!=", value, llvm.filled_like(value, I8(0))) if place.dtype == dtypes.BOOL else value
 
@@ -89,7 +89,7 @@ def _load(b: Builder, place: Place, mask: Value | None) -> Value:
 
 
 def _from_registers(b: Builder, place: Place, start: int, pattern: list[int]) -> Value:
-    """Shuffle the lanes out of whole vectors. LLVM keeps an array in registers if nothing straddles those."""
+    """Shuffles the lanes out of whole vectors. LLVM keeps an array in registers if no access straddles those."""
     lanes = len(pattern)
     sources = [divmod(start + offset, lanes) for offset in pattern]
     kind = llvm.vector_of(place.element, lanes)
@@ -108,7 +108,7 @@ def _from_registers(b: Builder, place: Place, start: int, pattern: list[int]) ->
 
 
 def _column(b: Builder, rows: list[Value], column: int, segment: int) -> Value:
-    """One column of a square. Each step halves the rows, and LLVM shares the steps among all the columns."""
+    """One column of an in-register transpose. Each step halves the rows, and LLVM shares steps among columns."""
     lanes = width = len(rows)
     while width > 1:  # the columns that are left
         half, keeps_upper = width // 2, column % width >= width // 2
@@ -122,7 +122,7 @@ def _column(b: Builder, rows: list[Value], column: int, segment: int) -> Value:
 
 
 def store(b: Builder, place: Place, value: Value, mask: Value | None) -> None:
-    """Where lanes coincide, the last one wins."""
+    """Stores a scalar or a vector. Where lanes have the same address, the last one wins."""
     if place.dtype == dtypes.BOOL:
         value = b.zext(value, llvm.shaped_like(value, I8))
     pattern = place.pattern
@@ -142,31 +142,31 @@ def store(b: Builder, place: Place, value: Value, mask: Value | None) -> None:
 
 
 def stream(b: Builder, place: Place, value: Value) -> None:
-    """Store a whole vector past the caches. Only an aligned one can go that way."""
+    """Stores a whole vector with a non-temporal store if it is aligned, and with an ordinary one if not."""
     alignment = min(len(place.pattern or ()) * place.alignment, CACHE_LINE)
     aligned, unaligned, after = (b.function.append_block() for _ in range(3))
     excess = b.and_(b.ptrtoint(place.pointer, I64), I64(alignment - 1))
     b.cbranch(b.icmp_unsigned("==", excess, I64(0)), aligned, unaligned)
     with b.inside(aligned, after):
-        b.store_past_caches(value, place.pointer, alignment)
+        b.store_non_temporal(value, place.pointer, alignment)
     with b.inside(unaligned, after):
         store(b, place, value, None)
 
 
 def prefetch(b: Builder, place: Place) -> None:
-    """Every cache line that a run of lanes covers."""
-    read, into_second_level, data = I32(0), I32(2), I32(1)
+    """Prefetches into L2 every cache line that a run of lanes covers."""
+    read, into_l2, data = I32(0), I32(2), I32(1)
     for offset in range(0, len(place.pattern or [0]), CACHE_LINE // place.alignment):
-        b.intrinsic("prefetch", [POINTER], VOID, [place.lane_pointer(b, offset), read, into_second_level, data])
+        b.intrinsic("prefetch", [POINTER], VOID, [place.lane_pointer(b, offset), read, into_l2, data])
 
 
-def harmless(module: Module) -> Value:
-    """Zeros for a load to read when it is switched off."""
+def zero_buffer(module: Module) -> Value:
+    """A buffer of zeros, for a predicated load to read when it is switched off."""
     return module.variable("harmless", llvm.zeros(llvm.array_of(I8, 64 * 8 * _WIDEST_SPREAD)), 64, is_constant=False)
 
 
-def obscured(b: Builder, place: Place, mask: Value, module: Module, register_bytes: int) -> Value:
-    """The same mask for a load of several registers, in a form in which LLVM knows no lane.
+def opaque_mask(b: Builder, place: Place, mask: Value, module: Module, register_bytes: int) -> Value:
+    """Hides the lanes of a mask from LLVM, for a masked load that spans several registers.
 
     If LLVM 22 finds late that one register's lanes are all off, it loads them all. If they are all on, it may abort.
     """
@@ -174,14 +174,14 @@ def obscured(b: Builder, place: Place, mask: Value, module: Module, register_byt
     if mask.is_constant or place.is_private or not place.is_run or lanes * place.alignment <= register_bytes:
         return mask
     words = llvm.vector_of(llvm.integer_type(8 * place.alignment), lanes)
-    return b.xor(mask, b.icmp_signed("<", b.load(harmless(module), words, place.alignment), llvm.zeros(words)))
+    return b.xor(mask, b.icmp_signed("<", b.load(zero_buffer(module), words, place.alignment), llvm.zeros(words)))
 
 
 def load_if(b: Builder, place: Place, is_active: Value, module: Module) -> Value:
-    """A scalar or a fixed pattern, switched off as a whole. That needs no branch, and no gather, which is slow."""
+    """A load under a scalar condition. Selecting the address needs neither a branch nor a slow gather."""
     pattern = place.pattern
     if pattern is None or max(pattern) < _WIDEST_SPREAD * len(pattern):
-        pointer = b.select(is_active, place.pointer, harmless(module))
+        pointer = b.select(is_active, place.pointer, zero_buffer(module))
         return load(b, Place(pointer, place.dtype, place.offsets), None)
     result = llvm.vector_of(llvm.register_type(place.dtype), len(pattern))("undef")
     for lane, offset in enumerate(pattern):

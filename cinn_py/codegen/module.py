@@ -11,7 +11,7 @@ from dataclasses import dataclass
 class Type:
     text: str
     suffix: str = ""
-    """Its part in the name of an overloaded intrinsic."""
+    """The type's part in the name of an overloaded intrinsic."""
     lanes: int | None = None
     element: Type | None = None
 
@@ -29,7 +29,7 @@ class Value:
     def __init__(self, kind: Type, name: str, opcode: str = "") -> None:
         self.type, self.name, self.opcode = kind, name, opcode
         self.text = f"{kind.text} {name}"
-        """As an operand."""
+        """The value as an operand, with its type."""
 
     @property
     def is_constant(self) -> bool:
@@ -48,7 +48,7 @@ class Block(Value):
 
 
 class Function(Value):
-    """One that never gets a block is a declaration."""
+    """An LLVM function. One that never gets a block is a declaration."""
 
     def __init__(self, module: Module, symbol: str, result: Type, parameters: Sequence[Type]) -> None:
         super().__init__(POINTER, f"@{symbol}")
@@ -95,7 +95,7 @@ class Module:
         return sum(len(block.lines) for function in self.functions.values() for block in function.blocks)
 
     def split_off(self, exported: Collection[Function]) -> str:
-        """Everything so far, as a module of its own. Here only declarations of `exported` remain."""
+        """Moves everything so far into the text of another module, and keeps only declarations of `exported`."""
         for function in exported:
             function.linkage = ""
         text = str(self)

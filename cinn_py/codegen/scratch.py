@@ -22,7 +22,7 @@ _LARGEST_AREA = 2**51
 
 
 def tensors_on_stack(body: Body) -> frozenset[Tensor]:
-    """The small ones, from the smallest up for as long as they fit."""
+    """The tensors to put on the stack: the small ones, from the smallest up for as long as they fit."""
     copies = Counter(stmt.tensor for stmt in statements(body) if isinstance(stmt, Allocate))
     sizes = {x: x.size * dtypes.itemsize(x.dtype) for x in copies if isinstance(x.size, int)}
     small = sorted((x for x in sizes if sizes[x] <= _LARGEST_ON_STACK), key=sizes.__getitem__)
@@ -39,14 +39,14 @@ def scratch_bytes(tensor: Tensor, on_stack: Set[Tensor]) -> Expr:
 
 @dataclass(frozen=True, eq=False)
 class Scratch:
-    """The area starts with what all threads share. Each worker's own part follows."""
+    """The sizes of a scratch area, which starts with what all threads share. Each worker's own part follows."""
 
     shared: Expr = indices.ZERO
     per_worker: Expr = indices.ZERO
 
 
 def requirements_on_scratch(body: Body) -> list[Requirement]:
-    """That the size of the area, with a part for each of many threads, does not wrap around."""
+    """Requires that the size of the scratch area, with a part for each of many threads, does not wrap around."""
     tensors = [stmt.tensor for stmt in statements(body) if isinstance(stmt, Allocate)]
     largest = _LARGEST_AREA // max(len(tensors), 1)
     return [

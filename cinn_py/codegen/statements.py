@@ -10,17 +10,17 @@ from cinn_py import ir
 from cinn_py.codegen import context, llvm, memory
 from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.expressions import ExpressionEmitter, Shared
-from cinn_py.codegen.flattening import flatten
 from cinn_py.codegen.induction import Counters
 from cinn_py.codegen.llvm import I8, I64
 from cinn_py.codegen.module import POINTER, VOID, Function, Module, Type, Value
 from cinn_py.codegen.scratch import Scratch, requirements_on_scratch, scratch_bytes, scratch_of, tensors_on_stack
 from cinn_py.codegen.vectorize import Unroller
 from cinn_py.ir import indices
-from cinn_py.ir.expr import Dim, Expr, Var
+from cinn_py.ir.expr import Dim, Expr, Load, Var
 from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.recursion import with_room
-from cinn_py.ir.rewriting import expressions, statements, written
+from cinn_py.ir.rewriting import expressions, rewrite_body, rewriter, statements, written
+from cinn_py.ir.shapes import offset_of
 from cinn_py.ir.stmt import Allocate, Body, For, If, Let, Mode, Prefetch, Store, While
 from cinn_py.ir.tracing import Requirement
 from cinn_py.target import ALIGNMENT, Target
@@ -29,10 +29,10 @@ from cinn_py.target import ALIGNMENT, Target
 @dataclass(frozen=True, eq=False)
 class EmittedKernel:
     function: Function
-    """Takes the context, the settings, the scratch area, and the address of each input and output."""
+    """It takes the context, the settings, the scratch area, and the address of each input and output."""
     scratch: Scratch
     requirements: Sequence[Requirement]
-    culprits: Sequence[str]
+    fault_names: Sequence[str]
 
 
 def emit_kernel(module: Module, kernel: ir.Function, dims: Sequence[Dim], target: Target) -> EmittedKernel:
@@ -53,7 +53,7 @@ def emit_kernel(module: Module, kernel: ir.Function, dims: Sequence[Dim], target
         emitter.values.bind(tensor, address)
     emitter.emit(body)
     emitter.finish()
-    return EmittedKernel(function, scratch, requirements_on_scratch(body), shared.culprits)
+    return EmittedKernel(function, scratch, requirements_on_scratch(body), shared.fault_names)
 
 
 def _new_function(module: Module, parameters: Sequence[Type], name: str) -> Function:
@@ -68,7 +68,7 @@ class StatementEmitter:
         self.values = values
         self._area, self._used = area, indices.ZERO + 0
         self._scratch = scratch
-        """None inside a parallel loop, where further parallel loops run serially."""
+        """It is None inside a parallel loop, where further parallel loops run serially."""
 
     def emit(self, body: Body) -> None:
         for stmt in body:
@@ -95,7 +95,7 @@ class StatementEmitter:
 
     def finish(self) -> None:
         if self.values.shared.streamed:
-            self.values.builder.fence()  # or another thread might not see the streamed stores yet
+            self.values.builder.fence()  # non-temporal stores are weakly ordered
         self.values.builder.ret()
 
     def _store(self, stmt: Store) -> None:
@@ -158,7 +158,7 @@ class StatementEmitter:
         b.block = after
 
     def _forget_writes(self, body: Body) -> None:
-        """From its second step on, a loop sees its own writes."""
+        """Drops the cached loads of what `body` writes, since a loop sees its own earlier writes."""
         for tensor in written(body):
             self.values.forget(tensor)
 
@@ -204,7 +204,7 @@ class StatementEmitter:
 
         context.parallel_for(outer.builder, outer.context, task, closure, count)
         self._forget_writes(loop.body)
-        if outer.shared.culprits:
+        if outer.shared.fault_names:
             context.leave_on_fault(outer.builder, outer.context)
 
 
@@ -214,3 +214,12 @@ def _bound_in(loop: For) -> set[object]:
         if isinstance(stmt, For | Let | Allocate):
             names.add(stmt.tensor if isinstance(stmt, Allocate) else stmt.var)
     return names
+
+
+def flatten(body: Body) -> Body:
+    """Gives every `Load` a single index: its offset in elements."""
+
+    def flat(e: Expr) -> Expr:
+        return Load(e.tensor, (offset_of(e.args, e.tensor.strides),)) if isinstance(e, Load) else e
+
+    return rewrite_body(body, rewriter(flat))

@@ -1,4 +1,4 @@
-"""Loads that walk down the columns of a square, as whole rows and shuffles."""
+"""Turns loads that walk down the columns of a square into row loads and an in-register transpose."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def with_rows_loaded(loop: For) -> Body | None:
             return None
     nodes = list(subexpressions(stmt.value for stmt in body if isinstance(stmt, Store)))
     if any(e.has_check or (isinstance(e, Prim) and e.op == "select" and is_lazy(e)) for e in nodes):
-        return None  # a guarded load may not be made early
+        return None  # a guarded load must not be moved earlier
     for load in nodes:
         if isinstance(load, Load) and load.free.isdisjoint(written(body)):
             (step, rest), pitch = indices.collect(load.args[0], column), indices.collect(load.args[0], row)[0]

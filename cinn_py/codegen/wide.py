@@ -16,6 +16,7 @@ from cinn_py.ir.dtypes import BOOL, FLOATS, INDEX
 from cinn_py.ir.expr import Affine, Const, Expr, Prim
 from cinn_py.ir.overflow import GREATEST, Ranges
 from cinn_py.ir.recursion import below
+from cinn_py.ir.shapes import ceil_div
 
 if TYPE_CHECKING:
     from cinn_py.codegen.expressions import ExpressionEmitter
@@ -24,7 +25,7 @@ _RELATIONS = {"eq": "==", "ne": "!=", "nonnegative": ">="}
 
 
 def needs_whole_operands(e: Prim, ranges: Ranges) -> bool:
-    """Whether the low 64 bits of its operands are not enough for those of the result."""
+    """Whether `e` needs more than the low 64 bits of its operands."""
     keeps_low_bits = e.op in ("mul", "select") or (e.op == "cast" and e.dtype not in (BOOL, *FLOATS))
     return not keeps_low_bits and not all(map(ranges.fits, e.args))
 
@@ -54,7 +55,7 @@ class WideEmitter:
     def _compute(self, e: Expr) -> Value:
         b = self._b
         sizes = [self._ranges.of(x).bits for x in (e, *e.args) if x.dtype == INDEX]
-        bits = -(-max(sizes) // 64) * 64
+        bits = ceil_div(max(sizes), 64) * 64
         if isinstance(e, Const):
             return self._number(e.value, bits)
         if bits == 64 or not isinstance(e, Affine | Prim):
@@ -78,7 +79,7 @@ class WideEmitter:
         return quotient if e.op == "floordiv" else b.sub(x, b.mul(quotient, divisor))
 
     def _quotient(self, x: Value, divisor: Value) -> Value:
-        """Of numbers that are not negative. Nearly all are small when the time comes; the others take long division."""
+        """Divides nonnegative wide integers: by one instruction if they fit in 64 bits, else by long division."""
         b, bits = self._b, _bits_of(x)
         zero, one, top = (self._number(n, bits) for n in (0, 1, bits - 1))
         is_large = b.icmp_unsigned(">", b.or_(x, divisor), self._number(GREATEST, bits))
@@ -105,7 +106,7 @@ class WideEmitter:
         return quotient
 
     def _as_float(self, x: Value, kind: Type) -> Value:
-        """Its leading 64 bits, made odd if any others are set so that it rounds only once, times a power of two."""
+        """Converts to float by the leading 64 bits, rounded to odd so as to round only once, and a power of two."""
         b, bits = self._b, _bits_of(x)
         size = b.xor(x, b.ashr(x, self._number(bits - 1, bits)))
         zeros = self._resized(b.intrinsic("ctlz", [x.type], x.type, [size, I1(0)]), 64)

@@ -26,7 +26,7 @@ from cinn_py.support.reports import chart, counted, duration, first_and_last, ta
 from cinn_py.target import TargetChoice
 
 _SHORTEST = 1e-9
-"""A coarse clock may not tick during a tiny kernel."""
+"""The least time to report, since a coarse clock may not tick during a tiny kernel."""
 _LABELLED_KERNELS = 5
 
 
@@ -43,13 +43,13 @@ class KernelProfile:
     gbytes: float
     """Billions of bytes per second, counting each input and output once."""
     share_of_limit: float
-    """Of the peak rate of arithmetic or of the bandwidth for its size, whichever it comes nearer."""
+    """Its share of the roofline: of the peak arithmetic rate or the bandwidth for its size, whichever is higher."""
 
 
 @dataclass(frozen=True)
 class Profile:
     kernels: tuple[KernelProfile, ...]
-    """In running order."""
+    """The kernels in running order."""
     limits: Limits
     threads: int
 
@@ -61,7 +61,7 @@ class Profile:
         return sorted(self.kernels, key=lambda kernel: -kernel.seconds)[:count]
 
     def table(self, count: int | None = None) -> str:
-        """Of the `count` slowest kernels."""
+        """A table of the `count` slowest kernels."""
         rows = [
             [
                 *(str(k.number), k.name, k.shape, duration(k.seconds), f"{k.seconds / self.seconds:.1%}"),

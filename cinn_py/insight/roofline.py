@@ -1,4 +1,4 @@
-"""The most that this machine can do, measured with kernels that do nothing else."""
+"""The roofline of this machine: peak arithmetic rate and bandwidths, measured with kernels that do nothing else."""
 
 from __future__ import annotations
 
@@ -17,20 +17,20 @@ from cinn_py.target import host
 
 _MEMORY_BYTES = 128 << 20
 _STREAMED_BYTES = 16 << 20
-"""For each thread in each run, so that starting the threads does not count."""
+"""The bytes that each thread reads in each run: enough that starting the threads does not count."""
 _SECONDS_PER_PROBE = 0.1
-"""A limit that was taken in one busy moment would be beaten by real kernels."""
+"""Each probe repeats for this long, since a limit taken in one busy moment would be beaten by real kernels."""
 
 
 @dataclass(frozen=True)
 class Limits:
     flops: float
-    """Per second, in float32."""
+    """The peak float32 operations per second."""
     bandwidths: tuple[tuple[int, float], ...]
-    """For ever larger sets of data, their bytes and the bytes per second at which they can be read."""
+    """For ever larger working sets, their bytes and the bytes per second at which they can be read."""
 
     def bandwidth(self, size: int) -> float:
-        """The most that data of this size can get: that of the largest measured set that is no larger."""
+        """The bandwidth limit for data of this size: that of the largest measured working set that is no larger."""
         return [self.bandwidths[0][1], *(rate for measured, rate in self.bandwidths if measured <= size)][-1]
 
 
@@ -43,7 +43,7 @@ def limits(threads: int) -> Limits:
 
 
 def _peak_flops(threads: int) -> float:
-    """Multiply-adds into a tile of registers, from operands that stay in the first cache."""
+    """Measures FMAs into a tile of accumulators, from operands that stay in L1."""
     rows, columns, depth, repeats = 6, 2 * host().lanes(4), 64, 1000
     a, b = ir.placeholder((depth, rows)), ir.placeholder((depth, columns))
     again, k = ir.reduce_axis(repeats), ir.reduce_axis(depth)
@@ -62,11 +62,11 @@ def _read_rate(size: int, threads: int) -> float:
 
 
 def _seconds(tile: ir.Tensor, inputs: list[ir.Tensor], threads: int) -> float:
-    """For each thread to sum its own [rows, lanes] of `tile` in registers."""
+    """The time for each thread to sum its own [rows, lanes] of `tile` in registers."""
     result = ir.compute(tile.shape, lambda *at: tile[at])
     s = Schedule([result])
     task, row, lane = s.loops(result)
-    s.unroll(row)  # a total stays in a register only if every access to it has constant indices
+    s.unroll(row)  # an accumulator stays in a register only if all its indices are constant
     s.vectorize(lane)
     s.parallel(task)
     s.compute_at(tile, task)

@@ -21,11 +21,11 @@ def _verdict(nest: Nest) -> str:
     asked += [stmt.var for stmt in statements(nest.body) if isinstance(stmt, For) and stmt.mode is Mode.VECTOR]
     if asked:
         return f"vectorised along {', '.join(dict.fromkeys(var.name for var in asked))}"
-    moving = [loop for loop in nest.loops if loop.extent != 1]
+    nontrivial = [loop for loop in nest.loops if loop.extent != 1]
     if has_inner_loops(nest):
         return "not vectorised: it is written as statements with serial loops, which a schedule cannot reach"
-    if not moving:
+    if not nontrivial:
         return "not vectorised: it computes one element at a time"
-    if moving[-1].role is Role.ORDERED:
-        return f"not vectorised: each step of its innermost loop, {moving[-1].var.name}, depends on the last"
-    return f"not vectorised: the schedule does not ask for it; try vectorize on {moving[-1].var.name}"
+    if nontrivial[-1].role is Role.ORDERED:
+        return f"not vectorised: each step of its innermost loop, {nontrivial[-1].var.name}, depends on the last"
+    return f"not vectorised: the schedule does not ask for it; try vectorize on {nontrivial[-1].var.name}"

@@ -37,7 +37,7 @@ from cinn_py.target import TargetChoice
 
 @dataclass(frozen=True)
 class Verification:
-    """True if the outputs agree."""
+    """The result of `verify`, which is true if the outputs agree."""
 
     error: float
     """The largest difference in an output, over that output's largest magnitude."""
@@ -92,7 +92,7 @@ def verify(
     expected = dict(zip(values, _run(plain, values, arrays), strict=True))  # an output is stored, so nothing fuses
 
     def errors_in(wanted: Sequence[Value]) -> tuple[float, bool]:
-        """The largest, and whether any is too large."""
+        """The largest error in `wanted`, and whether any is too large."""
         errors = [departure(array, expected[x]) for x, array in zip(wanted, _run(request, wanted, arrays), strict=True)]
         bounds = [max(tolerance, rounding_of(x.dtype)) if x.dtype.endswith("float16") else tolerance for x in wanted]
         return max(errors, default=0.0), any(error > bound for error, bound in zip(errors, bounds, strict=True))

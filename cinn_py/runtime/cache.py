@@ -105,7 +105,7 @@ def package_digest() -> str:
 
 
 def _source_files() -> Iterator[tuple[str, str]]:
-    """The name of each within the package, and its path."""
+    """Yields each source file's name within the package, and its path."""
     package = os.path.dirname(os.path.dirname(__file__))
     for parent, children, names in os.walk(package, followlinks=True):
         children[:] = sorted(set(children) - {"__pycache__"})
@@ -115,7 +115,7 @@ def _source_files() -> Iterator[tuple[str, str]]:
 
 
 def _source_has_changed() -> bool:
-    """After an upgrade or an edit, a running process may mix two compilers, and no digest describes that."""
+    """Whether the source changed after import. The process may then mix two compilers, which no digest describes."""
     return any(IMPORT_TIME < os.stat(path).st_ctime <= time.time() for _, path in _source_files())
 
 

@@ -1,4 +1,4 @@
-"""Works out, from the shapes of a call's inputs, everything else about the call."""
+"""Works out everything about a call from the shapes of its inputs, and turns its faults into exceptions."""
 
 import functools
 import itertools
@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cinn_py.errors import AllocationError, ShapeError
-from cinn_py.runtime.dynamic_outputs import blank_receipt
-from cinn_py.runtime.faults import fault_error, given_shapes
+from cinn_py.errors import AllocationError, ArgumentError, CinnError, OutOfRangeError, ShapeError
+from cinn_py.runtime.dynamic_outputs import blank_descriptor
 from cinn_py.runtime.image import Image
-from cinn_py.runtime.inplace_checks import TargetCheck
+from cinn_py.runtime.inplace_checks import InPlaceCheck
 from cinn_py.runtime.memory import ListAllocator, OutputAllocator, reusable_block
-from cinn_py.runtime.native import EntryPoint
+from cinn_py.runtime.native import EntryPoint, FaultRecord
 from cinn_py.specs import TensorSpec
 
 Shape = tuple[int, ...]
@@ -29,8 +28,8 @@ class CallPlan:
     settings: memoryview  # as `cinn_run` takes them, with timing off
     arena_bytes: int
     output_makers: tuple[Callable[[], NDArray[Any]], ...]
-    make_list: Callable[[], tuple[NDArray[Any], ...]] | None  # in their place, if there are many outputs
-    check_targets: TargetCheck | None
+    make_list: Callable[[], tuple[NDArray[Any], ...]] | None  # replaces `output_makers` if there are many
+    check_in_place: InPlaceCheck | None
 
     def new_arena(self) -> memoryview:
         return reusable_block(self.arena_bytes, "the intermediate tensors")
@@ -47,10 +46,10 @@ class Planner:
         self._allocators = [OutputAllocator(spec) for spec in image.outputs]
         self._lists = ListAllocator()
         self.foreign_outputs: dict[int, Callable[[Shape], Callable[[], Any]]] = {}
-        """By position, the outputs that a framework allocates: for a shape, a function that makes a buffer."""
+        """The outputs that a framework allocates, by position. Each maps a shape to a function that makes a buffer."""
 
     def plan(self, *shapes: Shape) -> CallPlan:
-        """The plan for inputs of these shapes, or the reason why the program cannot take them."""
+        """The plan for inputs of these shapes. Raises if the program cannot take them."""
         image = self._image
         dims = _bind_dims(image, shapes)
         settings = np.array([0, *(dims[name] for name in image.dims)], np.int64)
@@ -74,14 +73,14 @@ class Planner:
             output_makers.append(foreign(shape) if foreign else allocator.for_shape(shape))
             kinds.append(((0,) if foreign else shape, spec.dtype))
         for position in image.handed_over:
-            output_makers[position] = functools.partial(blank_receipt, image.outputs[position])
+            output_makers[position] = functools.partial(blank_descriptor, image.outputs[position])
         if arena_bytes < 0:
             raise AllocationError(f"the size of the intermediate tensors overflows{given_shapes(image, shapes)}")
-        check_targets = TargetCheck(image, shapes) if image.updated else None
-        if len(kinds) >= _MANY_OUTPUTS:  # those that are handed over have no elements here, so they keep their makers
+        check_in_place = InPlaceCheck(image, shapes) if image.updated else None
+        if len(kinds) >= _MANY_OUTPUTS:  # data-dependent outputs are empty here, so they keep their makers
             make_list = self._lists.for_shapes(kinds, output_makers)
-            return CallPlan(shapes, settings.data, arena_bytes, (), make_list, check_targets)
-        return CallPlan(shapes, settings.data, arena_bytes, tuple(output_makers), None, check_targets)
+            return CallPlan(shapes, settings.data, arena_bytes, (), make_list, check_in_place)
+        return CallPlan(shapes, settings.data, arena_bytes, tuple(output_makers), None, check_in_place)
 
 
 def _bind_dims(image: Image, shapes: Sequence[Shape]) -> dict[str, int]:
@@ -109,3 +108,27 @@ def _bind_dims(image: Image, shapes: Sequence[Shape]) -> dict[str, int]:
 def _wrong_shape(spec: TensorSpec, shape: Shape, detail: str = "") -> ShapeError:
     declared = ", ".join(map(str, spec.shape))
     return ShapeError(f"input {spec.name!r} has shape {list(shape)}, but must have shape [{declared}]{detail}")
+
+
+_ERRORS: dict[str, type[CinnError]] = {
+    "index": OutOfRangeError,
+    "shape": ShapeError,
+    "argument": ArgumentError,
+    "memory": AllocationError,
+}
+
+
+def fault_error(image: Image, record: FaultRecord, shapes: Sequence[tuple[int, ...]]) -> CinnError:
+    """The error for a call on inputs of these `shapes`."""
+    number, value, extent = record
+    fault = image.faults[number - 1]
+    message = fault.message.replace("{value}", str(value)).replace("{extent}", str(extent))
+    if fault.kind in ("shape", "memory"):
+        message += given_shapes(image, shapes)
+    return _ERRORS[fault.kind](message)
+
+
+def given_shapes(image: Image, shapes: Sequence[tuple[int, ...]]) -> str:
+    """An ending for a message, which reminds the caller of what they passed."""
+    given = [f"{spec.name!r} has shape {list(shape)}" for spec, shape in zip(image.inputs, shapes, strict=True)]
+    return f" (input {', '.join(given)})" if given else ""

@@ -1,4 +1,4 @@
-"""Outputs whose shape depends on data. The run allocates them, and leaves a receipt where the array would be."""
+"""Outputs whose shape depends on data. The run allocates them, and fills a descriptor in place of the array."""
 
 import ctypes
 import math
@@ -14,8 +14,8 @@ from cinn_py.specs import TensorSpec, numpy_dtype
 from cinn_py.support.system import libc
 
 
-def blank_receipt(spec: TensorSpec) -> NDArray[np.int64]:
-    """Room for an address and a shape."""
+def blank_descriptor(spec: TensorSpec) -> NDArray[np.int64]:
+    """An empty descriptor: room for an address and a shape."""
     return np.zeros(1 + len(spec.shape), np.int64)
 
 
@@ -27,8 +27,8 @@ class _Block:
         weakref.finalize(self, libc().free, ctypes.c_void_p(address)).atexit = False
 
 
-def redeemed(outputs: Sequence[NDArray[Any]], image: Image) -> tuple[NDArray[Any], ...]:
-    """The outputs of a run that has succeeded, with an array in place of each receipt."""
+def adopt_outputs(outputs: Sequence[NDArray[Any]], image: Image) -> tuple[NDArray[Any], ...]:
+    """Replaces each descriptor among the outputs of a successful run by an array that owns its memory."""
     arrays = list(outputs)
     for position in image.handed_over:
         address, *shape = outputs[position].tolist()

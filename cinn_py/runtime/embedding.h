@@ -111,7 +111,7 @@ static inline int ${name}_run(${name}_session *session, const ${name}_tensor *in
     const ${name}_spec *output_specs = ${name}_specs + ${NAME}_INPUTS;
     int64_t settings[] = {$settings};
     int64_t sizes[1 + (${NAME}_INPUTS + ${NAME}_OUTPUTS) * ${NAME}_MAX_RANK], *size = sizes + 1;
-    int64_t receipts[${NAME}_OUTPUTS][1 + ${NAME}_MAX_RANK];
+    int64_t descriptors[${NAME}_OUTPUTS][1 + ${NAME}_MAX_RANK];
     void *buffers[3 + ${NAME}_INPUTS + ${NAME}_OUTPUTS] = {settings, sizes};
     int status = 0;
 
@@ -144,7 +144,7 @@ static inline int ${name}_run(${name}_session *session, const ${name}_tensor *in
         }
         if (!output_specs[i].is_sized_by_data && !(outputs[i].data = ${name}_allocate(bytes)))
             status = ${name}_refuse(session, output_specs[i].name, "cannot be allocated");
-        buffers[3 + ${NAME}_INPUTS + i] = output_specs[i].is_sized_by_data ? receipts[i] : outputs[i].data;
+        buffers[3 + ${NAME}_INPUTS + i] = output_specs[i].is_sized_by_data ? descriptors[i] : outputs[i].data;
     }
 
     if (status == 0) status = ${name}_enter(session, ${name}_cinn_run, buffers);
@@ -153,8 +153,8 @@ static inline int ${name}_run(${name}_session *session, const ${name}_tensor *in
             free(outputs[i].data);
             outputs[i].data = NULL;
         } else if (output_specs[i].is_sized_by_data) { /* the run has allocated it */
-            outputs[i].data = (void *)(intptr_t)receipts[i][0];
-            memcpy(outputs[i].shape, receipts[i] + 1, (size_t)output_specs[i].rank * sizeof(int64_t));
+            outputs[i].data = (void *)(intptr_t)descriptors[i][0];
+            memcpy(outputs[i].shape, descriptors[i] + 1, (size_t)output_specs[i].rank * sizeof(int64_t));
         }
     }
     return status;

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.runtime import memory, native
-from cinn_py.runtime.call_plan import CallPlan, Planner
-from cinn_py.runtime.dynamic_outputs import redeemed
-from cinn_py.runtime.faults import fault_error
+from cinn_py.runtime.call_plan import CallPlan, Planner, fault_error
+from cinn_py.runtime.dynamic_outputs import adopt_outputs
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.inputs import conform, in_order, require_uncopied
 from cinn_py.runtime.linker import Library
@@ -67,8 +66,8 @@ class Executable:
         plan = self._plans.get(self._signature(*arrays))
         if plan is None or named:
             arrays, plan = self._admit(arrays, named)
-        if plan.check_targets:
-            plan.check_targets(arrays)
+        if plan.check_in_place:
+            plan.check_in_place(arrays)
         outputs = plan.make_list() if plan.make_list else ()
         for make_output in plan.output_makers:
             outputs += (make_output(),)
@@ -82,7 +81,7 @@ class Executable:
         self._idle_arenas.append(arena)
         if fault:
             raise fault_error(self._image, fault, plan.input_shapes)
-        return redeemed(outputs, self._image) if self._image.handed_over else outputs
+        return adopt_outputs(outputs, self._image) if self._image.handed_over else outputs
 
     def time_steps(self, /, *arrays: Any, repeats: int = 10, **named: Any) -> list[float]:
         """The seconds that each of `steps` takes, at its fastest in `repeats` runs after one to warm up."""
@@ -96,7 +95,7 @@ class Executable:
         for ticks in runs:
             if fault := self._run(plan.settings_with(ticks), *buffers):
                 raise fault_error(self._image, fault, plan.input_shapes)
-            redeemed(outputs, self._image)  # to free them
+            adopt_outputs(outputs, self._image)  # to free them
         return [float(ticks) * native.seconds_per_tick() for ticks in runs[1:, 1:].min(axis=0)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -118,7 +117,7 @@ class Executable:
         return self._origin
 
     def _admit(self, positional: tuple[Any, ...], named: dict[str, Any]) -> tuple[tuple[Any, ...], CallPlan]:
-        """The inputs as the code can read them, and their plan."""
+        """Converts the inputs to arrays that the code can read, and finds or makes their plan."""
         if cpu := self._foreign_cpu:
             raise UnsupportedError(
                 f"this machine cannot run code for {cpu.triple} ({cpu.cpu}); save it, or compile without `target`"

@@ -57,7 +57,7 @@ def conform(value: object, spec: TensorSpec) -> NDArray[Any]:
 
 
 def require_uncopied(array: NDArray[Any], value: object, spec: TensorSpec) -> None:
-    """For an input that is updated: what `conform` made of `value` must be the caller's own memory."""
+    """Refuses an input that is updated in place if `conform` had to copy it."""
     if array.size and not np.may_share_memory(array, _as_array(value, spec)):
         raise ArgumentError(
             f"input {spec.name!r} is updated in place, so it must be an array that is contiguous, aligned and in "
@@ -66,7 +66,7 @@ def require_uncopied(array: NDArray[Any], value: object, spec: TensorSpec) -> No
 
 
 def array_of_tensor(tensor: Any) -> NDArray[Any]:
-    """The memory of one of PyTorch's tensors. `Tensor.numpy` has no bfloat16, and forbids any later resize."""
+    """Views a PyTorch tensor as an array. `Tensor.numpy` has no bfloat16, and forbids any later resize."""
     torch, tensor = sys.modules["torch"], tensor.resolve_conj().resolve_neg()
     if tensor.dtype == torch.bfloat16 and not tensor.requires_grad:  # DLPack refuses a gradient in clear words
         return np.from_dlpack(tensor.view(torch.int16)).view(numpy_dtype("bfloat16"))
@@ -96,7 +96,7 @@ def _as_array(value: Any, spec: TensorSpec) -> NDArray[Any]:
 
 
 def _from_numbers(value: object, leaf_types: set[type], spec: TensorSpec) -> NDArray[Any]:
-    """Python's numbers have no width, so they take that of the input, provided that they are of its kind."""
+    """Converts Python numbers to the dtype of the input, provided that they are of its kind."""
     is_whole = "float" not in spec.dtype and "complex" not in spec.dtype
     if is_whole and (misfits := leaf_types - {bool, bool if spec.dtype == "bool" else int}):
         found = "floats" if float in misfits else "ints"

@@ -12,7 +12,7 @@ from cinn_py.target import host
 
 _library_numbers = itertools.count()
 _LIBRARIES_PER_JIT = 16
-"""A JIT takes 120 KB, and keeps 9 KB of each library that it has unloaded until it goes itself."""
+"""A JIT takes 120 KB, and leaks 9 KB for each unloaded library until it is freed, so it is replaced regularly."""
 
 
 class Library:
@@ -40,7 +40,7 @@ class Library:
 
 @functools.lru_cache(maxsize=1)
 def _jit(generation: int) -> llvm.LLJIT:
-    """An earlier one lives as long as any of its libraries."""
+    """The JIT of one generation of libraries. An earlier one lives as long as any of its libraries."""
     # JITLink places a library's sections together, as the small code model requires; the older linker may not.
     return llvm.create_lljit_compiler(target_machine(host()), use_jit_link=True, suppress_errors=True)
 

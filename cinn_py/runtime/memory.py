@@ -99,7 +99,7 @@ class OutputAllocator:
 class ListAllocator:
     """Makes the outputs of a program that has many. Those of middling size lie together in one large array.
 
-    Apart they would go back to malloc, which returns their pages to the system, so that every call paid for faults.
+    Allocated apart, their pages would go back to the system after each call, and the next would pay for page faults.
     """
 
     def __init__(self) -> None:

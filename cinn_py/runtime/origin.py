@@ -13,7 +13,7 @@ from cinn_py.target import Target
 class Origin(ABC):
     cpu: Target
     reopen: Callable[[bytes, int], object]
-    """Makes an executable with so many threads from what `write` gave. That may take the compiler."""
+    """Makes an executable from what `write` gave and a thread count. It may need to compile again."""
     has_program: ClassVar[bool] = True
 
     @abstractmethod

@@ -36,7 +36,7 @@ _HEADER = struct.Struct("<8sQQQQ")
 
 @dataclass(frozen=True, eq=False)
 class SavedFile:
-    """All of a file that comes before its checksum, which matches."""
+    """The part of a `.cinn` file before its checksum, which has been verified."""
 
     contents: Snapshot
     label: dict[str, Any]
@@ -72,7 +72,7 @@ def _finish(file: BinaryIO, checksum: bytes, image: Image) -> None:
 
 
 def read_saved(file: BinaryIO, name: str) -> SavedFile:
-    """Leaves `file` at its image."""
+    """Reads and verifies a `.cinn` file up to its image, and leaves `file` positioned there."""
     start = file.read(_HEADER.size)
     refuse_lfs_pointer(name, start)
     if not start.startswith(MAGIC) or len(start) < _HEADER.size:
@@ -93,7 +93,7 @@ def read_saved(file: BinaryIO, name: str) -> SavedFile:
 
 
 def write_atomically(path: Path, write: Callable[[BinaryIO], object]) -> None:
-    """Whatever happens meanwhile, `path` holds either what it did before or all that `write` gives."""
+    """Writes `path` so that, whatever happens, it holds either its old contents or all that `write` gives."""
     destination = Path(os.path.realpath(path))
     try:
         if destination.exists() and not destination.is_file():

@@ -21,7 +21,7 @@ def seed(seed: int = 0) -> int:
 
 
 def clear_seed() -> int:
-    """Make them differ from one process to the next again, and return the old seed."""
+    """Make the random ops differ from one process to the next again, and return the old seed."""
     global _seed
     old, _seed = _seed, 0
     _source.seed()

@@ -15,6 +15,6 @@ REQUIREMENTS = {
 
 
 def require(extra: str) -> None:
-    """The advice names the libraries themselves, since pip cannot look up an extra of a project that no index has."""
+    """Raises unless an extra is installed. It names the libraries, as pip cannot look up this project's extras."""
     if missing := {name: wanted for name, wanted in REQUIREMENTS[extra].items() if find_spec(name) is None}:
         raise UnsupportedError(f"this needs {' and '.join(missing)}; run pip install {shlex.join(missing.values())}")

@@ -11,7 +11,7 @@ _is_paused = False
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Only the call that finds it running starts it again, so calls may nest and overlap."""
+    """Pauses the collector. Only the call that found it running restarts it, so calls may nest and overlap."""
     global _is_paused
     if not gc.isenabled():
         yield

@@ -1,4 +1,4 @@
-"""The tables and charts in which results show themselves."""
+"""Formats results as tables and charts."""
 
 from __future__ import annotations
 

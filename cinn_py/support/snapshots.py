@@ -27,7 +27,7 @@ CHUNK_BYTES = 256 << 10  # fits in L2, so it is hashed without a second trip to 
 
 
 class Snapshot:
-    """Bytes in memory."""
+    """An immutable run of bytes. This base class holds them in memory."""
 
     def __init__(self, contents: bytes) -> None:
         self._contents, self.size = contents, len(contents)
@@ -97,7 +97,7 @@ class _FileSnapshot(Snapshot):
 
 
 def snapshot_of(file: BinaryIO, name: str, size: int) -> Snapshot:
-    """The first `size` bytes of `file`. Reading them gives what they are now, or raises a `ModelFormatError`."""
+    """A snapshot of the first `size` bytes of `file`. If they change later, reading raises `ModelFormatError`."""
     if size < _SMALLEST_LEFT_ON_DISK or isinstance(file, io.BytesIO):
         file.seek(0)
         return Snapshot(file.read(size))

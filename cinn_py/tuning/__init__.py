@@ -1,8 +1,8 @@
 """`tune`: finds the knobs with which each kernel runs fastest on this kind of processor.
 
-`subjects.py` turns what the user gave into tasks. `tuner.py` shares the budget among them, and `search.py`
-proposes the candidates for one. `measure.py` checks and times those, in a process of its own (`sandbox.py`),
-here or on other machines (`cluster.py`).
+`tasks.py` turns what the user gave into tasks. `tuner.py` shares the budget among them, and `search.py` proposes the
+candidates for one. `measure.py` checks and times those, in a process of its own (`sandbox.py`), here or on other
+machines (`cluster.py`).
 """
 
 from cinn_py.tuning.api import tune

@@ -1,4 +1,4 @@
-"""The way in. Optuna and Dask load only once tuning starts, and the time that takes is part of the budget."""
+"""The entry point. Optuna and Dask load only once tuning starts, and that time is part of the budget."""
 
 from __future__ import annotations
 

@@ -17,13 +17,13 @@ from cinn_py.target import ALIGNMENT
 
 _MOST_STREAMED_BYTES = 96 << 20
 _POISON = 0xFE
-"""Repeated, it is far from any likely number. A candidate that skips an element leaves that, not the right answer."""
+"""Outputs are filled with this byte first, so that a candidate which skips an element gives a wrong result."""
 
 
 class Buffers:
-    """In a model, a kernel finds its weights far away, since all the other weights have passed through the caches.
+    """A kernel's inputs and outputs. In a model its weights are cold, since all the other weights have evicted them.
 
-    So each timed call reads its weights from the next place in a ring that is as large as those of the model.
+    So each timed call reads its weights from the next place in a ring that is as large as the model's weights.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Buffers:
         self._ring, self._next = _ring(ring_bytes if self._streamed else 0), 0
 
     def zero_random_integers(self) -> None:
-        """The only index that is valid on every axis."""
+        """Sets the random integer inputs to 0, the only index that is valid on every axis."""
         for position, array in enumerate(self._arrays):
             if position not in self._samples and array.dtype.kind == "i":
                 array[:] = 0
@@ -74,7 +74,7 @@ def _ring(size_in_bytes: int) -> Array:
 
 
 def _zeros(size: int, dtype: str) -> Array:
-    """Aligned as a model's tensors are."""
+    """An array of zeros, aligned as a model's tensors are."""
     array: Array = memory.aligned_bytes(size * numpy_dtype(dtype).itemsize).view(numpy_dtype(dtype))
     array[:] = 0
     return array

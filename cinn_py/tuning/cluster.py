@@ -98,13 +98,13 @@ def _kind() -> str:
 
 
 def _introduce() -> tuple[str, str]:
-    """The kind of machine, and which one it is. Containers on one machine share its boot."""
+    """The kind of machine, and its identity. Containers on one machine share its boot id."""
     boot = Path("/proc/sys/kernel/random/boot_id")
     return _kind(), boot.read_text() if boot.exists() else socket.gethostname()
 
 
 _sandboxes: list[Sandbox] = []
-"""The one that this worker keeps between jobs, while it is idle."""
+"""The sandbox that this worker keeps between jobs, while it is idle."""
 
 
 def _measure(job: Job, timeout: float, seconds_left: float) -> list[Reading] | None:
@@ -124,7 +124,7 @@ def _close_sandbox() -> None:
 
 @contextlib.contextmanager
 def _whole_machine() -> Iterator[None]:
-    """Other tuners may be using the same cluster."""
+    """Locks the machine for one measurement, since other tuners may be using the same cluster."""
     with Path(tempfile.gettempdir(), f"cinn-py-measuring-{os.getuid()}.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield

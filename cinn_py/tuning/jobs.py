@@ -18,11 +18,11 @@ class Job:
     """Check each of `candidates` against the default, and then time them all in turns."""
 
     problem: bytes
-    """A pickled `bench.Problem`. Only the measuring process unpacks it, since it may hold a user's code."""
+    """A pickled `measure.Problem`. Only the measuring process unpacks it, since it may hold a user's code."""
     threads: int
     candidates: Sequence[Settings]
     rounds: tuple[int, int]
-    """The fewest and the most."""
+    """The fewest and the most rounds of timing."""
     seconds: float
     """After this long, the fewest rounds are enough."""
 
@@ -31,10 +31,10 @@ class Job:
 class Reading:
     outcome: Outcome
     knobs: Settings
-    """As the strategy took them, if it got that far."""
+    """The knobs as the strategy took them, if it got that far."""
     declared: Mapping[str, Sequence[Label]] = field(default_factory=dict)
     seconds: Sequence[float] = ()
-    """For one call, in each round."""
+    """The time of one call, in each round."""
     reason: str = ""
 
 
@@ -44,7 +44,7 @@ def all_failed(job: Job, outcome: Outcome, reason: str) -> list[Reading]:
 
 @dataclass
 class Deadline:
-    """Another thread may bring it forward, to end the waits on it."""
+    """A point in time. Another thread may bring it forward, to end the waits on it."""
 
     at: float
 

@@ -17,7 +17,7 @@ from cinn_py.tuning.tasks import Task
 WORTHWHILE = 0.97
 """The ratio of times that a winner must reach. Smaller gains rarely survive the move into a model."""
 _SURE_SHARE = 0.75
-"""Of the rounds of a final, those that a winner must take."""
+"""The share of a final's rounds that a winner must take."""
 _FINALISTS = 3
 _TRIAL_ROUNDS, _TRIAL_SECONDS = (2, 7), 0.1
 _FINAL_ROUNDS, _FINAL_SECONDS = (9, 31), 0.3
@@ -28,13 +28,13 @@ class KernelTuner:
         self.task, self._threads, self._earlier = task, threads, earlier
         step = task.steps[0]
         self.default_seconds = step.flops / 50e9 + step.bytes / 10e9 + 1e-6
-        """A guess, until the default has been measured."""
+        """The time of the default: a guess, until it has been measured."""
         self.job_seconds = 0.0
-        """What it took to build and measure the default."""
+        """The time that it took to build and measure the default."""
         self.spent = 0.0
-        """On trials."""
+        """The seconds spent on trials."""
         self.is_open = True
-        """It can propose a job now."""
+        """Whether it can propose a job now."""
         self.failure = ""
         self._search: Search | None = None
         self._winner = Trial({}, "timed", 1.0)
@@ -48,16 +48,16 @@ class KernelTuner:
 
     @property
     def cost(self) -> float:
-        """The seconds that it takes of one run of the model."""
+        """The seconds that this kernel takes in one run of the model."""
         return self.default_seconds * len(self.task.steps)
 
     @property
-    def hope(self) -> float:
-        """The seconds that its best trial would save."""
+    def expected_gain(self) -> float:
+        """The seconds that the best trial would save in one run of the model."""
         return self.cost * (1 - (self._search.ranked()[0].ratio or 1)) if self._search else 0.0
 
     def next_trial(self) -> Job | None:
-        """The first job measures the default alone, and finds out its knobs."""
+        """The next trial job, if any. The first measures the default alone, and finds out its knobs."""
         settings = self._search.propose() if self._search else None
         self.is_open = settings is not None
         if self._search and settings is None:
@@ -78,7 +78,7 @@ class KernelTuner:
         return trial
 
     def final(self) -> Job | None:
-        """None unless a new candidate looks better than the winner so far, or that is from earlier tuning."""
+        """The job of a final, if a new candidate looks better than the winner, or the winner is from earlier tuning."""
         ranked = self._search.ranked()[:_FINALISTS] if self._search else []
         bar = min(WORTHWHILE, self._winner.ratio or 1) if self._winner.knobs in self._judged else WORTHWHILE
         finalists = [trial.knobs for trial in ranked if (trial.ratio or 1) < bar and trial.knobs != self._winner.knobs]

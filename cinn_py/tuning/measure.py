@@ -22,7 +22,7 @@ from cinn_py.tuning.buffers import Buffers
 from cinn_py.tuning.jobs import Job, Reading, all_failed
 
 _TURN_SECONDS = 0.002
-"""Short enough that a change in the machine's load meets all contenders alike."""
+"""The time that a candidate runs for in each round: so short that a change in load meets all alike."""
 _LONG_CALL_SECONDS = 0.02
 """A shorter call is repeated, as the first may have had to wake the threads."""
 _REMEMBERED = 64
@@ -36,7 +36,7 @@ class Problem:
     weights: Sequence[int] = ()
     """The positions of the inputs that are constants of the model."""
     model_bytes: int = 0
-    """Of all its constants, which a run reads before it comes back to these."""
+    """The bytes of all the model's constants, which a run reads before it comes back to these."""
     cpu: Target = field(default_factory=host)
 
 
@@ -44,7 +44,7 @@ def measure(job: Job) -> list[Reading]:
     try:
         bench = _bench_for(job.problem, job.threads)
     except Exception as error:  # a user's strategy may raise anything
-        return all_failed(job, "refused", _described(error))
+        return all_failed(job, "refused", _describe(error))
     entrants = [bench.default, *map(bench.checked, job.candidates)]
     times: dict[Executable, list[float]] = {code: [] for _, code in entrants if code is not None}
     (fewest, most), end = job.rounds, time.perf_counter() + job.seconds
@@ -68,7 +68,7 @@ class _Bench:
     def __init__(self, problem: Problem, threads: int) -> None:
         self._workload, self._cpu, self._threads = problem.workload, problem.cpu, threads
         function = self._workload.function(knobs := Knobs(), self._cpu)
-        code, self._interface = self._compiled(function), _interface_of(function)
+        code, self._interface = self._compile(function), _interface_of(function)
         self._buffers = Buffers(function, problem.samples, problem.weights, problem.model_bytes)
         try:
             self._expected = self._buffers.outputs_of(code)
@@ -91,7 +91,7 @@ class _Bench:
         return min(seconds)
 
     def _seconds_of(self, code: Executable, arrays: Sequence[Array]) -> float:
-        """A lone thread's own clock leaves out the time for which other processes had the core."""
+        """Times one call. On one thread, its CPU clock leaves out the time that other processes had the core."""
         own_start, start = time.thread_time(), time.perf_counter()
         code(*arrays)
         elapsed, own = time.perf_counter() - start, time.thread_time() - own_start
@@ -101,10 +101,10 @@ class _Bench:
         knobs = Knobs(dict(settings))
         try:
             function = self._workload.function(knobs, self._cpu)
-            code = self._compiled(function)
+            code = self._compile(function)
         except Exception as error:
             outcome: Outcome = "refused" if isinstance(error, CinnError) else "crashed"
-            return Reading(outcome, knobs.settings, knobs.declared, reason=_described(error)), None
+            return Reading(outcome, knobs.settings, knobs.declared, reason=_describe(error)), None
         if reason := self._fault_in(function, code):
             return Reading("wrong", knobs.chosen, knobs.declared, reason=reason), None
         return Reading("timed", knobs.chosen, knobs.declared), code
@@ -121,7 +121,7 @@ class _Bench:
                 return f"its output differs from the default's by {distance:.1e} of the largest value"
         return None
 
-    def _compiled(self, function: ir.Function) -> Executable:
+    def _compile(self, function: ir.Function) -> Executable:
         return Executable(benchmark_program(function).image(self._cpu), self._threads)
 
 
@@ -129,5 +129,5 @@ def _interface_of(function: ir.Function) -> str:
     return repr([[(tensor.shape, tensor.dtype) for tensor in side] for side in (function.inputs, function.outputs)])
 
 
-def _described(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"

@@ -18,10 +18,10 @@ from cinn_py.ops.definition import BUILT_IN_OPS
 
 
 def pickled(problem: object, functions: Iterable[object]) -> bytes:
-    """`functions` are the user's. They travel by value, since another machine does not have their files."""
-    homes = {getattr(function, "__module__", "") for function in functions} & sys.modules.keys()
-    homes -= {*cloudpickle.list_registry_pickle_by_value(), *filter(_is_ours, homes)}
-    for name in homes:
+    """Pickles `problem`. The user's `functions` go by value, since another machine does not have their files."""
+    modules = {getattr(function, "__module__", "") for function in functions} & sys.modules.keys()
+    modules -= {*cloudpickle.list_registry_pickle_by_value(), *filter(_is_ours, modules)}
+    for name in modules:
         cloudpickle.register_pickle_by_value(sys.modules[name])
     try:
         _Pickler(file := io.BytesIO()).dump(problem)
@@ -29,12 +29,12 @@ def pickled(problem: object, functions: Iterable[object]) -> bytes:
     except Exception as error:
         raise ArgumentError(f"cannot send the kernel to the process that measures it: {error}") from error
     finally:
-        for name in homes:
+        for name in modules:
             cloudpickle.unregister_pickle_by_value(sys.modules[name])
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Sizes are interned and ops are known by identity, so both are made again instead of being copied."""
+    """Rebuilds sizes and ops instead of copying them, since sizes are interned and ops are known by identity."""
 
     def reducer_override(self, thing: Any) -> Any:
         match thing:

@@ -18,15 +18,15 @@ class TunedKernel:
     name: str
     layers: tuple[str, ...]
     calls: int
-    """In one run of the model."""
+    """The number of calls in one run of the model."""
     default_seconds: float
     seconds: float
     knobs: Settings
-    """Empty if the default won."""
+    """The winning knobs, which are empty if the default won."""
     trials: tuple[Trial, ...]
-    """Those of earlier tuning come first, and a finalist appears again with its second timing."""
+    """All the trials, earlier tuning first. A finalist appears again with its second timing."""
     rejections: tuple[str, ...]
-    """Why each candidate that was not timed was not."""
+    """The reason for each candidate that was rejected."""
 
     @property
     def speedup(self) -> float:
@@ -42,14 +42,14 @@ class Moment(NamedTuple):
 @dataclass(frozen=True)
 class Tuning:
     kernels: tuple[TunedKernel, ...]
-    """Those that were measured, the costliest first."""
+    """The kernels that were measured, the costliest first."""
     unmeasured: int
     elapsed: float
     history: tuple[Moment, ...]
 
     @property
     def speedup(self) -> float:
-        """Of the measured kernels together."""
+        """The speed-up of the measured kernels together."""
         before = sum(kernel.default_seconds * kernel.calls for kernel in self.kernels)
         return before / sum(kernel.seconds * kernel.calls for kernel in self.kernels) if before else 1.0
 

@@ -62,7 +62,7 @@ class Sandbox:
         self._start()
 
     def _wait_until_ready(self, deadline: Deadline) -> bool:
-        """Starting up does not count against a candidate's time limit."""
+        """Waits for the process to start, which does not count against a candidate's time limit."""
         try:
             self._is_ready = self._has_answer(deadline) and self._pipe.recv()
         except (EOFError, OSError):

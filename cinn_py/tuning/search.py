@@ -16,7 +16,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from cinn_py.compiler.records import Label, Settings, Trial
 
 _FIRST_TRIALS = 8
-"""Optuna's model needs some to learn from."""
+"""Optuna's model needs this many trials to learn from."""
 _FAILED = 1e6
 """The ratio that Optuna is told for a candidate without one."""
 
@@ -56,7 +56,7 @@ class Search:
             self._study.add_trial(self._frozen(trial))
 
     def ranked(self) -> list[Trial]:
-        """The fastest first, and the default among them. One that has ever failed is left out."""
+        """The trials and the default, fastest first. A candidate that has ever failed is left out."""
         failed = {self._identity(trial.knobs) for trial in self.trials if trial.ratio is None}
         latest = {self._identity(trial.knobs): trial for trial in (*self.trials, self._default)}
         trials = [trial for identity, trial in latest.items() if identity not in failed or trial is self._default]
@@ -75,7 +75,7 @@ class Search:
         return None
 
     def _neighbours(self) -> Iterator[Settings]:
-        """The smallest changes first."""
+        """The best candidate with one knob changed, the smallest changes first."""
         best = self.ranked()[0].knobs
         changes = [
             (abs(position - options.index(best[name])) if _are_sizes(options) else 1, name, option)
@@ -102,7 +102,7 @@ class Search:
             yield dict(zip(self._space, options, strict=True))
 
     def _completed(self, knobs: Settings) -> dict[str, Label]:
-        """With one of the known options for every known knob."""
+        """Fills in `knobs`, so that every known knob has one of its known options."""
         merged = {**self._default.knobs, **knobs}
         return {
             name: merged[name] if name in merged and merged[name] in options else options[0]
@@ -113,7 +113,7 @@ class Search:
         return frozenset({**self._default.knobs, **knobs}.items())
 
     def _distributions(self) -> dict[str, BaseDistribution]:
-        """Over positions among the options. Sizes that are near each other should be about as fast."""
+        """Optuna's distribution over each knob's options. Sizes are ordered, as near ones are about as fast."""
         return {
             name: IntDistribution(0, len(options) - 1)
             if _are_sizes(options)

@@ -83,7 +83,7 @@ def _check_target(cpu: Target) -> None:
 
 
 def _check_sample(name: str, array: Array, shape: tuple[int, ...]) -> None:
-    """Kernels are measured with the free dimensions at their hints."""
+    """Requires a sample to have the hinted shape, at which kernels are measured."""
     if array.shape != shape:
         raise ShapeError(f"the sample for {name} has shape {list(array.shape)}, and needs {list(shape)}")
 
@@ -144,7 +144,7 @@ def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
 
 
 def _sample_at(storage: object, arguments: Mapping[int, Array]) -> Array | None:
-    """What the user gave, or a constant whose values may steer the kernel. Weights are not worth sending."""
+    """The sample for an input: the user's, or a constant that may steer the kernel. Weights are not worth sending."""
     if isinstance(storage, Constant):
         return storage.array if "float" not in storage.dtype or storage.size == 1 else None
     return arguments.get(storage.position) if isinstance(storage, Argument) else None

@@ -20,7 +20,7 @@ _LEAST_USEFUL_SECONDS = 0.3
 _RESTART_SECONDS = 0.5
 _DEFAULT_TIMEOUT = 60.0
 _SURVEY_SHARE = 0.3
-"""Of the budget, the most that goes first to measuring every default, to find what really costs the most."""
+"""The most of the budget that goes first to measuring every default, to find what really costs the most."""
 
 Entry = tuple[KernelTuner, Job]
 Note = Callable[[KernelTuner, Job, Sequence[Reading], float], None]
@@ -38,7 +38,7 @@ class Tuner:
     ) -> None:
         self._machines, self._path, self._timeout, self._start = machines, path, timeout, start
         earlier = [r for r in _records_in(path) if r.threads == threads]
-        self._contests = [
+        self._kernels = [
             KernelTuner(
                 task, threads, [r for r in earlier if (r.workload, r.cpu) == (task.key, records.cpu_name(task.cpu))]
             )
@@ -51,7 +51,7 @@ class Tuner:
         self._show, end = show, Deadline(self._start + budget)
         survey = Deadline(time.monotonic() + _SURVEY_SHARE * end.left)
         try:
-            while end.left > _LEAST_USEFUL_SECONDS and any(c.is_open or c.final() for c in self._contests):
+            while end.left > _LEAST_USEFUL_SECONDS and any(k.is_open or k.final() for k in self._kernels):
                 self._run_jobs(self._trials(survey, end, cutoff := Deadline(end.at)), self._note_trial, cutoff)
                 self._run_finals(end.at)
                 self._save()
@@ -60,36 +60,36 @@ class Tuner:
             raise
         finally:
             self._save()
-        failures = [contest.failure for contest in self._contests if contest.failure]
-        if failures and not any(contest.is_measured for contest in self._contests):
+        failures = [kernel.failure for kernel in self._kernels if kernel.failure]
+        if failures and not any(kernel.is_measured for kernel in self._kernels):
             raise TuningError(failures[0])
         for failure in failures:
             warnings.warn(failure, RuntimeWarning, stacklevel=3)
         return self._result()
 
     def _trials(self, survey: Deadline, end: Deadline, cutoff: Deadline) -> Iterator[Entry | None]:
-        """Trials until it is time for the finals. None stands for a wait for those that are running."""
+        """Yields trials until it is time for the finals. None means to wait for those that are running."""
         pause, most_kept = Deadline(time.monotonic() + _SAVE_EVERY_SECONDS), end.left / 2
         while pause.left > 0:
-            needed = sum(contest.final_seconds() for contest in self._contests) / self._machines.slots
+            needed = sum(kernel.final_seconds() for kernel in self._kernels) / self._machines.slots
             kept = min(needed and needed + _RESTART_SECONDS, most_kept)
             if end.left < kept + _LEAST_USEFUL_SECONDS / 2:
                 return
             cutoff.at = end.at - kept / 2  # a trial that hangs must leave some time for the finals
-            if (contest := self._neediest(is_surveying=survey.left > 0)) is None:
+            if (kernel := self._neediest(is_surveying=survey.left > 0)) is None:
                 yield None
-            elif job := contest.next_trial():
-                yield contest, job
+            elif job := kernel.next_trial():
+                yield kernel, job
 
     def _neediest(self, is_surveying: bool) -> KernelTuner | None:
-        """Each workload gets time in proportion to its cost."""
-        waiting = [contest for contest in self._contests if contest.is_open]
-        unknown = [contest for contest in waiting if is_surveying and not contest.is_measured]
-        return max(unknown or waiting, key=lambda contest: contest.cost / (contest.spent + 0.1), default=None)
+        """The workload to try next. Each gets time in proportion to its cost."""
+        waiting = [kernel for kernel in self._kernels if kernel.is_open]
+        unknown = [kernel for kernel in waiting if is_surveying and not kernel.is_measured]
+        return max(unknown or waiting, key=lambda kernel: kernel.cost / (kernel.spent + 0.1), default=None)
 
     def _run_finals(self, end: float) -> None:
-        contests = sorted(self._contests, key=lambda contest: -contest.hope)
-        self._run_jobs(((c, job) for c in contests if (job := c.final())), self._note_final, Deadline(end))
+        kernels = sorted(self._kernels, key=lambda kernel: -kernel.expected_gain)
+        self._run_jobs(((k, job) for k in kernels if (job := k.final())), self._note_final, Deadline(end))
 
     def _run_jobs(self, entries: Iterator[Entry | None], note: Note, deadline: Deadline) -> None:
         running: dict[Future[list[Reading] | None], tuple[KernelTuner, Job, float]] = {}
@@ -102,34 +102,34 @@ class Tuner:
                     if not running:
                         return
                     for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
-                        contest, job, start = running.pop(future)
+                        kernel, job, start = running.pop(future)
                         if (readings := future.result()) is not None:
-                            note(contest, job, readings, time.monotonic() - start)
+                            note(kernel, job, readings, time.monotonic() - start)
                     self._show(self._result())
             finally:
                 deadline.at = 0  # or an error would have to wait for the jobs
 
-    def _time_limit(self, contest: KernelTuner, job: Job) -> float:
-        if not contest.is_measured:
+    def _time_limit(self, kernel: KernelTuner, job: Job) -> float:
+        if not kernel.is_measured:
             return max(_DEFAULT_TIMEOUT, self._timeout or 0)
-        extra = self._timeout or 2 + 3 * contest.job_seconds
-        return (contest.job_seconds + extra) * len(job.candidates) + contest.final_seconds()
+        extra = self._timeout or 2 + 3 * kernel.job_seconds
+        return (kernel.job_seconds + extra) * len(job.candidates) + kernel.final_seconds()
 
-    def _note_trial(self, contest: KernelTuner, _: Job, readings: Sequence[Reading], seconds: float) -> None:
-        if trial := contest.note_trial(readings, seconds):
-            self._history.append(Moment(time.monotonic() - self._start, contest.task.name, trial))
+    def _note_trial(self, kernel: KernelTuner, _: Job, readings: Sequence[Reading], seconds: float) -> None:
+        if trial := kernel.note_trial(readings, seconds):
+            self._history.append(Moment(time.monotonic() - self._start, kernel.task.name, trial))
 
-    def _note_final(self, contest: KernelTuner, job: Job, readings: Sequence[Reading], _: float) -> None:
-        contest.note_final(job, readings)
+    def _note_final(self, kernel: KernelTuner, job: Job, readings: Sequence[Reading], _: float) -> None:
+        kernel.note_final(job, readings)
 
     def _save(self) -> None:
         if self._path is not None:
-            records.append(self._path, [record for c in self._contests if (record := c.take_record())])
+            records.append(self._path, [record for k in self._kernels if (record := k.take_record())])
 
     def _result(self) -> Tuning:
-        measured = sorted((contest for contest in self._contests if contest.is_measured), key=lambda c: -c.cost)
-        kernels = tuple([contest.result() for contest in measured])
-        return Tuning(kernels, len(self._contests) - len(kernels), time.monotonic() - self._start, tuple(self._history))
+        measured = sorted((kernel for kernel in self._kernels if kernel.is_measured), key=lambda k: -k.cost)
+        kernels = tuple([kernel.result() for kernel in measured])
+        return Tuning(kernels, len(self._kernels) - len(kernels), time.monotonic() - self._start, tuple(self._history))
 
 
 def _records_in(path: records.Path | None) -> list[records.Record]:

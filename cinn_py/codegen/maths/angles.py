@@ -18,7 +18,7 @@ _WINDOW_WORDS = {"float32": 2, "float64": 3}
 _LIMB = 2**32 - 1  # long numbers are lists of 32-bit limbs, most significant first, so that products fit in uint64
 
 
-def reduced(size: Expr) -> tuple[Expr, Pair]:
+def reduce_angle(size: Expr) -> tuple[Expr, Pair]:
     """`quadrant` and `r` such that a finite `size >= 0` is `quadrant * pi / 2 + r`, give or take whole turns."""
     form = FORMATS[size.dtype]
     bits = bits_of(size).astype("uint64")
@@ -43,7 +43,7 @@ def reduced(size: Expr) -> tuple[Expr, Pair]:
 
 
 def _window(first_bit: Expr, greatest: int, count: int) -> list[Expr]:
-    """`count` 64-bit words of the table, from `first_bit` on, as limbs. Selects stand in for a look-up in memory."""
+    """Extracts `count` 64-bit words of the table from `first_bit` on, as limbs, by selects instead of loads."""
     words = [ir.const(word, "uint64") for word in TURNS_PER_RADIAN[: greatest // 64 + count + 1]]
     for stride in reversed([1 << level for level in range((greatest // 64).bit_length())]):
         skips = (first_bit & (64 * stride)) != 0

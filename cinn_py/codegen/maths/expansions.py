@@ -1,4 +1,4 @@
-"""Which definition stands in for which operation."""
+"""Maps each operation to its inline definition."""
 
 from collections.abc import Callable
 

@@ -32,7 +32,7 @@ class Scale:
         self._first = ir.bitcast(bits_of(power) - bits_of(self._last), x.dtype)
 
     def times(self, value: Expr) -> Expr:
-        """The first step is exact, and the last overflows or underflows as the true product would."""
+        """Scales `value` in two steps: the first is exact, and the last overflows or underflows correctly."""
         return value * self._first * self._last
 
 
@@ -77,7 +77,7 @@ def _exp_near_zero(r: Expr, factor: float = 1) -> Expr:
 
 
 def _exp_of_nonpositive(x: Expr) -> Expr:
-    """Shorter than `exp`, since one of the two steps of scaling is a constant that goes into the coefficients."""
+    """A shorter `exp` for `x <= 0`: one of the two scaling steps is a constant, folded into the coefficients."""
     x = ir.maximum(x, -LIMIT[x.dtype])
     n, power = nearest_power(x, LOG2_E, _LIFT)
     return _exp_near_zero(remainder(x, n), 2.0**-_LIFT) * power

@@ -35,7 +35,7 @@ def times_sign(value: Expr, x: Expr) -> Expr:
 
 
 def small_integer_as(n: Expr, dtype: str) -> Expr:
-    """A cast of `n`, which must fit in a fraction. Few processors convert vectors of int64."""
+    """Casts `n`, which must fit in the mantissa, by adding bits. Few CPUs convert vectors of int64."""
     if n.dtype == "int32":
         return n.astype(dtype)
     rounder = ir.const(FORMATS[dtype].rounder, dtype)

@@ -61,7 +61,7 @@ def _shifted_to_nearest_even(bits: Expr, count: int) -> Expr:
 
 
 def _float32_rounded_to_odd(x: Expr) -> Expr:
-    """An odd last bit records that bits were lost, so a second, coarser rounding cannot mistake `x` for a tie."""
+    """Rounds to odd: a set last bit records lost bits, so a second, coarser rounding cannot see a false tie."""
     nearest = x.astype("float32")
     size, rounded_size = abs(x), abs(nearest.astype("float64"))
     truncated = ir.bitcast(nearest, "uint32") - (rounded_size > size).astype("uint32")

@@ -15,8 +15,8 @@ _TWO_THIRDS = Pair.of(0.6666666666666666, 3.700743415417188e-17)
 
 
 def log(x: Expr) -> Expr:
-    n, f = _decomposed(x)
-    return with_special_values(x, _assembled(n, f, _tail(f)))
+    n, f = _decompose(x)
+    return with_special_values(x, _assemble(n, f, _tail(f)))
 
 
 def log1p(x: Expr) -> Expr:
@@ -34,13 +34,13 @@ def log10(x: Expr) -> Expr:
 
 def log_of_sum(high: Expr, low: Expr) -> Expr:
     """`log(high + low)`, where `low` is no more than a rounding error of `high`."""
-    n, f = _decomposed(high)
-    return with_special_values(high, _assembled(n, f, _tail(f) + low / high))
+    n, f = _decompose(high)
+    return with_special_values(high, _assemble(n, f, _tail(f) + low / high))
 
 
 def precise_log(x: Expr) -> Pair:
     """The logarithm of a positive, finite float64 to about 64 bits, as `log(1 + f) = 2 atanh(f / (2 + f))`."""
-    n, f = _decomposed(x)
+    n, f = _decompose(x)
     s = Pair.of(f) / exact_sum(2, f)
     square = s * s
     series = _TWO_THIRDS + Pair.of(2 * square.rounded() * polynomial(square.high, ATANH_PRECISE[x.dtype]))
@@ -53,8 +53,8 @@ def with_special_values(x: Expr, logarithm: Expr) -> Expr:
     return ir.select(x > 0, ir.select(x < math.inf, logarithm, x), at_most_zero)
 
 
-def _decomposed(x: Expr) -> tuple[Expr, Expr]:
-    """`n` and `f`, both exact."""
+def _decompose(x: Expr) -> tuple[Expr, Expr]:
+    """Splits `x` exactly into the `n` and `f` of `2^n (1 + f)`."""
     form = FORMATS[x.dtype]
     is_subnormal = x < 2.0 ** (1 - form.bias)
     bits = ir.select(is_subnormal, bits_of(x * 2.0**64) - (64 << form.fraction_bits), bits_of(x))
@@ -70,7 +70,7 @@ def _tail(f: Expr) -> Expr:
     return s * ir.fma(2 * (s * s), polynomial(s * s, ATANH[f.dtype]), -f)
 
 
-def _assembled(n: Expr, f: Expr, tail: Expr) -> Expr:
+def _assemble(n: Expr, f: Expr, tail: Expr) -> Expr:
     high, low = LN2_PARTS[f.dtype]
     return ir.fma(n, high, f + ir.fma(n, low, tail))
 
@@ -81,5 +81,5 @@ def _times_ln2(n: Expr) -> Pair:
 
 
 def _log_times(x: Expr, factor: Pair) -> Expr:
-    n, f = _decomposed(x)
+    n, f = _decompose(x)
     return with_special_values(x, ((_times_ln2(n) + Pair(f, _tail(f)).normalised()) * factor).rounded())

@@ -26,7 +26,7 @@ def fmod(x: Expr, y: Expr) -> Expr:
 
 
 def _significand_and_exponent(x: Expr) -> tuple[Expr, Expr]:
-    """Both as int64. The exponent keeps its bias, and is 1 for subnormals."""
+    """The significand and exponent as int64. The exponent keeps its bias, and is 1 for subnormals."""
     fraction_bits = FORMATS[x.dtype].fraction_bits
     bits = bits_of(abs(x)).astype("int64")
     exponent = ir.maximum(bits >> fraction_bits, 1)

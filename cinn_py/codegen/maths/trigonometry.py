@@ -3,7 +3,7 @@
 import math
 
 from cinn_py import ir
-from cinn_py.codegen.maths.angles import HALF_PI, reduced
+from cinn_py.codegen.maths.angles import HALF_PI, reduce_angle
 from cinn_py.codegen.maths.coefficients import ASIN, ATAN, COS, SIN
 from cinn_py.codegen.maths.floats import has_sign_bit, odd_series, polynomial, times_sign
 from cinn_py.codegen.maths.pairs import Pair, exact_sum
@@ -19,7 +19,7 @@ def cos(x: Expr) -> Expr:
 
 
 def tan(x: Expr) -> Expr:
-    quadrant, r = reduced(abs(x))
+    quadrant, r = reduce_angle(abs(x))
     sine, cosine = _sin_near_zero(r.high, r.low), _cos_near_zero(r.high, r.low)
     is_even = (quadrant & 1) == 0
     above = Pair(*(ir.select(is_even, s, -c) for s, c in zip(sine, cosine, strict=True)))
@@ -30,13 +30,13 @@ def tan(x: Expr) -> Expr:
 def asin(x: Expr) -> Expr:
     is_small, angle = _asin_of_half_or_less(abs(x))
     quarter_turns = ir.select(is_small, _number(0), 1)
-    return times_sign(_turned(quarter_turns, ir.select(is_small, _number(1), -2), angle), x)
+    return times_sign(_add_quarter_turns(quarter_turns, ir.select(is_small, _number(1), -2), angle), x)
 
 
 def acos(x: Expr) -> Expr:
     is_small, angle = _asin_of_half_or_less(abs(x))
     quarter_turns = ir.select(is_small, 1, ir.select(x < 0, _number(2), 0))
-    return _turned(quarter_turns, times_sign(ir.select(is_small, _number(-1), 2), x), angle)
+    return _add_quarter_turns(quarter_turns, times_sign(ir.select(is_small, _number(-1), 2), x), angle)
 
 
 def atan(x: Expr) -> Expr:
@@ -44,7 +44,7 @@ def atan(x: Expr) -> Expr:
 
 
 def atan2(y: Expr, x: Expr) -> Expr:
-    """Three reflections bring the angle within reach of a polynomial, and are then undone in reverse."""
+    """Reduces the angle by three reflections to the range of a polynomial, and undoes them in reverse."""
     rise, run = abs(y), abs(x)
     is_steep = rise > run
     slope = ir.select(is_steep, run, rise) / ir.select(is_steep, rise, run)
@@ -55,11 +55,11 @@ def atan2(y: Expr, x: Expr) -> Expr:
     for is_reflected, twice_the_mirror in (is_wide, 0.5), (is_steep, 1), (has_sign_bit(x), 2):
         quarter_turns = ir.select(is_reflected, twice_the_mirror - quarter_turns, quarter_turns)
         sign = ir.select(is_reflected, -sign, sign)
-    return times_sign(_turned(quarter_turns, sign, Pair(t, odd_series(t, ATAN["float64"], 0))), y)
+    return times_sign(_add_quarter_turns(quarter_turns, sign, Pair(t, odd_series(t, ATAN["float64"], 0))), y)
 
 
 def _shifted_sin(size: Expr, quarter_turns: int) -> Expr:
-    quadrant, r = reduced(size)
+    quadrant, r = reduce_angle(size)
     quadrant += quarter_turns
     high = r.high.astype(size.dtype)
     low = (r.high - high.astype("float64") + r.low).astype(size.dtype)
@@ -89,7 +89,7 @@ def _asin_of_half_or_less(size: Expr) -> tuple[Expr, Pair]:
     return is_small, Pair(sine, sine * square * polynomial(square, ASIN["float64"]))
 
 
-def _turned(quarter_turns: Expr, factor: Expr, angle: Pair) -> Expr:
+def _add_quarter_turns(quarter_turns: Expr, factor: Expr, angle: Pair) -> Expr:
     """`quarter_turns * pi / 2 + factor * angle`. Both multipliers have so few bits that their products are exact."""
     head = exact_sum(quarter_turns * HALF_PI.high, factor * angle.high)
     return head.high + ir.fma(factor, angle.low, ir.fma(quarter_turns, HALF_PI.low, head.low))
