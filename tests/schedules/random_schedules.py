@@ -15,7 +15,7 @@ import numpy as np
 
 import cinn_py as cinn
 from cinn_py import ir, schedules
-from cinn_py.compiler.linking import alone
+from cinn_py.compiler.assembly import kernel_program
 from cinn_py.ir.shapes import replaced
 from cinn_py.ir.tensor import Role
 from cinn_py.runtime.executable import Executable
@@ -169,7 +169,7 @@ def check_native(function, define, sizes, floors, choices):
     """With every buffer next to a guard page: at `sizes`, far from them, and below what is required."""
     at_end = choices.random() < 0.7
     with fences(at_end):
-        native = Executable(alone(function).image(host()), 2)
+        native = Executable(kernel_program(function).image(host()), 2)
 
         def run(sizes, arrays):
             given = [np.zeros(sizes[axis], "uint8") for axis in floors]
