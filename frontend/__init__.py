@@ -1,4 +1,4 @@
-"""The ways into the compiler: `paddle/` and `netbuilder/`, which both build with `builder.py`.
+"""The ways into the compiler: `paddle/`, `torch/` and `netbuilder/`, which all build with `builder.py`.
 
 The names here are those of CINN's `frontend` module. They load on first use, since a Paddle model needs none of them.
 """

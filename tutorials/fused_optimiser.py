@@ -17,7 +17,7 @@ x, labels = b.create_input("float32", [BATCH, FEATURES]), b.create_input("float3
 steps = b.create_input("float32", [])
 weights, firsts, seconds = ([b.create_input("float32", shape) for shape in SHAPES] for _ in range(3))
 
-# 2. Forwards and backwards, as ordinary ops.
+# 2. The forward and backward passes, as ordinary ops.
 w1, b1, w2, b2 = weights
 hidden = b.relu(b.bias_add(x @ w1, b1))
 chances = b.sigmoid(b.bias_add(hidden @ w2, b2))
@@ -33,7 +33,7 @@ gradients = [
 b.assign_add(steps, 1)
 updates, rates = [], []
 for gradient, v, m, weight in zip(gradients, seconds, firsts, weights, strict=True):
-    # One kernel advances both moments where they lie, and gives the direction.
+    # One kernel updates both moments in place, and gives the direction.
     coefficients = BETA1, 1 - BETA1, BETA2, 1 - BETA2, EPSILON, steps, 1, DECAY
     update, _, _ = b.lamb_apply_optimizer_assign(gradient, v, m, weight, *coefficients)
     trust = b.sqrt(b.reduce_sum(b.square(weight)) / b.reduce_sum(b.square(update)))

@@ -21,7 +21,7 @@ A, B = ir.placeholder((SIZE, SIZE), name="A"), ir.placeholder((SIZE, SIZE), name
 r = ir.reduce_axis(SIZE, name="r")
 C = ir.compute((SIZE, SIZE), lambda i, j: ir.sum(A[i, r] * B[r, j], axis=r), name="C")
 
-# A tile of 6 rows by 2 vectors takes 12 registers, and leaves enough for the operands.
+# A tile of 6 rows by 2 vectors has 12 accumulators, and leaves enough registers for the operands.
 ROWS, COLUMNS = 6, 2 * host().lanes(4)
 
 
@@ -40,7 +40,7 @@ def vectorised() -> schedules.Schedule:
 
 
 def in_registers() -> schedules.Schedule:
-    """A tile of C stays in registers for the whole sum, so each load feeds several multiply-adds."""
+    """The micro-kernel: a tile of C stays in registers for the whole sum, so each load feeds several FMAs."""
     s = schedules.Schedule([C])
     i, j, k = s.loops(C)
     tile, panel, row, column = s.tile(i, j, ROWS, COLUMNS)
@@ -52,7 +52,7 @@ def in_registers() -> schedules.Schedule:
 
 
 def packed() -> schedules.Schedule:
-    """Every tile in a panel reads the same columns of B. Copied together, they stay in the cache."""
+    """Every tile in a panel reads the same columns of B. Packed contiguously, they stay in the cache."""
     s = in_registers()
     copy = s.cache_read(B, at=s.loops(C)[0])
     s.vectorize(s.loops(copy)[-1])

@@ -31,7 +31,7 @@ distances = b.city_block(b.relu(b.matmul(b.create_input("float32", x.shape, "x")
 b.reduce_min(distances, [1])
 program = b.build()
 
-# 1. Find the slow kernel. The table also tells how far each is from what the machine can do.
+# 1. Find the slow kernel. The table also tells how far each is from the machine's roofline.
 before = cinn.profile(program, x)
 print(before, end="\n\n")
 
@@ -44,7 +44,7 @@ print(kernel.loops, kernel.vectorisation, sep="\n", end="\n\n")
 #    that you would have to guess to knobs. A schedule that could change the result is refused.
 @cinn.strategy(city_block)
 def register_tiled(s, call, knobs, cpu):
-    """Keep a tile of distances in registers, so that each operand that is loaded serves several."""
+    """Keep a tile of accumulators in registers, so that each operand that is loaded serves several."""
     (output,), (distance,) = s.outputs, call.reductions
     rows, vectors = knobs.choose("rows", [2, 1, 3, 4, 5, 6]), knobs.choose("vectors", [1, 2, 3, 4])
     i_tile, j_tile, i, j = s.tile(*s.loops(output), rows, vectors * cpu.lanes(4))

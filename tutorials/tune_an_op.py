@@ -74,7 +74,7 @@ def tune(name: str, arrays: list[np.ndarray], settings: dict, budget: float, rec
 
 
 def array_from(text: str) -> np.ndarray:
-    """From `dtype:sizes`. Integers stay below 2, so that they are valid indices."""
+    """An array from text such as `float32:64,1000`. Integers stay below 2, so that they are valid indices."""
     dtype, _, sizes = text.partition(":")
     shape = [int(size) for size in sizes.split(",")]
     return (floats(*shape) if "float" in dtype else positions(2, *shape)).astype(dtype)

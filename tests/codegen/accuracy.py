@@ -1,6 +1,6 @@
 """Measures compiled maths functions against references of higher precision.
 
-`python -m tests.codegen.accuracy` prints the table of errors in `docs/arithmetic.md`.
+`python -m tests.codegen.accuracy` prints the table of errors in `docs/performance.md`.
 """
 
 import itertools

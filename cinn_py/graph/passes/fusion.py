@@ -1,8 +1,8 @@
 """Operator fusion: groups nodes into kernels.
 
-Each op that is not injective is an anchor. It takes its element-wise consumers as its epilogue, and its implementation
-may absorb earlier kernels. Then, from the outputs back, each group takes the injective producers that only it reads.
-Reshapes and concats need no kernel, since they become views.
+Each heavy op, one that is not injective, anchors a kernel. It takes its element-wise consumers as its epilogue, and its
+implementation may absorb earlier kernels. Then, from the outputs back, each group takes the injective producers that
+only it reads. Reshapes and concats need no kernel, since they become views.
 """
 
 from __future__ import annotations
