@@ -3,7 +3,6 @@
 Every name is imported when it is first used, so that `import cinn_py` costs next to nothing.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from cinn_py.errors import (
@@ -20,33 +19,16 @@ from cinn_py.errors import (
     TuningError,
     UnsupportedError,
 )
+from cinn_py.support.lazy import lazy_exports
 
 __version__ = "0.1.0"
-
-_SUBMODULES = ("common", "framework", "frontend", "inference", "ir", "lang", "ops", "runtime", "schedules")
-_HOMES = {
-    "build": "compiler.api",
-    "built_in_strategy": "compiler.user_strategies",
-    "clear_strategies": "compiler.user_strategies",
-    "compile": "compiler",
-    "Executable": "runtime.executable",
-    "from_torch": "frontend.torch",
-    "inspect": "insight.inspection",
-    "load": "compiler.api",
-    "load_paddle_model": "frontend.paddle",
-    "NetBuilder": "frontend.netbuilder",
-    "profile": "insight.profiling",
-    "strategy": "compiler.user_strategies",
-    "TensorSpec": "specs",
-    "tune": "tuning",
-    "verify": "insight.verification",
-}
 
 __all__ = [
     "AllocationError",
     "ArgumentError",
     "BFloat16",
     "Bool",
+    "Builder",
     "CinnError",
     "DTypeError",
     "DefaultHostTarget",
@@ -70,6 +52,7 @@ __all__ = [
     "Type",
     "UInt",
     "UnsupportedError",
+    "Value",
     "Void",
     "__version__",
     "build",
@@ -81,6 +64,7 @@ __all__ = [
     "from_torch",
     "frontend",
     "get_target",
+    "host",
     "inference",
     "inspect",
     "ir",
@@ -124,28 +108,20 @@ if TYPE_CHECKING:
         set_target,
         type_of,
     )
-    from cinn_py.compiler import compile
-    from cinn_py.compiler.api import build, load
+    from cinn_py.compiler.api import build, compile, load
     from cinn_py.compiler.user_strategies import built_in_strategy, clear_strategies, strategy
+    from cinn_py.frontend.builder import Builder
     from cinn_py.frontend.netbuilder import NetBuilder
     from cinn_py.frontend.paddle import load_paddle_model
     from cinn_py.frontend.torch import from_torch
+    from cinn_py.graph.nodes import Value
+    from cinn_py.graph.program import Program as Program  # not in `__all__`, where it would hide `frontend.Program`
     from cinn_py.insight.inspection import inspect
     from cinn_py.insight.profiling import profile
     from cinn_py.insight.verification import verify
     from cinn_py.runtime.executable import Executable
     from cinn_py.specs import TensorSpec
+    from cinn_py.target import host
     from cinn_py.tuning import tune
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
-
-    def __getattr__(name):
-        if name in _SUBMODULES:
-            return import_module(f"cinn_py.{name}")
-        if name not in __all__:
-            raise AttributeError(f"module 'cinn_py' has no attribute {name!r}")
-        home = _HOMES.get(name, "common")  # as in CINN, all of `common` is here too
-        globals()[name] = getattr(import_module(f"cinn_py.{home}"), name)
-        return globals()[name]
-
-    def __dir__():
-        return __all__
+    __getattr__, __dir__ = lazy_exports(__name__)

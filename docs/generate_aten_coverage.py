@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 
-import cinn_py.frontend.torch.converters  # noqa: F401  (it fills the table)
 from cinn_py.frontend.torch.registry import CONVERTERS, find_converter
 
 PAGE = Path(__file__).with_name("aten_coverage.md")

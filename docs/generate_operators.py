@@ -24,7 +24,7 @@ INTRODUCTION = """\
 
 <!-- Generated from the code by `python -m docs.generate_operators`. Edit the docstrings, not this page. -->
 
-These are the plain ops, which follow NumPy. Each is a method of `cinn_py.frontend.builder.Builder` and, unless its
+These are the plain ops, which follow NumPy. Each is a method of `cinn_py.Builder` and, unless its
 entry says otherwise, of `NetBuilder`. Where CINN has a method of the same name, `NetBuilder` follows CINN, and the
 entry shows that signature too.
 

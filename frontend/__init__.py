@@ -3,8 +3,9 @@
 The names here are those of CINN's `frontend` module. They load on first use, since a Paddle model needs none of them.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from cinn_py.support.lazy import lazy_exports
 
 __all__ = [
     "Computation",
@@ -35,11 +36,4 @@ if TYPE_CHECKING:
         get_default_program_pass,
     )
 else:
-
-    def __getattr__(name):
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("cinn_py.frontend.netbuilder"), name)
-
-    def __dir__():
-        return __all__
+    __getattr__, __dir__ = lazy_exports(__name__)

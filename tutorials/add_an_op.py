@@ -8,11 +8,9 @@ The op is Paddle's `renorm`: each slice along an axis whose p-norm is above a li
 import numpy as np
 
 import cinn_py as cinn
-from cinn_py import ir
+from cinn_py import Builder, Value, ir
 from cinn_py.frontend import PaddleModelConvertor
-from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle import Call, converter
-from cinn_py.graph.nodes import Value
 from cinn_py.ops import op
 from cinn_py.ops.parameters import Axis, Floats
 

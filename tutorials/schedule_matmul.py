@@ -12,7 +12,6 @@ import numpy as np
 
 import cinn_py as cinn
 from cinn_py import ir, schedules
-from cinn_py.target import host
 
 SIZE = int(sys.argv[1]) if len(sys.argv) > 1 else 256
 
@@ -22,7 +21,7 @@ r = ir.reduce_axis(SIZE, name="r")
 C = ir.compute((SIZE, SIZE), lambda i, j: ir.sum(A[i, r] * B[r, j], axis=r), name="C")
 
 # A tile of 6 rows by 2 vectors has 12 accumulators, and leaves enough registers for the operands.
-ROWS, COLUMNS = 6, 2 * host().lanes(4)
+ROWS, COLUMNS = 6, 2 * cinn.host().lanes(4)
 
 
 def naive() -> schedules.Schedule:

@@ -14,6 +14,11 @@ from cinn_py.errors import ArgumentError, DTypeError, ShapeError
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import as_extent, as_shape
 
+__all__ = [
+    "ALL_AXES", "Axes", "Axis", "Bits", "Bools", "DType", "Floats", "Indices", "Integers", "Ints", "NewAxis", "Numbers",
+    "Paddings", "Scalar", "Shape", "Size", "Sizes", "Tensors",
+]  # fmt: skip
+
 
 class Typed(Protocol):
     """A tensor of the IR or a value of the graph."""

@@ -3,19 +3,9 @@
 The names here load on first use, since `loading.py` needs none of them for a model that the cache knows.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-_HOMES = {
-    "CONVERTERS": "registry",
-    "Call": "call",
-    "Importer": "importer",
-    "PaddleModel": "model",
-    "converter": "registry",
-    "load_paddle_model": "loading",
-    "paddle_ops_using": "registry",
-    "read_model": "reading",
-}
+from cinn_py.support.lazy import lazy_exports
 
 __all__ = [
     "CONVERTERS",
@@ -36,8 +26,4 @@ if TYPE_CHECKING:
     from cinn_py.frontend.paddle.reading import read_model
     from cinn_py.frontend.paddle.registry import CONVERTERS, converter, paddle_ops_using
 else:
-
-    def __getattr__(name):
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __getattr__, __dir__ = lazy_exports(__name__)

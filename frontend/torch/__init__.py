@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING
 
 from cinn_py.support import extras
 from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     import torch
 
+    from cinn_py.frontend.torch.registry import AtenCall, converter
     from cinn_py.graph.program import Program
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
-__all__ = ["from_torch"]
+__all__ = ["AtenCall", "converter", "from_torch"]
 
 
 @default_float_mode()

@@ -14,6 +14,7 @@ from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.frontend.torch.decompositions import decompositions
 from cinn_py.frontend.torch.guards import names_of_sizes, require_assumptions
 from cinn_py.frontend.torch.importer import Importer
+from cinn_py.frontend.torch.registry import CONVERTERS
 from cinn_py.frontend.torch.sizes import formula_of
 from cinn_py.frontend.torch.tensors import dtype_of, is_complex
 from cinn_py.graph.program import Program
@@ -25,7 +26,7 @@ def program_of(exported_program: torch.export.ExportedProgram) -> Program:
     unguarded = copy.copy(exported_program)
     unguarded._guards_code = []  # tracing them would narrow each `or` to the side that the example takes
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch warns of its own calls
-        exported = unguarded.run_decompositions(dict(_decompositions()))
+        exported = unguarded.run_decompositions(dict(_decompositions(frozenset(CONVERTERS))))
     importer = Importer(exported.graph_module, "exported")
     importer.sizes.names = names_of_sizes(exported)
     _add_inputs(importer, exported)
@@ -48,7 +49,8 @@ def program_of(exported_program: torch.export.ExportedProgram) -> Program:
 
 
 @functools.cache
-def _decompositions() -> dict[Any, Any]:
+def _decompositions(converted_ops: frozenset[str]) -> dict[Any, Any]:
+    """The argument is the cache's key, so that a converter which is registered later counts too."""
     return decompositions(torch.export.default_decompositions())
 
 

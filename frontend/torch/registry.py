@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -87,3 +88,6 @@ def find_converter(target: Any, table: Table = CONVERTERS) -> Callable[..., Any]
         return table.get(overload) or table.get(overload.rpartition(".")[0])
     is_python = getattr(target, "__module__", None) in ("_operator", "builtins", "math", "torch")
     return table.get(f"python.{target.__name__}") if is_python else None
+
+
+import_module("cinn_py.frontend.torch.converters")  # they fill the table, before any user can add to it

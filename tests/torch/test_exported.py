@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
 import cinn_py as cinn
+from cinn_py.frontend.torch.registry import CONVERTERS
 from cinn_py.frontend.torch.tensors import as_array
 
 aten = torch.ops.aten
@@ -305,3 +306,13 @@ def test_multinomial_draws_by_the_seed():
     (first,), (second,) = (executable(weights.numpy(), seed=seed) for seed in (1, 2))
     np.testing.assert_allclose(np.bincount(first) / 4000, [0, 0.25, 0.75], atol=0.03)
     assert not np.array_equal(first, second)
+
+
+def test_a_users_converter_replaces_a_decomposition(monkeypatch):
+    x = torch.linspace(-2, 2, 5)
+    exported = torch.export.export(Function(aten.sinc), ([x],))
+    cinn.from_torch(exported)
+    assert "sinc" not in CONVERTERS
+    monkeypatch.setitem(CONVERTERS, "sinc", None)  # so that it is removed afterwards
+    cinn.frontend.torch.converter("sinc")(lambda op, x: cinn.Builder().square(x))
+    assert cinn.compile(cinn.from_torch(exported))(x)[0].tolist() == [4, 1, 0, 1, 4]
