@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -17,9 +17,14 @@ from cinn_py.graph.composite.control_flow import Flow
 from cinn_py.graph.composite.einsum import einsum
 from cinn_py.graph.nodes import Constant, Input, Value, in_layer, make_node
 from cinn_py.graph.program import Program
-from cinn_py.ops.definition import Op, op_for_attribute
+from cinn_py.ops.definition import OPS, Op, op_for_attribute
 from cinn_py.support.float_mode import default_float_mode
 from cinn_py.support.snapshots import StoredArray
+
+if TYPE_CHECKING:
+    from cinn_py.frontend.method_names import OpMethods
+else:
+    OpMethods = object
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -68,7 +73,7 @@ def _method(composition: Callable[P, R]) -> staticmethod[P, R]:
 
 
 @_with_compositions
-class OpCalls:
+class OpCalls(OpMethods):
     """The part of a `Builder` that has no state, so that a module of converters can share one instance."""
 
     squeeze = _method(layers.squeeze)
@@ -99,6 +104,9 @@ class OpCalls:
         if (op := op_for_attribute(name)) is None:
             raise AttributeError(f"there is no op called {name}")
         return method_for(op)
+
+    def __dir__(self) -> list[str]:
+        return [*{*super().__dir__(), *OPS}]
 
 
 @_with_compositions

@@ -7,13 +7,17 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from cinn_py.ops import parameters
 from cinn_py.ops.definition import OPS, Op, op, op_for_attribute
 
-__all__ = ["OPS", "Op", "op"]
+if TYPE_CHECKING:
+    from cinn_py.ops.names import *  # noqa: F403
 
-for _module in pkgutil.iter_modules(__path__):
+__all__ = ["OPS", "Op", "op", "parameters"]
+
+for _module in pkgutil.iter_modules(__path__):  # noqa: F405
     importlib.import_module(f"{__name__}.{_module.name}")
 
 
@@ -21,3 +25,7 @@ def __getattr__(name: str) -> Op[Any]:
     if (found := op_for_attribute(name)) is None:
         raise AttributeError(f"there is no op called {name}")
     return found
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *OPS]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, CinnError
@@ -14,8 +14,13 @@ from cinn_py.frontend.netbuilder.variables import Placeholder, Variable, unused_
 from cinn_py.graph.nodes import Input, Value
 from cinn_py.ops.definition import op_for_attribute
 
+if TYPE_CHECKING:
+    from cinn_py.frontend.method_names import CinnMethods
+else:
+    CinnMethods = object
 
-class NetBuilder:
+
+class NetBuilder(CinnMethods):
     """Builds a Program, one call at a time. It has CINN's methods, and one for every other op.
 
     Each call is checked as it is made. A number or a NumPy array may stand for a Variable.
