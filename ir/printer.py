@@ -148,7 +148,8 @@ class _Printer:
                     yield from self.block(otherwise)
             case For(var, begin, end, mode, body):
                 bounds = (end,) if begin is indices.ZERO else (begin, end)
-                yield f"for {self.name(var)} in {mode.value}({self._list(bounds)}):"
+                options = "".join(f", {name}={n}" for name, n in stmt.vectors._asdict().items() if n)
+                yield f"for {self.name(var)} in {mode.value}({self._list(bounds)}{options}):"
                 yield from self.block(body)
                 self._forget(var)
             case While(condition, body):

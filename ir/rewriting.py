@@ -168,7 +168,7 @@ def _rewrite_stmt(stmt: Stmt, rewrite: Rewrite) -> Body:
         case For(var, begin, end, mode, body):
             begin, end = rewrite(begin), rewrite(end)
             body = rewrite_body(body, rewrite) if end.hi > begin.lo else ()
-            return (For(var, begin, end, mode, body),) if body else ()
+            return (For(var, begin, end, mode, body, stmt.vectors),) if body else ()
         case While(condition, body):
             return (While(rewrite(condition), rewrite_body(body, rewrite)),)
         case Allocate(tensor, body):
@@ -190,7 +190,7 @@ def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
         case If(condition, body, otherwise):
             return If(condition, change(body), change(otherwise))
         case For(var, begin, end, mode, body):
-            return For(var, begin, end, mode, change(body))
+            return For(var, begin, end, mode, change(body), stmt.vectors)
         case While(condition, body):
             return While(condition, change(body))
         case Allocate(tensor, body):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from cinn_py.ir.expr import Expr, Load, Var
 
@@ -21,6 +21,17 @@ class Mode(Enum):
     PARALLEL = "parallel"
     VECTOR = "vector"
     UNROLLED = "unrolled"
+
+
+class Vectors(NamedTuple):
+    """How a vector loop is cut into vectors. None leaves the choice to `codegen/vectorize.py`."""
+
+    lanes: int | None = None
+    interleave: int | None = None
+    """The vectors that one step takes. A reduction combines them before they join its accumulators."""
+
+
+AUTOMATIC = Vectors()
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -67,6 +78,7 @@ class For:
     end: Expr
     mode: Mode
     body: Body
+    vectors: Vectors = AUTOMATIC
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -46,7 +46,7 @@ def tighten(loop: For, lanes: Set[Var] = frozenset()) -> Body:
         return ()
     inside = guarded(all_of(condition for condition in kept if loop.var in condition.free), body)
     invariant = all_of(condition for condition in kept if loop.var not in condition.free)
-    return guarded(invariant, (For(loop.var, begin, end, loop.mode, inside),))
+    return guarded(invariant, (For(loop.var, begin, end, loop.mode, inside, loop.vectors),))
 
 
 def tighten_all(body: Body, lanes: frozenset[Var] = frozenset()) -> Body:

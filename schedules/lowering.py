@@ -13,7 +13,7 @@ from cinn_py.ir import indices
 from cinn_py.ir.expr import Expr, Load
 from cinn_py.ir.rewriting import guarded, load_rewriter, rewrite_body
 from cinn_py.ir.sharing import with_shared_values_named
-from cinn_py.ir.stmt import Accumulate, Allocate, Body, Store
+from cinn_py.ir.stmt import AUTOMATIC, Accumulate, Allocate, Body, Mode, Store
 from cinn_py.ir.tensor import Role, Tensor
 from cinn_py.ir.tightening import tighten_all
 from cinn_py.ir.values import all_of, conjuncts
@@ -172,9 +172,11 @@ def _in_spatial_loops(nest: Nest, depths: _Depths, outermost: int, body: Body) -
 
 
 def _loop(nest: Nest, depths: _Depths, loop: Loop, body: Body) -> Body:
+    mode = nest.mode(loop)
+    vectors = nest.vectors if mode is Mode.VECTOR else AUTOMATIC
     if loop.var in nest.peeled:
-        return peeled_loop(loop.var, nest.mode(loop), body, depths.host_vars)
-    return plain_loop(loop.var, nest.mode(loop), body)
+        return peeled_loop(loop.var, mode, vectors, body, depths.host_vars)
+    return plain_loop(loop.var, mode, vectors, body)
 
 
 def _apply_bindings(nest: Nest, depths: _Depths, bindings: Sequence[Binding], body: Body) -> Body:

@@ -11,7 +11,7 @@ from cinn_py.ir import indices
 from cinn_py.ir.expr import Expr, Extent, Load, Var
 from cinn_py.ir.rewriting import Rewrite, accesses, rewrite_body, substitution
 from cinn_py.ir.shapes import as_extent
-from cinn_py.ir.stmt import Body, If, Mode
+from cinn_py.ir.stmt import AUTOMATIC, Body, If, Mode, Vectors
 from cinn_py.ir.tensor import Role, Stage, Tensor
 
 
@@ -71,6 +71,7 @@ class Nest:
     bindings: tuple[Binding, ...] = ()
     """The bindings, oldest first. Each is in terms of loops, or of the variables of later bindings."""
     modes: Mapping[Loop, Mode] = field(default_factory=dict)
+    vectors: Vectors = AUTOMATIC
     peeled: frozenset[Var] = frozenset()
     prefetches: tuple[PrefetchHint, ...] = ()
     site: Loop | None = None

@@ -10,7 +10,7 @@ from cinn_py.ir import indices
 from cinn_py.ir.bounds import extreme
 from cinn_py.ir.expr import Const, Dim, Expr, Prim, Var
 from cinn_py.ir.rewriting import expressions, guarded, rewrite_body, rewriter, subexpressions, substitute
-from cinn_py.ir.stmt import Body, For, Mode
+from cinn_py.ir.stmt import Body, For, Mode, Vectors
 from cinn_py.ir.tightening import solve
 from cinn_py.ir.values import all_of
 
@@ -94,19 +94,19 @@ def branch_on(var: Var, body: Body, host_vars: Set[Var]) -> Body:
     return result
 
 
-def peeled_loop(var: Var, mode: Mode, body: Body, host_vars: Set[Var]) -> Body:
+def peeled_loop(var: Var, mode: Mode, vectors: Vectors, body: Body, host_vars: Set[Var]) -> Body:
     """The loop over `var`: one loop per version where that is possible."""
     assert var.extent is not None
     versions = (
         None if mode is Mode.PARALLEL else _static_versions(var, *interior(var, body, host_vars), body, host_vars)
     )
     if versions is None:
-        return plain_loop(var, mode, branch_on(var, body, host_vars))
-    return tuple([stmt for version in versions for stmt in plain_loop(version.step, mode, version.body)])
+        return plain_loop(var, mode, vectors, branch_on(var, body, host_vars))
+    return tuple([stmt for version in versions for stmt in plain_loop(version.step, mode, vectors, version.body)])
 
 
-def plain_loop(var: Var, mode: Mode, body: Body) -> Body:
+def plain_loop(var: Var, mode: Mode, vectors: Vectors, body: Body) -> Body:
     assert var.extent is not None
     if var.extent is indices.ONE:
         return substitute(body, {var: indices.ZERO})
-    return (For(var, indices.ZERO, var.extent, mode, body),) if body and var.extent.hi > 0 else ()
+    return (For(var, indices.ZERO, var.extent, mode, body, vectors),) if body and var.extent.hi > 0 else ()

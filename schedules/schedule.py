@@ -11,7 +11,7 @@ from cinn_py.errors import ScheduleError
 from cinn_py.ir.dtypes import BOOL
 from cinn_py.ir.expr import Const, Expr, Extent, Operand, is_size
 from cinn_py.ir.lanes import scalar_loops
-from cinn_py.ir.stmt import Function
+from cinn_py.ir.stmt import Function, Vectors
 from cinn_py.ir.tensor import Stage, Tensor, stages_of
 from cinn_py.ir.tracing import Requirement
 from cinn_py.schedules.lowering import lower
@@ -123,12 +123,14 @@ class Schedule:
         """Share the steps of a spatial loop among the threads."""
         self._take(looping.parallel(self._state, loop), "parallel", loop)
 
-    def vectorize(self, loop: Loop) -> None:
+    def vectorize(self, loop: Loop, lanes: int | None = None, interleave: int | None = None) -> None:
         """Run the steps in vector lanes, which any other loop of the stage gives up.
 
         The extent may be anything. A reduction loop keeps one accumulator per lane.
+        Each step takes `interleave` vectors of `lanes` elements. By default they suit the target and the loop's body.
         """
-        self._take(looping.vectorize(self._state, loop), "vectorize", loop)
+        state = looping.vectorize(self._state, loop, Vectors(lanes, interleave))
+        self._take(state, "vectorize", loop, lanes=lanes, interleave=interleave)
 
     def unroll(self, *loops: Loop) -> None:
         """Repeat the body for each step, which makes the step's position a constant."""

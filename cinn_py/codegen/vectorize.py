@@ -26,7 +26,7 @@ from cinn_py.ir.rewriting import (
     substitute,
     written,
 )
-from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, If, Let, Mode, Prefetch, Stmt, Store
+from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, If, Let, Mode, Prefetch, Stmt, Store, Vectors
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.tightening import LONGEST_STRAIGHT_VECTOR_LOOP, tighten
 from cinn_py.ir.values import TRANSCENDENTALS, is_lazy
@@ -72,12 +72,12 @@ class Unroller:
         return self._target.lanes(min(max(sizes, default=4), 4))
 
     def _vectorised(self, loop: For) -> Body:
-        lanes = self._lanes(loop.body)
+        lanes = loop.vectors.lanes or self._lanes(loop.body)
         steps = [stmt for stmt in statements(loop.body) if isinstance(stmt, Accumulate)]
         if steps and loop.var not in steps[0].targets[0].free:
             return self(_with_total_per_lane(loop, steps[0], lanes))
         count = loop.end - loop.begin
-        lanes *= _vectors_in_flight(loop, lanes)
+        lanes *= loop.vectors.interleave or _vectors_in_flight(loop, lanes)
         if count.hi <= LONGEST_STRAIGHT_VECTOR_LOOP:
             starts = range(0, int(count.hi), lanes)
             pieces = [(loop.begin + start, min(lanes, int(count.hi) - start)) for start in starts]
@@ -156,13 +156,13 @@ def _with_total_per_lane(loop: For, step: Accumulate, lanes: int) -> Body:
         return tuple([Load(partial, (at,)) for partial in partials])
 
     def across(count: Expr, body: Body) -> For:
-        return For(lane, indices.ZERO, count, Mode.VECTOR, body)
+        return For(lane, indices.ZERO, count, Mode.VECTOR, body, Vectors(lanes, 1))
 
     redirected = dict(zip(step.targets, totals(lane), strict=True))
     body = rewrite_body(loop.body, rewriter(lambda e: redirected.get(e, e) if isinstance(e, Load) else e))
     result: Body = (across(Const(lanes), tuple(map(Store, totals(lane), step.reducer.start(step.values)))),)
     start, rest = loop.begin, indices.maximum(count, indices.ZERO)
-    for vectors in dict.fromkeys([_steps_at_once(loop, int(typical) // lanes), 1]):
+    for vectors in dict.fromkeys([loop.vectors.interleave or _steps_at_once(loop, int(typical) // lanes), 1]):
         whole, rest = indices.divide(rest, Const(vectors * lanes))
         block, vector = Var(loop.var.name, whole if is_size(whole) else Const(2**48)), Var("vector", vectors)
         steps = substitute(body, {loop.var: start + (block * vectors + vector) * lanes + lane})

@@ -12,12 +12,13 @@ from cinn_py.ir import indices
 from cinn_py.ir.dtypes import INDEX
 from cinn_py.ir.expr import Dim, Expr, Extent, Var, is_size
 from cinn_py.ir.shapes import as_extent, ceil_div, size_of, unravel
-from cinn_py.ir.stmt import Mode
+from cinn_py.ir.stmt import Mode, Vectors
 from cinn_py.ir.tensor import Role, Tensor
 from cinn_py.schedules.nest import Binding, Loop, Nest, PrefetchHint
 from cinn_py.schedules.state import ScheduleState
 
 LONGEST_UNROLL = 1024
+_LANES, _INTERLEAVES = (1, 2, 4, 8, 16, 32, 64), range(1, 9)
 _LARGEST_TILE = 2**48
 """A limit on split factors, so that positions cannot wrap around in 64 bits."""
 
@@ -133,12 +134,15 @@ def parallel(state: ScheduleState, loop: Loop) -> ScheduleState:
     return state.with_nests(nest.scheduled(modes={**nest.modes, loop: Mode.PARALLEL}))
 
 
-def vectorize(state: ScheduleState, loop: Loop) -> ScheduleState:
+def vectorize(state: ScheduleState, loop: Loop, vectors: Vectors) -> ScheduleState:
     nest = state.nest_of("vectorise", loop)
     if loop.role is Role.ORDERED:
         raise ScheduleError(f"cannot vectorise {loop}: each step depends on the last; pick a spatial loop")
+    for (name, count), options in zip(vectors._asdict().items(), (_LANES, _INTERLEAVES), strict=True):
+        if count is not None and (type(count) is not int or count not in options):
+            raise ScheduleError(f"cannot vectorise {loop} with {name}={count!r}: give one of {list(options)}, or None")
     others = {other: mode for other, mode in nest.modes.items() if mode is not Mode.VECTOR}
-    return state.with_nests(nest.scheduled(modes={**others, loop: Mode.VECTOR}))
+    return state.with_nests(nest.scheduled(modes={**others, loop: Mode.VECTOR}, vectors=vectors))
 
 
 def unroll(state: ScheduleState, loops: Sequence[Loop]) -> ScheduleState:

@@ -55,7 +55,7 @@ def tile_and_vectorise(s: Schedule, stage: Stage, work: float, knobs: Knobs, cpu
     outer, run = _arrange(s, stage, nest.loops)
     if not run or run[0].role is Role.REDUCTION:
         if run:
-            s.vectorize(s.fuse(*run))
+            _set_lanes(s, s.fuse(*run), cost, knobs)
         return outer
     inner = [loop for loop in nontrivial(s.loops(stage)) if loop.role is not Role.SPATIAL]
     width, period = cpu.lanes(max(analysis.widest_element(nest), 4)), analysis.period(nest, run[-1])
@@ -125,7 +125,8 @@ def _set_lanes(s: Schedule, lanes: Loop, cost: int, knobs: Knobs) -> None:
             step = s.split(steps, count)[1]
             s.reorder(lanes, step)
             s.unroll(step)
-    s.vectorize(lanes)
+    is_long = estimate(lanes.extent) >= LONGEST_STRAIGHT_VECTOR_LOOP
+    s.vectorize(lanes, interleave=knobs.choose("interleave", (None, 1, 2, 4, 8)) if is_long else None)
 
 
 def _is_too_short(nest: Nest, outer: Loop, run: Sequence[Loop], width: int) -> bool:

@@ -47,6 +47,24 @@ def test_a_split_hands_on_the_mode_of_its_loop():
     assert_same_results(s, case)
 
 
+@pytest.mark.parametrize(("lanes", "interleave"), [(1, 1), (2, 3), (64, 8)])
+@pytest.mark.parametrize("reduces", [False, True])
+def test_vectorize_takes_the_lanes_and_the_interleaving(lanes, interleave, reduces):
+    x, r = ir.placeholder([n := ir.Dim("n")], name="x"), ir.reduce_axis(n, "r")
+    y = ir.compute((), lambda: ir.sum(x[r], r), "y") if reduces else ir.compute([n], lambda i: x[i] * 2, "y")
+    s = Schedule([y])
+    s.vectorize(*s.loops(y), lanes, interleave)
+    options = f"lanes={lanes}, interleave={interleave})"
+    assert str(s).endswith(options) and f"in vector(n, {options}" in str(s.lower())
+    width = lanes if reduces else lanes * interleave
+    loads = cinn.inspect(s).kernels[0].llvm.count(f"load <{width} x float>" if width > 1 else "load float")
+    assert loads >= (interleave if reduces else 1)
+    run = cinn.build(s, [x])
+    for size in (0, 5, 1111):
+        data = np.arange(size, dtype="float32")
+        np.testing.assert_array_equal(run(data)[0], data.sum() if reduces else data * 2)
+
+
 def test_a_second_vectorize_takes_the_lanes():
     s, _ = scheduled()
     i, _, r = s.loops("C")
@@ -247,6 +265,8 @@ REFUSALS = [
     (matmul, lambda s: s.compute_at("C", s.loops("D")[0]), lambda s: s.fuse(*s.loops("D")), "fuse first"),
     (stencil_chain, None, lambda s: s.compute_at("doubled", s.loops("down")[0]), "inline across or compute it there"),
     (stencil_chain, None, lambda s: s.reverse_compute_at("down", s.loops("across")[0]), "compute across at one of"),
+    (matmul, None, lambda s: s.vectorize(s.loops("D")[1], lanes=6), "lanes=6: give one of"),
+    (matmul, None, lambda s: s.vectorize(s.loops("D")[1], interleave=0), "interleave=0: give one of"),
     (scan, None, lambda s: s.vectorize(s.loops("totals")[1]), "pick a spatial loop"),
 ]
 
