@@ -227,7 +227,7 @@ def test_a_replay_tells_apart_stages_and_loops_that_share_a_name():
     s = Schedule([ir.compute((9,), lambda s: second[s] - first[s], "out")])
     s.split(*s.loops(first), 2)
     s.split(*s.loops(second), 3)
-    assert str(replayed(s).lower()) == str(s.lower())
+    assert str(replayed(s, ()).lower()) == str(s.lower())
 
 
 def follow(s, depth):
