@@ -41,7 +41,7 @@ class KernelCall:
     layers: tuple[str, ...] = ()
     """The layers of the model to name in an error."""
     lengths: tuple[Extent, ...] = ()
-    """For a list: the size of each tensor, for which `addresses` has a row. The kernel gets stretches of them."""
+    """For a list: the size of each tensor, for which `addresses` has a row. The kernel gets chunks of them."""
     sizes: Mapping[Dim, Expr] = field(default_factory=dict)
     """For a kernel that has free dimensions of its own: the value of each."""
 

@@ -147,7 +147,7 @@ class ActionEmitter:
     def _call(self, call: KernelCall, scratch: Value) -> None:
         b, kernel = self.builder, self._kernels[call.kernel]
         if call.lengths:
-            self._sweep(call)
+            self._foreach(call)
         else:
             settings = tables.table_of(b, [0, *map(self.size, call.sizes.values())]) if call.sizes else self._settings
             b.call(kernel.function, [self._context, settings, scratch, *map(self._pointer, call.addresses)])
@@ -159,7 +159,7 @@ class ActionEmitter:
                 self._faults.append(("index", f"{name}{where}: {problem or _OUT_OF_RANGE}"))
         self.stamp(next(self._calls))
 
-    def _sweep(self, call: KernelCall) -> None:
+    def _foreach(self, call: KernelCall) -> None:
         b, width = self.builder, len(call.addresses) // len(call.lengths)
 
         def located(address: Address) -> tuple[int, tables.Cell]:
@@ -175,7 +175,7 @@ class ActionEmitter:
             ]
         fields = (self._context, self._buffers, tables.table_of(b, cells))
         tasks = self.size(foreach.task_count(call.lengths))
-        foreach.emit_sweep(b, call.kernel, self._kernels[call.kernel].function, len(call.lengths), tasks, fields)
+        foreach.emit_foreach(b, call.kernel, self._kernels[call.kernel].function, len(call.lengths), tasks, fields)
 
     def _repeat(self, loop: Repeat) -> None:
         b = self.builder

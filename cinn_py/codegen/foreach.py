@@ -1,8 +1,8 @@
 """Runs one kernel over a list of tensors.
 
-The tensors are thought of as lying end to end, and the threads share that line out, so the split is even whatever
-their sizes. The list is a table of data, with a row for each tensor: its length, and then a buffer's number and an
-offset for each of the kernel's addresses. So the code is the same for any number of tensors.
+The tensors are treated as one concatenated range, which the threads share out, so the split is even whatever their
+sizes. The list is a table of data, with a row for each tensor: its length, and then a buffer's number and an offset for
+each of the kernel's addresses. So the code is the same for any number of tensors.
 """
 
 from __future__ import annotations
@@ -19,17 +19,17 @@ from cinn_py.ir.shapes import ceil_div
 
 _ELEMENTS_PER_TASK = 16384
 _ROUNDING = 64
-"""Each tensor starts at a multiple of this on the line, so that the threads split it between whole vectors."""
+"""Each tensor starts at a multiple of this in the range, so that the threads split it between whole vectors."""
 
 
 def task_count(lengths: Sequence[Extent]) -> Extent:
     return ceil_div(sum(ceil_div(length, _ROUNDING) for length in lengths) * _ROUNDING, _ELEMENTS_PER_TASK)
 
 
-def emit_sweep(
+def emit_foreach(
     b: Builder, kernel: ir.Function, emitted: Function, rows: int, tasks: Value, fields: tuple[Value, Value, Value]
 ) -> None:
-    """`fields` are the context, the buffers and the table."""
+    """Emits the parallel loop over a list. `fields` are the context, the buffers and the table."""
     closure = b.stack_space(llvm.array_of(I64, len(fields)))
     for position, field in enumerate(fields):
         b.store(field, context.slot(b, closure, position))
@@ -37,7 +37,7 @@ def emit_sweep(
 
 
 def _task(kernel: ir.Function, emitted: Function, rows: int) -> Function:
-    """Calls the kernel on the part of each tensor that lies between two places on the line."""
+    """A task that calls the kernel on the part of each tensor that lies in the task's share of the range."""
     tensors = (*kernel.inputs, *kernel.outputs)
     task = Function(emitted.module, emitted.module.unused(f"{emitted.symbol}.sweep"), VOID, context.TASK_PARAMETERS)
     task.linkage = "internal"

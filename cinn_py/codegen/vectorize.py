@@ -33,7 +33,7 @@ from cinn_py.ir.values import TRANSCENDENTALS, is_lazy
 from cinn_py.target import Target
 
 _STEPS_AT_ONCE = 8
-"""The most vectors of a reduction that are combined before they join its total: enough to hide the latency of that."""
+"""The most vectors of a reduction that are combined for one update of the accumulator: enough to hide its latency."""
 _CHAINS = 4
 
 
@@ -53,7 +53,7 @@ class Unroller:
             steps = range(stmt.begin.value, stmt.end.value)
             if rows := with_rows_loaded(stmt):
                 return self(rows)
-            if _expands_alike(stmt.body):  # then once is enough
+            if _expands_alike(stmt.body):  # expand it once, and copy the result
                 body = self(stmt.body)
                 return tuple([new for i in steps for new in substitute(body, {stmt.var: Const(i)})])
             return self(_unrolled(stmt, steps))
@@ -66,7 +66,7 @@ class Unroller:
                 return self(other)
 
     def _lanes(self, body: Body) -> int:
-        """As many as there are floats in a register, and more where only narrow integers are moved."""
+        """The default lane count: the floats in a register, or more where only narrow integers are moved."""
         kinds = {access.dtype for access in accesses(body)}
         sizes = [4 if dtype in dtypes.FLOATS else dtypes.itemsize(dtype) for dtype in kinds]
         return self._target.lanes(min(max(sizes, default=4), 4))
@@ -75,7 +75,7 @@ class Unroller:
         lanes = loop.vectors.lanes or self._lanes(loop.body)
         steps = [stmt for stmt in statements(loop.body) if isinstance(stmt, Accumulate)]
         if steps and loop.var not in steps[0].targets[0].free:
-            return self(_with_total_per_lane(loop, steps[0], lanes))
+            return self(_with_accumulator_per_lane(loop, steps[0], lanes))
         count = loop.end - loop.begin
         lanes *= loop.vectors.interleave or _vectors_in_flight(loop, lanes)
         if count.hi <= LONGEST_STRAIGHT_VECTOR_LOOP:
@@ -126,7 +126,7 @@ def _expands_alike(body: Body) -> bool:
 
 
 def _unrolled(loop: For, steps: range) -> Body:
-    """Steps that only add to one total are merged first, so that it is updated once."""
+    """Unrolls `loop`. Steps that only add to one accumulator are merged first, so that it is updated once."""
     body = tuple([new for i in steps for new in substitute(loop.body, {loop.var: Const(i)})])
     match loop.body:
         case [Accumulate(targets, _, reducer)] if body and loop.var not in targets[0].free:
@@ -143,8 +143,8 @@ def _spelled_out(step: Accumulate) -> Body:
     return (*map(Let, names, results), *map(Store, step.targets, names))
 
 
-def _with_total_per_lane(loop: For, step: Accumulate, lanes: int) -> Body:
-    """A reduction loop as a spatial one into partial totals, which are then folded in halves."""
+def _with_accumulator_per_lane(loop: For, step: Accumulate, lanes: int) -> Body:
+    """Vectorises a reduction loop with an accumulator per lane, and then folds the lanes in halves."""
     count = loop.end - loop.begin
     typical = estimate(count) if is_size(count) else min(count.hi, 2**20)
     if count.hi < lanes:
@@ -152,15 +152,15 @@ def _with_total_per_lane(loop: For, step: Accumulate, lanes: int) -> Body:
     partials = [Tensor((lanes,), target.dtype, "partial") for target in step.targets]
     lane, width = Var("lane", lanes), lanes
 
-    def totals(at: Expr) -> tuple[Load, ...]:
+    def accumulators(at: Expr) -> tuple[Load, ...]:
         return tuple([Load(partial, (at,)) for partial in partials])
 
     def across(count: Expr, body: Body) -> For:
         return For(lane, indices.ZERO, count, Mode.VECTOR, body, Vectors(lanes, 1))
 
-    redirected = dict(zip(step.targets, totals(lane), strict=True))
+    redirected = dict(zip(step.targets, accumulators(lane), strict=True))
     body = rewrite_body(loop.body, rewriter(lambda e: redirected.get(e, e) if isinstance(e, Load) else e))
-    result: Body = (across(Const(lanes), tuple(map(Store, totals(lane), step.reducer.start(step.values)))),)
+    result: Body = (across(Const(lanes), tuple(map(Store, accumulators(lane), step.reducer.start(step.values)))),)
     start, rest = loop.begin, indices.maximum(count, indices.ZERO)
     for vectors in dict.fromkeys([loop.vectors.interleave or _steps_at_once(loop, int(typical) // lanes), 1]):
         whole, rest = indices.divide(rest, Const(vectors * lanes))
@@ -171,8 +171,8 @@ def _with_total_per_lane(loop: For, step: Accumulate, lanes: int) -> Body:
         start += whole * vectors * lanes
     result += (across(rest, substitute(body, {loop.var: start + lane})),)
     while width := width // 2:
-        result += (across(Const(width), (Accumulate(totals(lane), totals(lane + width), step.reducer),)),)
-    result += (Accumulate(step.targets, totals(indices.ZERO), step.reducer),)
+        result += (across(Const(width), (Accumulate(accumulators(lane), accumulators(lane + width), step.reducer),)),)
+    result += (Accumulate(step.targets, accumulators(indices.ZERO), step.reducer),)
     for partial in partials:
         result = (Allocate(partial, result),)
     return result
@@ -183,7 +183,7 @@ def _long_chains(loop: For) -> list[Prim]:
 
 
 def _vectors_in_flight(loop: For, lanes: int) -> int:
-    """A lone polynomial is one long chain. The processor does not look far enough ahead to overlap enough of them."""
+    """The vectors to interleave. A lone polynomial is a dependency chain too long for the CPU to overlap itself."""
     count = loop.end - loop.begin
     is_long = (estimate(count) if is_size(count) else count.hi) >= 8 * _CHAINS * lanes
     needs_no_mask = isinstance(count, Const) and all(isinstance(stmt, Store | Prefetch) for stmt in loop.body)
@@ -191,7 +191,7 @@ def _vectors_in_flight(loop: For, lanes: int) -> int:
 
 
 def _steps_at_once(loop: For, vectors: int) -> int:
-    """Fewer in a short loop, and where a step is so long that the latency of one more operation does not show."""
+    """The vectors per accumulator update: fewer in a short loop, or where a long step hides the latency anyway."""
     return min(1 << (max(vectors, 1).bit_length() - 1), 2 if _long_chains(loop) else _STEPS_AT_ONCE)
 
 

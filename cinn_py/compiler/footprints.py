@@ -17,7 +17,7 @@ def bytes_of(values: Iterable[Value]) -> int:
 
 
 def outgrows_cache(group: Group, views: Mapping[Value, View], cpu: Target) -> bool:
-    """Whether the results are large, overwrite no operand, and nearly fill the last cache together with those."""
+    """Whether the results are large, overwrite no operand, and with the operands nearly fill the last-level cache."""
     written = bytes_of(group.outputs)
     if written <= 2 * cpu.l2_bytes or written + bytes_of(group.inputs) < MODEL.streaming_l3_share * cpu.l3_bytes:
         return False

@@ -1,4 +1,4 @@
-"""Calls of `foreach`, as the rest of the compiler sees them."""
+"""Builds the `foreach` nodes that apply one element-wise op to lists of tensors."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def map_rows(
     scalars: Sequence[tuple[Value, int]] = (),
     settings: Sequence[Any] = (),
 ) -> list[Value]:
-    """`formula` of each row, with one node for each dtype. A row's scalar is a vector and a position in it."""
+    """Applies `formula` to each row, with one node per dtype. A row's scalar is a vector and a position in it."""
     kinds: dict[tuple[str, Value | None], list[int]] = defaultdict(list)
     for i, row in enumerate(rows):
         kinds[row[0].dtype, scalars[i][0] if scalars else None].append(i)

@@ -20,7 +20,7 @@ Settings = Annotated[tuple[Any, ...], Setting(lambda settings, _: tuple(settings
 def foreach(
     formula: str, operands: Tensors, width: int, scalars: Tensor | None, picks: Ints, settings: Settings
 ) -> list[Tensor]:
-    """The op called `formula` on each row of `width` operands of one shape. This states only the types.
+    """Applies the op called `formula` to each row of `width` operands of one shape. This states only the types.
 
     After its operands, row `i` takes the element `picks[i]` of `scalars`, if there are any, and then `settings`.
     """

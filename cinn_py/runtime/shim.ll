@@ -52,7 +52,7 @@ raise:
   ret ptr null
 }
 
-; Called between the trips of a loop. Every 50 ms it runs Python's signal handlers, and sets the fault to -1 if one raises.
+; Called between loop iterations. Every 50 ms it runs Python's signal handlers, and sets the fault to -1 if one raises.
 define internal void @poll(ptr %context) {
 entry:
   %last.field = getelementptr %Context, ptr %context, i64 0, i32 6

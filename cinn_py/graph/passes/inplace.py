@@ -1,6 +1,6 @@
-"""Puts the new values of updated inputs in the caller's arrays.
+"""In-place updates: puts the new values of updated inputs in the caller's arrays.
 
-The graph is functional: an update is one more output, which is first given a block of its own. It moves into the
+The graph is functional: an update is one more output, which is first given an allocation of its own. It moves into the
 input's array, and costs no copy, if its kernel runs after every other reader of the old value and after every kernel
 that can fail. Otherwise it is copied there at the very end.
 """
@@ -27,7 +27,7 @@ def place_with_updates(
     overwrites: Mapping[int, int],
     implementations: Sequence[Implementation],
 ) -> Placement:
-    """`place`, where `overwrites` gives for some positions among the outputs that of the input which they replace."""
+    """Like `place`, but `overwrites` maps the positions of some outputs to the inputs that they replace."""
     if not overwrites:
         return place(inputs, outputs, groups)
     updates = {outputs[position] for position in overwrites}
@@ -35,25 +35,29 @@ def place_with_updates(
     both = [position for position, value in enumerate(outputs) if value in updates and position not in overwrites]
     copies, copying = _copies([outputs[position] for position in both], implementations)
     outputs = list((dict(enumerate(outputs)) | dict(zip(both, copies, strict=True))).values())
-    blocks = {position: own_allocation(outputs[position]) for position in overwrites}
-    placement = place(inputs, outputs, [*groups, *copying], blocks)
-    targets = {blocks[position]: Argument(feed) for position, feed in overwrites.items()}
+    allocations = {position: own_allocation(outputs[position]) for position in overwrites}
+    placement = place(inputs, outputs, [*groups, *copying], allocations)
+    targets = {allocations[position]: Argument(feed) for position, feed in overwrites.items()}
 
     uses = _Uses(placement)
-    lineages = {block: uses.lineage(block, targets) for block in targets}
-    uses = _Uses(_postponed(placement, {block for lineage in lineages.values() for block in lineage}))
+    chains = {allocation: uses.update_chain(allocation, targets) for allocation in targets}
+    uses = _Uses(_postpone(placement, {allocation for update_chain in chains.values() for allocation in update_chain}))
     moves: dict[Storage, Storage] = {}
-    for block, target in targets.items():
-        fitting = [blocks for blocks in (lineages[block], [block]) if uses.may_replace(target, blocks[0])]
+    for allocation, target in targets.items():
+        fitting = [
+            allocations
+            for allocations in (chains[allocation], [allocation])
+            if uses.may_replace(target, allocations[0])
+        ]
         moves |= dict.fromkeys(fitting[0] if fitting else (), target)
     views = {x: replace(view, storage=moves.get(view.storage, view.storage)) for x, view in placement.views.items()}
     kernels = [_in_place_form(kernel, views) for kernel in uses.kernels]
 
     waiting = {Input("", inputs[to.position].shape, inputs[to.position].dtype): at for at, to in targets.items()}
-    waiting = {value: block for value, block in waiting.items() if block not in moves}
+    waiting = {value: allocation for value, allocation in waiting.items() if allocation not in moves}
     copies, copying = _copies(list(waiting), implementations)
-    for (value, block), copy in zip(waiting.items(), copies, strict=True):
-        views[value], views[copy] = whole_of(block, value), whole_of(targets[block], copy)
+    for (value, allocation), copy in zip(waiting.items(), copies, strict=True):
+        views[value], views[copy] = whole_of(allocation, value), whole_of(targets[allocation], copy)
     return Placement([*kernels, *copying], views)
 
 
@@ -63,12 +67,12 @@ def _copies(values: Sequence[Value], implementations: Sequence[Implementation]) 
     return copies, [Group((node,), next(x for x in implementations if node.op in x.anchors)) for node in nodes]
 
 
-def _postponed(placement: Placement, blocks: set[Storage]) -> Placement:
-    """The kernels that write `blocks`, and all that depend on them, after the others."""
+def _postpone(placement: Placement, allocations: set[Storage]) -> Placement:
+    """Moves the kernels that write `allocations`, and all that depend on them, after the others."""
     early, late, changed = [], [], set[Storage]()
     for kernel in placement.kernels:
         read, written = ({placement.views[x].storage for x in side} for side in (kernel.inputs, kernel.outputs))
-        if written & blocks or read & changed:
+        if written & allocations or read & changed:
             late.append(kernel)
             changed |= written
         else:
@@ -77,7 +81,7 @@ def _postponed(placement: Placement, blocks: set[Storage]) -> Placement:
 
 
 class _Uses:
-    """Which kernels, by their number, read and write each home."""
+    """Which kernels, by their number, read and write each storage."""
 
     def __init__(self, placement: Placement) -> None:
         self.kernels, self._views = placement.kernels, placement.views
@@ -97,21 +101,21 @@ class _Uses:
         """Whether `new` can lie in the caller's array `old`."""
         return all(step > self._last_to_fail for step, _ in self._writes[new]) and self._may_share(old, new)
 
-    def lineage(self, block: Allocation, targets: Mapping[Allocation, Argument]) -> list[Storage]:
-        """The blocks of the values that an input takes in turn, if each can be written over the last."""
-        chain: list[Storage] = [block]
+    def update_chain(self, allocation: Allocation, targets: Mapping[Allocation, Argument]) -> list[Storage]:
+        """The allocations of an input's successive values, if each can overwrite the one before."""
+        chain: list[Storage] = [allocation]
         while sources := self._sources(chain[0]):
-            if targets[block] in sources:
+            if targets[allocation] in sources:
                 return chain
             passing = [storage for storage in sources if isinstance(storage, Allocation) and storage not in targets]
             earlier = [storage for storage in passing if self._may_share(storage, chain[0])]
             if not earlier:
                 break
             chain.insert(0, earlier[0])
-        return [block]
+        return [allocation]
 
     def _sources(self, storage: Storage) -> list[Storage]:
-        """Those whose elements the only writer of `storage` turns into its own."""
+        """The inputs that the only kernel writing `storage` may overwrite in place."""
         if len(writes := self._writes[storage]) != 1:
             return []
         result = writes[0][1]
@@ -138,7 +142,7 @@ def _fills_storage(value: Value, view: View) -> bool:
 
 
 def _replaceable_operands(kernel: Group) -> dict[Value, Sequence[Value]]:
-    """For each result, the inputs in which the kernel reads no element after it has stored that of the result."""
+    """For each result, the inputs that it may overwrite: the kernel reads no element after storing over it."""
     last = kernel.nodes[-1]
     if not last.op.overwrites:
         return {y: [x for x in kernel.inputs if _is_read_in_place(x, kernel.nodes)] for y in last.results}
