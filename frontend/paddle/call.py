@@ -10,7 +10,6 @@ from typing import Any
 from cinn_py import ir
 from cinn_py.errors import ModelFormatError, UnsupportedError
 from cinn_py.frontend.paddle.arrays import TensorArray
-from cinn_py.frontend.paddle.attributes import changes_nothing
 from cinn_py.frontend.paddle.axes import AxisFromData, Choices
 from cinn_py.frontend.paddle.blocks import Scope
 from cinn_py.frontend.paddle.dtypes import DTYPE_BY_CODE, dtype_of_code
@@ -19,6 +18,27 @@ from cinn_py.frontend.paddle.known import Datum, Evaluator
 from cinn_py.frontend.paddle.model import Format, Op, Slot
 from cinn_py.graph.composite.complex_numbers import PART_OF, Complex
 from cinn_py.graph.nodes import Value
+
+# The attributes that a converter need not read. Any other that it leaves unread makes the importer refuse the op.
+_NO_EFFECT = frozenset(
+    (
+        # Which device, library or algorithm runs the op
+        *("use_mkldnn", "use_onednn", "mkldnn_data_type", "onednn_data_type", "use_quantizer", "force_fp32_output"),
+        *("use_cudnn", "exhaustive_search", "workspace_size_MB", "force_cpu", "place_type", "dst_place_type"),
+        *("x_data_format", "y_data_format", "inplace", "name"),
+        # Training, and ranges recorded for a quantiser. The converters that depend on `is_test` read it.
+        *("is_test", "use_addto", "stop_gradient", "persistable", "trainable", "out_threshold", "skip_quant"),
+    )
+)
+
+# Paddle's own optimiser folds neighbouring ops into these. Exports hold them at the values that do nothing.
+_NEUTRAL: dict[str, Any] = {
+    **dict.fromkeys(("Scale_in", "Scale_in_eltwise", "Scale_out", "Scale_x", "Scale_y", "head_number"), 1),
+    **dict.fromkeys(("scale_x", "scale_out"), 1),
+    **dict.fromkeys(("Scale_weights", "scale_y"), (1.0,)),
+    "fuse_brelu_threshold": 6.0,
+}
+_FUSION_PREFIXES = ("fuse_", "fused_")
 
 _REQUIRED: Any = object()
 
@@ -186,7 +206,7 @@ class Call:
         return operands + [
             f"{name}={value!r}"
             for name, value in self._op.attributes.items()
-            if name not in self._read and not changes_nothing(name, value)
+            if name not in self._read and not _changes_nothing(name, value)
         ]
 
     def _operands(self) -> list[tuple[Slot, str]]:
@@ -214,3 +234,9 @@ def _fixed(numbers: list[Any], places: tuple[Slot, ...]) -> list[int]:
     if any(isinstance(number, ir.Expr) for number in numbers):
         raise UnsupportedError(f"its `{places[-1]}` depends on a free dimension, and must be fixed")
     return list(map(int, numbers))
+
+
+def _changes_nothing(name: str, value: Any) -> bool:
+    if name in _NEUTRAL:
+        return bool(value == _NEUTRAL[name])
+    return name in _NO_EFFECT or (name.startswith(_FUSION_PREFIXES) and not value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -12,12 +13,13 @@ from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 
 from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.frontend.torch.decompositions import decompositions
 from cinn_py.frontend.torch.native_graph import NativeGraph
-from cinn_py.frontend.torch.rng_states import with_seeds_for_states
 from cinn_py.frontend.torch.sizes import formula_of
+from cinn_py.frontend.torch.tensors import example_of
 from cinn_py.frontend.torch.views import tied_to_offset, unview_fresh_outputs
 from cinn_py.frontend.torch.watching import fingerprint
 
@@ -75,7 +77,7 @@ class _Runner:
     def __init__(self, module: torch.fx.GraphModule, visible: slice, weight_positions: Sequence[int] = ()) -> None:
         examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
         self._boxed_call = True  # tells PyTorch to pass the arguments as one list
-        self._module, self._visible = with_seeds_for_states(module), visible
+        self._module, self._visible = _replace_rng_states(module), visible
         self._weight_positions = [i for i in weight_positions if _has_fixed_shape(examples[i])]
         self._fixes_sizes = False
         self._variants: dict[Hashable, tuple[NativeGraph, list[int], list[Hashable]]] = {}
@@ -108,3 +110,29 @@ def _sizes_in(args: Sequence[Any]) -> Hashable:
 
 def _has_fixed_shape(example: Any) -> bool:
     return isinstance(example, torch.Tensor) and all(formula_of(size).is_Integer for size in example.shape)
+
+
+def _replace_rng_states(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
+    """Under activation checkpointing, the backward graph repeats random ops from RNG states that the forward one saved.
+
+    Each such state becomes one random number, which the op takes as its `seed` in both graphs.
+    """
+    if not any(node.target in (run_and_save_rng_state, run_with_rng_state) for node in module.graph.nodes):
+        return module
+    graph = copy.deepcopy(module.graph)
+    for node in graph.find_nodes(op="call_function", target=run_and_save_rng_state):
+        seed, draw = sorted(node.users, key=lambda item: item.args[1])
+        seed.target, seed.args = torch.ops.aten.randint.default, (2**62, [])
+        _draw_from(seed, draw, node.args, node.kwargs)
+        seed.append(draw)
+        graph.erase_node(node)
+    for node in graph.find_nodes(op="call_function", target=run_with_rng_state):
+        _draw_from(node.args[0], node, node.args[1:], node.kwargs)
+    return torch.fx.GraphModule(module, graph)
+
+
+def _draw_from(seed: torch.fx.Node, draw: torch.fx.Node, call: tuple[object, ...], named: dict[str, object]) -> None:
+    draw.target, draw.args, draw.kwargs = call[0], call[1:], {**named, "seed": seed}
+    args, settings = torch.fx.map_arg((draw.args, named), example_of)
+    with seed.meta["val"].fake_mode:
+        seed.meta["val"], draw.meta["val"] = torch.empty((), dtype=torch.int64), draw.target(*args, **settings)

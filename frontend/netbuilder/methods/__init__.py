@@ -1,7 +1,6 @@
 """What NetBuilder's methods mean. Only those that differ from the plain op of their name are spelled out here."""
 
 from cinn_py.frontend.netbuilder.methods import (  # noqa: F401  (importing them fills the table)
-    compositions,
     creation,
     elementwise,
     indexing,

@@ -9,8 +9,7 @@ import numpy as np
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, ShapeError
-from cinn_py.frontend.netbuilder.methods.common import c_cast
-from cinn_py.frontend.netbuilder.methods.definition import Anything, method, plain
+from cinn_py.frontend.netbuilder.methods.definition import Anything, c_cast, method, plain
 from cinn_py.graph.nodes import Constant, Value
 from cinn_py.ir import dtypes
 from cinn_py.ops.parameters import DType, Scalar, Shape

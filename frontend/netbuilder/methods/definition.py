@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import math
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
-from cinn_py.errors import ArgumentError
+from cinn_py import ir
+from cinn_py.errors import ArgumentError, DTypeError, ShapeError
 from cinn_py.frontend.builder import OpCalls, method_for
 from cinn_py.frontend.netbuilder.instructions import Targets, describe_call, no_targets
 from cinn_py.frontend.netbuilder.types import dtype_name
@@ -137,3 +139,21 @@ def find_method(name: str, op: Op[Any] | None) -> Method:
         return Method(name, op, method_for(op))
     nearest = difflib.get_close_matches(name, method_names(), 1)
     raise AttributeError(f"NetBuilder has no method {name}" + (f"; the nearest is {nearest[0]}" if nearest else ""))
+
+
+def c_cast(number: float | ir.Expr, dtype: str) -> float | ir.Expr:
+    """`number` as C converts it: an integer dtype truncates and wraps, where a plain op would refuse."""
+    if isinstance(number, ir.Expr) or dtype in dtypes.FLOATS:
+        return number
+    if dtype == dtypes.BOOL:
+        return bool(number)
+    if isinstance(number, float) and not math.isfinite(number):
+        raise DTypeError(f"{dtype} cannot hold {number}")
+    return dtypes.wrap(number, dtype)
+
+
+def require_shape(name: str, x: Value, shape: ir.Shape) -> None:
+    """For the methods that do not broadcast, but a number fits anything. Free dimensions are left to run time."""
+    pairs = zip(x.shape, shape, strict=False)
+    if x.rank and (x.rank != len(shape) or any(a != b for a, b in pairs if isinstance(a, int) and isinstance(b, int))):
+        raise ShapeError(f"`{name}` must have the shape {list(shape)}, not {list(x.shape)}")

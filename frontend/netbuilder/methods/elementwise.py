@@ -8,8 +8,18 @@ from typing import Literal
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, ShapeError
-from cinn_py.frontend.netbuilder.methods.common import c_cast, require_shape
-from cinn_py.frontend.netbuilder.methods.definition import Bools, Floats, Numbers, Tensor, Tensors, alias, method, plain
+from cinn_py.frontend.netbuilder.methods.definition import (
+    Bools,
+    Floats,
+    Numbers,
+    Tensor,
+    Tensors,
+    alias,
+    c_cast,
+    method,
+    plain,
+    require_shape,
+)
 from cinn_py.graph.composite.layers import widen
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ops.broadcasting import broadcast_shapes, is_one

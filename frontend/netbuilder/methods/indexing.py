@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from cinn_py.errors import ShapeError
-from cinn_py.frontend.netbuilder.methods.common import require_shape
-from cinn_py.frontend.netbuilder.methods.definition import Integers, Numbers, Tensor, method, plain
+from cinn_py.frontend.netbuilder.methods.definition import Integers, Numbers, Tensor, method, plain, require_shape
 from cinn_py.graph.composite import layers
 from cinn_py.graph.composite.layers import as_index
 from cinn_py.graph.nodes import Value

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from cinn_py import ir
 from cinn_py.errors import ShapeError
-from cinn_py.frontend.netbuilder.methods.common import require_shape
-from cinn_py.frontend.netbuilder.methods.definition import Tensor, alias, method, plain
+from cinn_py.frontend.netbuilder.methods.definition import Tensor, Tensors, alias, method, plain, require_shape
 from cinn_py.graph.composite import layers
 from cinn_py.graph.composite.layers import at_least_1d
 from cinn_py.graph.nodes import Value
@@ -106,3 +105,32 @@ def slice_assign(x: Tensor, assign: Tensor, axes: Ints, starts: Sizes, ends: Siz
     window = _window(x, axes, starts, ends, strides)
     require_shape("assign", assign, plain.strided_slice(x, *window).shape)
     return plain.slice_assign(x, assign, *window)
+
+
+@method()
+def stack(xs: Tensors, axis: int = 0) -> Value:
+    return layers.stack(xs, axis)
+
+
+@method()
+def unstack(x: Tensor, axis: int = 0) -> list[Value]:
+    return layers.unstack(x, axis)
+
+
+@method()
+def moveaxis(x: Tensor, source: Ints, destination: Ints) -> Value:
+    return layers.moveaxis(x, source, destination)
+
+
+@method()
+def channels_last(x: Tensor) -> Value:
+    return layers.channels_last(x)
+
+
+@method()
+def channels_first(x: Tensor) -> Value:
+    return layers.channels_first(x)
+
+
+for _function in (stack, unstack, moveaxis, channels_last, channels_first):
+    _function.__doc__ = getattr(layers, _function.__name__).__doc__

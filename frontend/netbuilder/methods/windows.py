@@ -7,8 +7,7 @@ from typing import Annotated, Literal
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, ShapeError
-from cinn_py.frontend.netbuilder.methods.common import require_shape
-from cinn_py.frontend.netbuilder.methods.definition import Floats, Layout, Numbers, Tensor, method, plain
+from cinn_py.frontend.netbuilder.methods.definition import Floats, Layout, Numbers, Tensor, method, plain, require_shape
 from cinn_py.graph.composite import layers
 from cinn_py.graph.composite.layers import widen
 from cinn_py.graph.composite.windows import conv_transpose_filters, same_padding

@@ -35,12 +35,12 @@ def is_certain(condition: ir.Expr | bool) -> bool:
     return bool(condition) if isinstance(condition, bool | Const) else False
 
 
-def as_float(b: Builder, x: Value) -> Value:
+def as_float(x: Value) -> Value:
     """Paddle's maths functions give float32 for integers."""
-    return x if x.dtype in dtypes.FLOATS else b.cast(x, "float32")
+    return x if x.dtype in dtypes.FLOATS else x.astype("float32")
 
 
-def scalar_like(b: Builder, scalar: Any, x: Value) -> Any:
+def scalar_like(scalar: Any, x: Value) -> Any:
     """A result of `Call.scalar`, as an operand to go with `x`. Paddle converts it as C does."""
     if isinstance(scalar, Value):
         return scalar.reshape(()).astype(x.dtype)

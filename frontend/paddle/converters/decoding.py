@@ -16,7 +16,7 @@ from cinn_py.ops.requirements import required
 @converter("viterbi_decode", results=("Scores", "Path"))
 def viterbi_decode(b: Builder, op: Call) -> tuple[Value, Value]:
     """The paths are as long as the longest sequence. The last two rows of the transitions may be for its ends."""
-    emissions, transitions, lengths = op.x, op.tensor(1, "Transition"), _lengths(b, op.tensor(2, "Length"))
+    emissions, transitions, lengths = op.x, op.tensor(1, "Transition"), op.tensor(2, "Length").flatten().astype("int64")
     if op.attribute("include_bos_eos_tag", default=True):
         start, stop = (_row(b, transitions, transitions.shape[0] - back) for back in (1, 2))
     else:
@@ -34,7 +34,7 @@ def crf_decoding(b: Builder, op: Call) -> Value:
     emissions, weights, labels = op.tensor(0, "Emission"), op.tensor(1, "Transition"), op.optional(2, "Label")
     if (given := op.optional(3, "Length")) is None:
         raise UnsupportedError("it reads a LoD tensor; export the model with padded sequences and their `length`")
-    lengths, transitions = _lengths(b, given), b.slice(weights, 0, [2], [None])
+    lengths, transitions = given.flatten().astype("int64"), b.slice(weights, 0, [2], [None])
     steps = emissions.shape[1]
     lengths = b.provided(b.less_equal(lengths, steps), lengths, "a length exceeds the steps of the emissions")
     _, paths = make_node(viterbi, emissions, transitions, _row(b, weights, 0), _row(b, weights, 1), lengths).results
@@ -47,10 +47,6 @@ def crf_decoding(b: Builder, op: Call) -> Value:
 @converter("gather_tree")
 def gather_tree(_: Builder, op: Call) -> Value:
     return apply(backtrack_beams, op.tensor(0, "Ids"), op.tensor(1, "Parents"))
-
-
-def _lengths(b: Builder, lengths: Value) -> Value:
-    return lengths.flatten().astype("int64")
 
 
 def _row(b: Builder, matrix: Value, index: ir.Extent) -> Value:

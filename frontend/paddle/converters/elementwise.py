@@ -51,7 +51,7 @@ _ARITHMETIC = {
 
 
 def _on_floats(name: str, b: Builder, op: Call) -> Value:
-    return getattr(b, name)(as_float(b, op.x))
+    return getattr(b, name)(as_float(op.x))
 
 
 def _rounding(name: str, b: Builder, op: Call) -> Value:
@@ -136,7 +136,7 @@ def is_all_finite(b: Builder, op: Call) -> Value:
 @converter("scale", into=("multiply", "add"))
 def scale(b: Builder, op: Call) -> Value:
     x = op.x
-    factor = scalar_like(b, op.scalar(1, "ScaleTensor", "scale", default=1), x)
+    factor = scalar_like(op.scalar(1, "ScaleTensor", "scale", default=1), x)
     bias = number_of(op.attribute("bias", default=0), x.dtype)
     if op.attribute("bias_after_scale", default=True):
         scaled = x if factor == 1 else x * factor
@@ -160,7 +160,7 @@ def same_value(b: Builder, op: Call) -> Value:
 @converter("divide", into="divide")
 def true_divide(b: Builder, op: Call) -> Value:
     x, y = _operands(b, op)
-    return as_float(b, x) / as_float(b, y)
+    return as_float(x) / as_float(y)
 
 
 @converter("trunc_divide", into="divide")
@@ -174,7 +174,7 @@ def power(b: Builder, op: Call) -> Value:
     x, exponent = op.x, op.scalar("FactorTensor", "y", "factor")
     if exponent in (1, 2, 3):
         return functools.reduce(b.multiply, [x] * int(exponent))
-    return b.power(x, scalar_like(b, exponent, x))
+    return b.power(x, scalar_like(exponent, x))
 
 
 @converter("round", into=("rint", "round_half_away"))
@@ -192,7 +192,7 @@ def round_(b: Builder, op: Call) -> Value:
 @converter("clip", into="clip")
 def clip(b: Builder, op: Call) -> Value:
     least, greatest = op.scalar(1, "Min", "min"), op.scalar(2, "Max", "max")
-    return b.clip(op.x, scalar_like(b, least, op.x), scalar_like(b, greatest, op.x))
+    return b.clip(op.x, scalar_like(least, op.x), scalar_like(greatest, op.x))
 
 
 @converter("increment", into="add")

@@ -16,29 +16,30 @@ _REDUCTIONS = {"SUM": "add", "MEAN": "mean", "MAX": "max", "MIN": "min"}
 
 @converter("segment_pool", into="scatter_slices")
 def pool_segments(b: Builder, op: Call) -> Value:
-    segments = _indices(b, op.tensor(1, "SegmentIds"))
+    segments = op.tensor(1, "SegmentIds").flatten().astype("int64")
     count = b.size_from(largest_or(b, segments, -1) + 1, op.x.shape[0])
     return _pooled(b, op.x, segments, count, op.choice("pooltype", among=_REDUCTIONS))
 
 
 @converter("send_u_recv", "graph_send_recv", into="scatter_slices")
 def send_and_receive(b: Builder, op: Call) -> Value:
-    return _received(b, op, b.take(op.x, _indices(b, op.tensor(1, "Src_index"))), 2)
+    return _received(b, op, b.take(op.x, op.tensor(1, "Src_index").flatten().astype("int64")), 2)
 
 
 @converter("send_ue_recv", "graph_send_ue_recv", into="scatter_slices")
 def send_with_edges_and_receive(b: Builder, op: Call) -> Value:
-    return _received(b, op, _messages(b, op, b.take(op.x, _indices(b, op.tensor(2, "Src_index"))), op.y), 3)
+    return _received(
+        b, op, _messages(b, op, b.take(op.x, op.tensor(2, "Src_index").flatten().astype("int64")), op.y), 3
+    )
 
 
 @converter("send_uv", "graph_send_uv", into="take")
 def send_from_both_ends(b: Builder, op: Call) -> Value:
-    sources, destinations = _indices(b, op.tensor(2, "src_index")), _indices(b, op.tensor(3, "dst_index"))
+    sources, destinations = (
+        op.tensor(2, "src_index").flatten().astype("int64"),
+        op.tensor(3, "dst_index").flatten().astype("int64"),
+    )
     return _messages(b, op, b.take(op.x, sources), b.take(op.y, destinations))
-
-
-def _indices(b: Builder, index: Value) -> Value:
-    return index.flatten().astype("int64")
 
 
 def _messages(b: Builder, op: Call, x: Value, y: Value) -> Value:
@@ -52,7 +53,7 @@ def _received(b: Builder, op: Call, messages: Value, destinations: int) -> Value
     """A size that is not positive stands for the number of nodes."""
     size, nodes = op.size(destinations + 1, "Out_size", "out_size", default=0), op.x.shape[0]
     count = nodes if is_certain(size <= 0) else size if is_certain(size > 0) else ir.select(size > 0, size, nodes)
-    index = _indices(b, op.tensor(destinations, "Dst_index"))
+    index = op.tensor(destinations, "Dst_index").flatten().astype("int64")
     return _pooled(b, messages, index, count, op.choice("reduce_op", "pool_type", among=_REDUCTIONS))
 
 

@@ -22,7 +22,7 @@ def batch_norm(b: Builder, op: Call) -> tuple[Value, ...]:
     x, axis, epsilon = op.x, channel_axis(op, op.x), _epsilon(op)
     mean, variance = op.tensor(1, "Mean"), op.tensor(2, "Variance")
     scale, bias = op.optional(3, "Scale"), op.optional(4, "Bias")
-    momentum = scalar_like(b, op.scalar("MomentumTensor", "momentum", default=0.9), mean)
+    momentum = scalar_like(op.scalar("MomentumTensor", "momentum", default=0.9), mean)
     is_trained, is_test = op.attribute("trainable_statistics", default=False), op.attribute("is_test", default=True)
     if op.attribute("use_global_stats", default=False) or (is_test and not is_trained):
         return b.batch_norm(x, mean, variance, scale, bias, epsilon, axis), mean, variance, mean, variance
@@ -106,7 +106,7 @@ def dropout(b: Builder, op: Call) -> Value:
         op.expect("is_test", True)
     modes = {"upscale_in_train": False, "downgrade_in_infer": True}
     if op.choice("mode", "dropout_implementation", among=modes, default="downgrade_in_infer") and share != 0:
-        return op.x * (1 - scalar_like(b, share, op.x))
+        return op.x * (1 - scalar_like(share, op.x))
     return op.x
 
 

@@ -44,7 +44,7 @@ def interpolate(b: Builder, op: Call) -> Value:
             x = _nearest(b, x, axis, size, step, align == "corners", is_kept)
         elif size != x.shape[axis] or step not in (None, 1):
             copies, has_step = ir.select(is_kept, 1, 0), not (one_reads_start and may_be_one(size))
-            resized = b.resize(as_float(b, x), axis, size, mode, align, step, copies=copies, single_has_step=has_step)
+            resized = b.resize(as_float(x), axis, size, mode, align, step, copies=copies, single_has_step=has_step)
             x = resized.astype(x.dtype)
     return x
 
@@ -62,7 +62,7 @@ def interpolate_with_antialiasing(b: Builder, op: Call) -> Value:
     copies, is_whole = ir.select(_is_kept(extents, sizes, scales), 1, 0), x.dtype not in dtypes.FLOATS
     for axis, size, scale in sorted(zip(axes, sizes, scales, strict=True), reverse=is_whole):
         step = 1 / scale if scale and not aligns_corners else None
-        resized = apply(resize_antialiased, as_float(b, x), axis, size, mode, aligns_corners, step, copies)
+        resized = apply(resize_antialiased, as_float(x), axis, size, mode, aligns_corners, step, copies)
         x = b.cast(resized + 0.5, x.dtype) if is_whole else resized
     return x
 

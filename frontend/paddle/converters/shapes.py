@@ -192,7 +192,7 @@ def _padded(b: Builder, x: Value, axes: range, paddings: list[Padding], mode: st
     by_axis = {axis: padding for axis, padding in zip(axes, paddings, strict=True) if padding != (0, 0)}
     where = list(by_axis), list(by_axis.values())
     if isinstance(value, Value):
-        return b.where(b.pad(b.full(x.shape, True, "bool"), *where), b.pad(x, *where), scalar_like(b, value, x))
+        return b.where(b.pad(b.full(x.shape, True, "bool"), *where), b.pad(x, *where), scalar_like(value, x))
     return b.pad(x, *where, mode, number_of(value, x.dtype)) if by_axis else x
 
 

@@ -46,7 +46,7 @@ def median(b: Builder, op: Call) -> tuple[Value, Value | None]:
     count = rows.shape[-1]
     value, index = _ranked(b, rows, -1, (count - 1) // 2)
     if averages := op.choice("mode", among={"avg": True, "min": False}):
-        value = (as_float(b, value) + as_float(b, _ranked(b, rows, -1, count // 2)[0])) / 2
+        value = (as_float(value) + as_float(_ranked(b, rows, -1, count // 2)[0])) / 2
     if x.dtype in dtypes.FLOATS:
         has_nan = b.reduce_any(b.is_nan(rows), -1, keepdims=True)
         value, index = b.where(has_nan, math.nan, value), b.where(has_nan, b.argmax(rows, -1, keepdims=True), index)

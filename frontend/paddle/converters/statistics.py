@@ -20,18 +20,18 @@ from cinn_py.ops.searching import search_sorted
 @converter("erfinv", into="erfinv")
 def erfinv(b: Builder, op: Call) -> Value:
     """Paddle gives an infinity beyond -1 and 1 too."""
-    return b.erfinv(b.clip(as_float(b, op.x), -1, 1))
+    return b.erfinv(b.clip(as_float(op.x), -1, 1))
 
 
 @converter("lgamma", "gammaln", into="lgamma")
 def lgamma(b: Builder, op: Call) -> Value:
-    return b.lgamma(as_float(b, op.x))
+    return b.lgamma(as_float(op.x))
 
 
 @converter("digamma", into="digamma")
 def digamma(b: Builder, op: Call) -> Value:
     """Paddle 2 gives NaN at 0 too."""
-    x = as_float(b, op.x)
+    x = as_float(op.x)
     return b.where(b.equal(x, 0), math.nan, b.digamma(x)) if op.is_legacy else b.digamma(x)
 
 

@@ -1,4 +1,4 @@
-"""Enough of complex arithmetic to use the results of Fourier transforms."""
+"""Fourier transforms, and enough of complex arithmetic to use their results."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.torch.converters import reductions
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, filled, is_number
 from cinn_py.frontend.torch.registry import AtenCall, complex_converter, converter
 from cinn_py.frontend.torch.tensors import example_of, is_complex
 from cinn_py.graph.composite.complex_numbers import Complex
+from cinn_py.graph.composite.fft import one_sided_transform, real_transform, scaled, transform
 from cinn_py.graph.nodes import Value
 
 
@@ -114,3 +116,22 @@ def scalar_tensor(op: AtenCall, value: Operand, *_: Any) -> Value:
 @complex_converter("full", "full_like")
 def full(op: AtenCall, _shape: Any, value: Operand, *_: Any) -> Value:
     return b.broadcast_to(_operands(op, value, first=1)[0].pairs(), op.shape)
+
+
+# An FFT's `normalisation` of 0, 1 or 2 divides by that power of the square root of the length.
+@converter("_fft_c2c", takes_complex=True)
+def complex_to_complex(_: AtenCall, x: Value, axes: Sequence[int], normalisation: int, is_forward: bool) -> Value:
+    z = transform(Complex.from_pairs(x), axes, is_forward)
+    return scaled(z.pairs(), [x.shape[axis] for axis in axes], normalisation / 2)
+
+
+@converter("_fft_r2c", takes_complex=True)
+def real_to_complex(_: AtenCall, x: Value, axes: Sequence[int], normalisation: int, is_one_sided: bool) -> Value:
+    z = (one_sided_transform if is_one_sided else transform)(x, axes, True)
+    return scaled(z.pairs(), [x.shape[axis] for axis in axes], normalisation / 2)
+
+
+@converter("_fft_c2r", takes_complex=True)
+def complex_to_real(op: AtenCall, x: Value, axes: Sequence[int], normalisation: int, _length: ir.Extent) -> Value:
+    y = real_transform(Complex.from_pairs(x), axes, False, op.shape[axes[-1]])
+    return scaled(y, [y.shape[axis] for axis in axes], normalisation / 2)
