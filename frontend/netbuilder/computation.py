@@ -69,10 +69,10 @@ class Computation:
         params_combined: bool = False,
         options: CompileOptions | None = None,
     ) -> Computation:
-        """Its tensors go by Paddle's names."""
+        """Compile a Paddle model, whose tensors can then be fetched by their Paddle names."""
         convertor = PaddleModelConvertor(target)
         program = convertor.load_model(model_path, params_combined, _shapes_by_name(input_names, input_shapes))
-        return Computation(program, [spec.name for spec in program.outputs], convertor._renamed())
+        return Computation(program, [spec.name for spec in program.outputs], convertor._variables_by_paddle_name())
 
     def get_all_tensor_names(self) -> list[str]:
         """The inputs, constants and outputs, and whatever else `get_tensor` was asked for."""
@@ -94,7 +94,7 @@ class Computation:
         self._run({name: contents(self._scope._tensors[name]) for name in map(str, self._program.get_inputs())})
 
     def _run(self, inputs: dict[str, NDArray[Any]]) -> None:
-        arrays = self._program._with_own_targets(inputs)
+        arrays = self._program._copy_updated_inputs(inputs)
         results = dict(zip(self._fetches, self._program._run(arrays, self._fetches), strict=True))
         for name, array in ({name: x for name, x in arrays.items() if x is not inputs[name]} | results).items():
             self._scope._tensors[name]._array = array
@@ -115,18 +115,18 @@ class Interpreter:
         self._computation = Computation.compile_paddle_model(target, model_dir, names, shapes, params_combined)
 
     def run(self) -> None:
-        self._loaded().execute()
+        self._require_model().execute()
 
     def get_tensor(self, name: str) -> Tensor:
-        return self._loaded().get_tensor(name)
+        return self._require_model().get_tensor(name)
 
     def get_program(self) -> Program:
-        return self._loaded()._program
+        return self._require_model()._program
 
     def get_scope(self) -> Scope:
-        return self._loaded()._scope
+        return self._require_model()._scope
 
-    def _loaded(self) -> Computation:
+    def _require_model(self) -> Computation:
         if self._computation is None:
             raise ArgumentError("the Interpreter has no model yet; call `load_paddle_model` first")
         return self._computation

@@ -58,7 +58,7 @@ class PaddleModelConvertor:
     ) -> None:
         """`inputs` and `outputs` give the names of the variables in each of the op's slots."""
         attributes = {name: _attribute(value) for name, value in attrs.items() if name not in BOOKKEEPING}
-        self._append(Op(type, type, _filled(inputs), _filled(outputs), attributes), "legacy")
+        self._append(Op(type, type, _nonempty_slots(inputs), _nonempty_slots(outputs), attributes), "legacy")
 
     def load_model(
         self,
@@ -90,7 +90,7 @@ class PaddleModelConvertor:
     def get_cinn_name(self, paddle_name: str) -> str:
         return str(self._inputs[paddle_name] if paddle_name in self._inputs else self._variable(paddle_name))
 
-    def _renamed(self) -> dict[str, Variable]:
+    def _variables_by_paddle_name(self) -> dict[str, Variable]:
         """The last value of each Paddle variable that is no input."""
         return self._latest | self._inputs
 
@@ -106,7 +106,7 @@ class PaddleModelConvertor:
         def rule(arguments: dict[str, Any]) -> list[Value]:
             operands = dict(zip(read, arguments.pop("operands"), strict=True))
             attributes = {name: tuple(arg) if isinstance(arg, list) else arg for name, arg in arguments.items()}
-            results = _converted(dataclasses.replace(op, attributes=attributes), format, operands)
+            results = _convert_op(dataclasses.replace(op, attributes=attributes), format, operands)
             written[:] = results
             return list(results.values())
 
@@ -118,7 +118,7 @@ class PaddleModelConvertor:
                 self._latest[name + _IN_PLACE] = variable
 
 
-def _converted(op: Op, format: Format, operands: dict[str, Value]) -> dict[str, Value]:
+def _convert_op(op: Op, format: Format, operands: dict[str, Value]) -> dict[str, Value]:
     """The value of each variable that the op assigns."""
     importer = Importer(Builder(), format)
     importer.values |= operands
@@ -136,7 +136,7 @@ def _converted(op: Op, format: Format, operands: dict[str, Value]) -> dict[str, 
     }
 
 
-def _filled(slots: Mapping[str, Sequence[str]]) -> Slots:
+def _nonempty_slots(slots: Mapping[str, Sequence[str]]) -> Slots:
     return {slot: tuple(names) for slot, names in slots.items() if names}
 
 

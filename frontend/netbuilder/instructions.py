@@ -24,9 +24,9 @@ T = TypeVar("T")
 Rule: TypeAlias = Callable[[dict[str, Any]], Value | list[Value]]
 """Makes the results of a call from its arguments by name, in which graph values stand for the Variables."""
 Targets: TypeAlias = Callable[[Mapping[str, Any]], Sequence[Any]]
-"""From a call's arguments, the operand that each result is written into, or None. Empty if nothing is."""
+"""Gives, for each result of a call, the operand that it overwrites or None. It is empty if the call is not in place."""
 
-# What CINN's instructions call these, where that is not what its methods do.
+# CINN's instructions and its methods have different names for these ops and keywords.
 _OP_TYPES = {"add": "elementwise_add", "multiply": "elementwise_mul", "batchnorm": "batch_norm"}
 _KEYWORDS = {"dim": "axis", "keep_dim": "keepdim", "stride": "strides", "padding": "paddings", "dilation": "dilations"}
 
@@ -40,7 +40,7 @@ class Instruction:
 
     def __init__(self, op_type: str, rule: Rule, arguments: Mapping[str, Any], targets: Targets = no_targets) -> None:
         self._op_type, self._rule, self._targets = op_type, rule, targets
-        self._arguments = {name: _copied(arg) for name, arg in arguments.items()}
+        self._arguments = {name: _copy_argument(arg) for name, arg in arguments.items()}
         self._outputs: list[Variable] = []
         self._programs: WeakSet[Program] = WeakSet()
 
@@ -58,7 +58,7 @@ class Instruction:
         before = self._arguments
         if any(isinstance(item, Variable) for item in flattened([value, before.get(key)])):
             raise ArgumentError(f"set_attr cannot change the operands of {self}; make a new call")
-        after = before | {self._keyword(key): _copied(value)}
+        after = before | {self._keyword(key): _copy_argument(value)}
         if len(self._targets(after)) != len(self._targets(before)):
             raise ArgumentError(f"set_attr cannot change what {self} writes to; make a new call")
         try:
@@ -93,8 +93,8 @@ class Instruction:
         attributes = {name: arg for name, arg in self._arguments.items() if name not in operands}
         return describe_call(self._op_type, list(operands.values()), attributes)
 
-    def _written(self) -> dict[int, Variable]:
-        """The Variables that it writes into, by the positions of their new values among its results."""
+    def _written_variables(self) -> dict[int, Variable]:
+        """The Variables that the call updates in place, by the position of the result that each receives."""
         written = {position: x for position, x in enumerate(self._targets(self._arguments)) if x is not None}
         if not all(isinstance(x, Variable) for x in written.values()):
             raise ArgumentError(f"{self._call()}: only a Variable can be written into; use `create_input`")
@@ -121,12 +121,12 @@ class Instruction:
 def results_of(instruction: Instruction, values: Mapping[Variable, Value]) -> Value | list[Value]:
     """Run the instruction's rule on the values of its operands. An error shows the user's call, not the ops inside."""
 
-    def lowered(arg: Any) -> Any:
-        return values[arg] if isinstance(arg, Variable) else [*map(lowered, arg)] if _is_operand(arg) else arg
+    def lower(arg: Any) -> Any:
+        return values[arg] if isinstance(arg, Variable) else [*map(lower, arg)] if _is_operand(arg) else arg
 
     try:
         with in_layer(instruction._op_type):
-            return instruction._rule({name: lowered(arg) for name, arg in instruction._arguments.items()})
+            return instruction._rule({name: lower(arg) for name, arg in instruction._arguments.items()})
     except CinnError as error:
         reason = str(error).rpartition(f") in {instruction._op_type}: ")[2]
         raise type(error)(f"{instruction._call()}: {reason}") from None
@@ -155,8 +155,8 @@ def _is_operand(arg: Any) -> bool:
     return any(isinstance(item, Variable) for item in flattened([arg]))
 
 
-def _copied(arg: Any) -> Any:
-    """The program must not change when the caller reuses an array or a list."""
+def _copy_argument(arg: Any) -> Any:
+    """Copy arrays and lists, so that the program does not change when the caller reuses them."""
     if isinstance(arg, np.ndarray):
         return arg.copy() if arg.dtype.hasobject else frozen(arg)
-    return [*map(_copied, arg)] if isinstance(arg, list | tuple | set | range | Iterator) else arg
+    return [*map(_copy_argument, arg)] if isinstance(arg, list | tuple | set | range | Iterator) else arg

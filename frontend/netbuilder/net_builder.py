@@ -62,7 +62,7 @@ class NetBuilder(CinnMethods):
         self._append(instr, results_of(instr, self._values))
 
     def build(self, in_reverse: bool = False) -> Program:
-        """The calls so far. `in_reverse` only lists them backwards."""
+        """Make a Program of the calls so far. `in_reverse` only lists them backwards."""
         return Program(self._name, self._inputs, self._instructions, in_reverse=in_reverse)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -88,7 +88,7 @@ class NetBuilder(CinnMethods):
                     f"{instruction._call()}: {operand} belongs to another NetBuilder; pass it to `create_input` first"
                 )
         results = results_of(instruction, self._values)
-        written = instruction._written()
+        written = instruction._written_variables()
         for position in range(len(results) if isinstance(results, list) else 1):
             wanted = ids[position] if position < len(ids) else ""
             instruction._outputs.append(

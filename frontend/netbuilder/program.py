@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cinn_py.errors import ArgumentError, OutOfRangeError
 from cinn_py.frontend.netbuilder.instructions import Instruction, assign, results_of
-from cinn_py.frontend.netbuilder.scope import Scope, Tensor, contents, fitted, new_tensor
+from cinn_py.frontend.netbuilder.scope import Scope, Tensor, conform_array, contents, new_tensor
 from cinn_py.frontend.netbuilder.targets import Target, check_target
 from cinn_py.frontend.netbuilder.variables import Variable
 from cinn_py.graph import program as graph
@@ -75,10 +75,10 @@ class Program(graph.Program):
         check_target(target)
         if not isinstance(scope, Scope | None):
             raise ArgumentError(f"`scope` must be a Scope, not {type(scope).__name__}")
-        fed = self._fed(as_list(feed_list), as_list(feed_datas))
+        fed = self._check_feeds(as_list(feed_list), as_list(feed_datas))
         fetches = [str(fetch) for fetch in as_list(fetch_list)]
         held = {} if scope is None else scope._tensors
-        arrays = self._with_own_targets({x: contents(held[x]) for x in map(str, self._inputs) if x in held}) | fed
+        arrays = self._copy_updated_inputs({x: contents(held[x]) for x in map(str, self._inputs) if x in held}) | fed
         results = [self._tensor(name, array) for name, array in zip(fetches, self._run(arrays, fetches), strict=True)]
         if scope is not None:
             changed = {*fed, *(feed.name for feed in self._updates)}
@@ -104,7 +104,7 @@ class Program(graph.Program):
     def _tensor(self, name: str, array: NDArray[Any] | None = None) -> Tensor:
         return new_tensor(name, self._value(name), array)
 
-    def _fed(self, variables: Sequence[object], datas: Sequence[Any]) -> dict[str, NDArray[Any]]:
+    def _check_feeds(self, variables: Sequence[object], datas: Sequence[Any]) -> dict[str, NDArray[Any]]:
         if len(variables) != len(datas):
             raise ArgumentError(f"there are {len(variables)} feeds and {len(datas)} arrays; give one array for each")
         feeds = {feed.name: feed for feed in self._feeds}
@@ -113,13 +113,13 @@ class Program(graph.Program):
             raise ArgumentError(f"{strangers[0]} is fed, but the program's inputs are {', '.join(feeds) or 'none'}")
         fed = {}
         for name, data in zip(names, datas, strict=True):
-            fed[name] = fitted(data, name, feeds[name].shape, feeds[name].dtype)
+            fed[name] = conform_array(data, name, feeds[name].shape, feeds[name].dtype)
             if feeds[name] in self._updates and fed[name].size and not np.may_share_memory(fed[name], data):
                 raise ArgumentError(f"{name} is updated in place, so its data must be a contiguous array")
         return fed
 
-    def _with_own_targets(self, arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        """With copies of those that a run writes to, since a Tensor's array never changes."""
+    def _copy_updated_inputs(self, arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """Replace the arrays that a run updates in place by copies, since a Tensor's array never changes."""
         targets = {feed.name for feed in self._updates}
         return {name: array.copy() if name in targets else array for name, array in arrays.items()}
 
@@ -130,7 +130,7 @@ class Program(graph.Program):
         return executable(*(arrays[spec.name] for spec in executable.inputs))
 
     def _executable(self, fetches: Iterable[str]) -> Executable:
-        """The code for `fetches`. As in CINN, it takes only the inputs that they need."""
+        """Compile for `fetches`. As in CINN, the executable takes only the inputs that they need."""
         from cinn_py.compiler import compile  # Building a program does not need LLVM.
 
         if (names := tuple(fetches)) not in self._executables:
@@ -144,7 +144,7 @@ class Program(graph.Program):
 
 
 def _has_free_dimension(feed: Input) -> bool:
-    """Such an input may be needed for its size alone."""
+    """An input with a symbolic shape may be needed for its size, even if no op reads it."""
     return not all(isinstance(extent, int) for extent in feed.shape)
 
 

@@ -44,7 +44,7 @@ class Tensor:
         check_target(target)
         if self._is_constant:
             raise UnsupportedError(f"{self._name} is a constant or a weight, so it is compiled in and cannot change")
-        self._array = fitted(array, self._name, self._shape, self._dtype).copy()
+        self._array = conform_array(array, self._name, self._shape, self._dtype).copy()
 
     def __repr__(self) -> str:
         return f"<Tensor {self._name}: {self._dtype}{self.shape()}>"
@@ -87,8 +87,8 @@ def contents(tensor: Tensor) -> NDArray[Any]:
         raise AllocationError(f"{tensor!r} is too large to allocate") from None
 
 
-def fitted(data: object, name: str, shape: ir.Shape, dtype: str) -> NDArray[Any]:
-    """`data` as the variable `name`. CINN takes an array of any shape that has the right number of elements."""
+def conform_array(data: object, name: str, shape: ir.Shape, dtype: str) -> NDArray[Any]:
+    """Check and reshape `data` for the variable `name`. CINN takes any shape with the right number of elements."""
     declared = f"{name} is {dtype}{list(shape)}"
     if not isinstance(data, np.ndarray | np.generic):
         raise ArgumentError(f"{declared}, but its data is a {type(data).__name__}; give a NumPy array")

@@ -46,7 +46,7 @@ class Target:
         return self.os != Target.OS.Unk and self.arch != Target.Arch.Unk and self.bits != Target.Bit.Unk
 
     def processor(self) -> processors.Target:
-        """For `cinn.compile`, which can compile for other machines, and so must not pass over a request for one."""
+        """The CPU to compile for. `cinn.compile` can cross-compile, so another architecture is refused, not ignored."""
         check_target(self)
         if self.arch not in (Target.Arch.Unk, DefaultHostTarget().arch):
             names = ", ".join(processors.TARGETS)

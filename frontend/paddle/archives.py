@@ -10,17 +10,17 @@ from pathlib import Path, PurePosixPath
 
 from cinn_py.errors import CinnError, ModelNotFoundError
 from cinn_py.frontend.paddle import files
-from cinn_py.frontend.paddle.contents import TELLING_BYTES, Damage, blaming, check_kind
+from cinn_py.frontend.paddle.contents import TELLING_BYTES, Damage, check_kind, errors_about
 from cinn_py.support import limits
 
 
 @contextmanager
-def unpacked(archive: Path) -> Iterator[Path]:
-    """A temporary copy of the archive's files. A snapshot of one stays valid afterwards."""
+def temporary_copy(archive: Path) -> Iterator[Path]:
+    """Unpack the archive into a temporary folder. Snapshots of its files stay valid after it is deleted."""
     with archive.open("rb") as file:
         check_kind(archive, file.read(TELLING_BYTES), is_archive=True)
     with tempfile.TemporaryDirectory(prefix="cinn_py-") as scratch:
-        with blaming(archive):
+        with errors_about(archive):
             try:
                 _unpack(archive, Path(scratch))
             except (tarfile.TarError, EOFError, zlib.error, ValueError, OverflowError, MemoryError) as error:

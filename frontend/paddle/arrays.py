@@ -20,8 +20,8 @@ class TensorArray(Value):
         super().__init__((), items.dtype)
         self.items, self.shapes, self.length = items, shapes, items.shape[0]
 
-    def written(self, b: Builder, index: ir.Extent, x: Value) -> TensorArray:
-        """With `x` at `index`, which may lie beyond the end."""
+    def write(self, b: Builder, index: ir.Extent, x: Value) -> TensorArray:
+        """A new array with `x` at `index`, which may lie beyond the end."""
         shape = b.concat([b.full((1, 1), extent, "int64") for extent in (*x.shape, 0)], 1)  # no row may be empty
         if self.length == 0 and index == 0:
             return TensorArray(b.expand_dims(x, 0), shape)
@@ -33,33 +33,33 @@ class TensorArray(Value):
             raise UnsupportedError("the tensors of an array must have one rank and dtype")
         largest = [_larger(b, old, new) for old, new in zip(items.shape[1:], x.shape, strict=True)]
         if depends_on_data([self.length]) and tuple(largest) != items.shape[1:]:
-            items = _widened_if_needed(b, items, largest)
+            items = _grow_if_needed(b, items, largest)
             largest = list(items.shape[1:])
         return TensorArray(_with_row(b, items, index, b.expand_dims(x, 0), largest), _with_row(b, shapes, index, shape))
 
     def read(self, b: Builder, index: Value) -> Value:
-        return self._unpadded(
+        return self._strip_padding(
             b, b.take(self._typed_items(), index), b.take(self.shapes, index), range(self.items.rank - 1)
         )
 
-    def taken(self, b: Builder, indices: Value) -> TensorArray:
+    def take(self, b: Builder, indices: Value) -> TensorArray:
         return TensorArray(b.take(self._typed_items(), indices), b.take(self.shapes, indices))
 
     def without_last(self, b: Builder) -> TensorArray:
         length = as_extent(ir.maximum(self.length - 1, 0))
-        return TensorArray(*(_padded(b, x, (length, *x.shape[1:])) for x in (self._typed_items(), self.shapes)))
+        return TensorArray(*(_pad_to(b, x, (length, *x.shape[1:])) for x in (self._typed_items(), self.shapes)))
 
     def extents(self, b: Builder, axis: int) -> Value:
-        """Those of each item along `axis`."""
+        """The extent of each item along `axis`."""
         return b.take(self.shapes, axis, 1)
 
-    def stacked(self, b: Builder, axis: int) -> Value:
-        items = self._alike(b, range(self._typed_items().rank - 1))
+    def stack(self, b: Builder, axis: int) -> Value:
+        items = self._require_equal_extents(b, range(self._typed_items().rank - 1))
         return b.moveaxis(items, 0, axis)
 
-    def joined(self, b: Builder, axis: int) -> Value:
+    def concat(self, b: Builder, axis: int) -> Value:
         others = [other for other in range(self._typed_items().rank - 1) if other != axis]
-        items, longest = self._alike(b, others), self.items.shape[1 + axis]
+        items, longest = self._require_equal_extents(b, others), self.items.shape[1 + axis]
         joined: Value = b.reshape(b.moveaxis(items, 0, axis), replaced(items.shape[1:], axis, self.length * longest))
         if not depends_on_data([longest]):
             return joined
@@ -71,16 +71,16 @@ class TensorArray(Value):
             raise UnsupportedError("it reads an array before anything is written to it")
         return self.items
 
-    def _alike(self, b: Builder, axes: range | list[int]) -> Value:
-        """The stack with no padding on the items' `axes`, where they must agree."""
+    def _require_equal_extents(self, b: Builder, axes: range | list[int]) -> Value:
+        """Check at run time that the items agree on `axes`, and give the stack with no padding there."""
         items, first = self.items, b.take(self.shapes, 0)
         for axis in axes:
             if depends_on_data([items.shape[1 + axis]]):
                 agree = b.equal(self.extents(b, axis), b.take(first, axis))
                 items = b.provided(agree, items, f"the tensors of the array differ on axis {axis}")
-        return self._unpadded(b, items, first, axes)
+        return self._strip_padding(b, items, first, axes)
 
-    def _unpadded(self, b: Builder, x: Value, shape: Value, axes: range | list[int]) -> Value:
+    def _strip_padding(self, b: Builder, x: Value, shape: Value, axes: range | list[int]) -> Value:
         for axis in axes:
             if depends_on_data([padded := self.items.shape[1 + axis]]):
                 x = b.strided_slice(x, axis + 1 - self.items.rank, 0, b.size_from(b.take(shape, axis), padded), 1)
@@ -92,25 +92,23 @@ def _larger(b: Builder, old: ir.Extent, new: ir.Extent) -> ir.Extent:
     return larger if old == new or depends_on_data([larger]) else b.size_from(b.full((), larger, "int64"), larger)
 
 
-def _padded(b: Builder, x: Value, shape: ir.Shape) -> Value:
+def _pad_to(b: Builder, x: Value, shape: ir.Shape) -> Value:
     paddings = [(0, after - before) for before, after in zip(x.shape, shape, strict=True)]
     return x if x.shape == shape else b.pad(x, range(x.rank), paddings)
 
 
-def _widened_if_needed(b: Builder, items: Value, largest: list[ir.Extent]) -> Value:
-    """A branch, so that a loop copies the stack only on the trips that bring a larger item than any before."""
+def _grow_if_needed(b: Builder, items: Value, largest: list[ir.Extent]) -> Value:
+    """Pad the stack inside a branch, so that a loop copies it only when an item is larger than any before."""
     growth = b.full((), sum(largest) - sum(items.shape[1:]), "int64")
-    (widened,) = b.cond(growth, lambda: [_padded(b, items, (items.shape[0], *largest))], lambda: [items])
+    (widened,) = b.cond(growth, lambda: [_pad_to(b, items, (items.shape[0], *largest))], lambda: [items])
     assert widened is not None
     return widened
 
 
 def _with_row(b: Builder, stack: Value, index: ir.Extent, row: Value, shape: list[ir.Extent] | None = None) -> Value:
-    def padded(x: Value, length: ir.Extent) -> Value:
-        return _padded(b, x, inserted(shape or row.shape[1:], 0, length))
+    def pad(x: Value, length: ir.Extent) -> Value:
+        return _pad_to(b, x, inserted(shape or row.shape[1:], 0, length))
 
     if index == stack.shape[0]:
-        return b.concat([padded(stack, index), padded(row, 1)])
-    return b.slice_assign(
-        padded(stack, as_extent(ir.maximum(stack.shape[0], index + 1))), padded(row, 1), 0, index, 1, 1
-    )
+        return b.concat([pad(stack, index), pad(row, 1)])
+    return b.slice_assign(pad(stack, as_extent(ir.maximum(stack.shape[0], index + 1))), pad(row, 1), 0, index, 1, 1)

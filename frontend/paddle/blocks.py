@@ -34,7 +34,7 @@ class Scope(Protocol):
 def choose(
     b: Builder, condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
 ) -> list[Value]:
-    return _packed(b.cond(condition, lambda: _unpacked(then()), lambda: _unpacked(otherwise())))
+    return _pack(b.cond(condition, lambda: _unpack(then()), lambda: _unpack(otherwise())))
 
 
 def _if(scope: Scope, op: Op) -> Assignments:
@@ -67,7 +67,7 @@ def _select_input(scope: Scope, op: Op) -> Assignments:
 def _branches(
     scope: Scope, names: Sequence[str], then: Callable[[], Iterable[Value]], otherwise: Callable[[], Iterable[Value]]
 ) -> list[Value]:
-    """A branch that is known not to be taken is not converted, since it need not fit the shapes."""
+    """Convert both branches, or only the one that is known to be taken, since the other need not fit the shapes."""
     (condition,) = map(scope.lookup, names)
     match scope.known(condition):
         case [bool() | int() as holds]:
@@ -83,12 +83,12 @@ def _while(scope: Scope, op: Op) -> Assignments:
     names, wanted = [*block.arguments, *changed], [*(block.results or [condition]), *changed]
 
     def body(*held: Held) -> tuple[Value, list[Held]]:
-        goes_on, *values = scope.convert_block(block, dict(zip(names, _packed(held), strict=True)), wanted)
-        return goes_on, _unpacked(values)
+        goes_on, *values = scope.convert_block(block, dict(zip(names, _pack(held), strict=True)), wanted)
+        return goes_on, _unpack(values)
 
     values = [*map(scope.lookup, passed), *_values_before(scope, op).values()]
     if scope.known(scope.lookup(condition)) != [False]:
-        values = _packed(scope.builder.while_loop(scope.lookup(condition), _unpacked(values), body))
+        values = _pack(scope.builder.while_loop(scope.lookup(condition), _unpack(values), body))
     return dict(zip([*results, *changed], values, strict=True))
 
 
@@ -107,7 +107,7 @@ def _changed_by(scope: Scope, op: Op) -> list[str]:
 
 
 def _values_before(scope: Scope, op: Op) -> Assignments:
-    """Of the variables that `op` changes. Paddle 2 declares the result of an item assignment as a scalar 0."""
+    """The values so far of the variables that `op` changes. Paddle 2 declares an item assignment's result as 0."""
     values = {name: scope.lookup(name) if name in scope.values else UNASSIGNED for name in _changed_by(scope, op)}
     for name in _item_assignments(op) & values.keys():
         if values[name].rank == 0 and scope.known(values[name]) == [0]:
@@ -126,14 +126,14 @@ def _names_in(slots: Slots) -> list[str]:
     return [name for names in slots.values() for name in names]
 
 
-def _unpacked(values: Iterable[Value]) -> list[Held]:
-    """Two entries for each variable, since one that is unassigned may turn out to be an array."""
+def _unpack(values: Iterable[Value]) -> list[Held]:
+    """Give each variable two entries, as a tensor array needs, since an unassigned one may turn out to be an array."""
     pairs = [
         (x.items, x.shapes) if isinstance(x, TensorArray) else (None if x is UNASSIGNED else x, None) for x in values
     ]
     return list(itertools.chain.from_iterable(pairs))
 
 
-def _packed(held: Sequence[Held]) -> list[Value]:
+def _pack(held: Sequence[Held]) -> list[Value]:
     pairs = zip(held[::2], held[1::2], strict=True)
     return [UNASSIGNED if x is None else x if shapes is None else TensorArray(x, shapes) for x, shapes in pairs]

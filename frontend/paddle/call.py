@@ -71,8 +71,8 @@ class Call:
         return [self._scope.lookup(name) for _, name in self._operands()]
 
     def changed(self, change: Callable[[Value, int], Value], attributes: Mapping[str, Any] | None = None) -> Call:
-        """The op with other attributes, and each operand replaced by `change` of it and its place in `all_tensors`."""
-        view = copy.copy(self)  # which shares the notes of what is read
+        """A view of the call with other attributes, in which operand `i` of `all_tensors` is `change(operand, i)`."""
+        view = copy.copy(self)  # it shares the record of what has been read
         view._change = change
         view._op = replace(self._op, attributes={**self._op.attributes, **(attributes or {})})
         return view
@@ -98,7 +98,7 @@ class Call:
         return value if isinstance(value, TensorArray) else None
 
     def overwritten(self, slot: Slot) -> Value | None:
-        """What the variable that a legacy result goes to holds so far."""
+        """The current value of the variable that a legacy op's result slot assigns to."""
         return self._scope.values.get(next(iter(self._op.results_in(slot)), ""))
 
     def optional(self, *places: Slot) -> Value | None:
@@ -106,7 +106,7 @@ class Call:
 
     def tensor(self, *places: Slot) -> Value:
         if (value := self.optional(*places)) is None:
-            raise self._lacking(places)
+            raise self._missing_error(places)
         return value
 
     @property
@@ -123,11 +123,11 @@ class Call:
         self._read.update(names)
         value = next((self._op.attributes[name] for name in names if name in self._op.attributes), default)
         if value is _REQUIRED:
-            raise self._lacking(names)
+            raise self._missing_error(names)
         return value
 
     def choice(self, *names: str, among: dict[Any, Any], default: Any = _REQUIRED) -> Any:
-        """What `among` has for the attribute's value. Any other value is refused."""
+        """Look the attribute's value up in `among`, and refuse the op if it is not there."""
         if (value := self.attribute(*names, default=default)) not in among:
             raise UnsupportedError(f"{names[0]}={value!r} is not implemented")
         return among[value]
@@ -166,17 +166,17 @@ class Call:
         return size
 
     def integers(self, *places: Slot, default: Any = _REQUIRED) -> list[int]:
-        return _fixed(self.numbers(*places, default=default), places)
+        return _require_integers(self.numbers(*places, default=default), places)
 
     def axes(
         self, *places: Slot, default: Any = _REQUIRED, rank: int | None = None, are_new: bool = False
     ) -> list[int]:
-        """Like `integers`, but they may be data. They are axes of `x`, or of `rank`, which grows if they `are_new`."""
+        """Axes of `x` or of a tensor of `rank`, which may come from data. With `are_new`, each is inserted."""
         axes = self._elements(places, default)
         for position, axis in enumerate(axes):
             if isinstance(axis, Datum) and axis not in self._axes:
                 raise AxisFromData(axis, (self.x.rank if rank is None else rank) + are_new * (position + 1))
-        return _fixed([self._axes[axis] if isinstance(axis, Datum) else axis for axis in axes], places)
+        return _require_integers([self._axes[axis] if isinstance(axis, Datum) else axis for axis in axes], places)
 
     def axis(self, *places: Slot, default: Any = _REQUIRED, rank: int | None = None) -> int:
         (axis,) = self.axes(*places, default=default, rank=rank)
@@ -201,7 +201,7 @@ class Call:
         return len(self._op.results_in(*slots))
 
     def unread(self) -> list[str]:
-        """What the converter passed over, although it may change the results."""
+        """The operands and attributes that the converter did not read, although they may change the results."""
         operands = [f"the operand {slot}" for slot in self._op.operands if slot not in self._read]
         return operands + [
             f"{name}={value!r}"
@@ -225,12 +225,12 @@ class Call:
             raise UnsupportedError(f"its `{places[-1]}` must have a small, fixed number of elements")
         return [element for part in parts for element in part or ()]
 
-    def _lacking(self, places: tuple[Slot, ...]) -> ModelFormatError:
+    def _missing_error(self, places: tuple[Slot, ...]) -> ModelFormatError:
         name = places[-1] if places else "setting"
         return ModelFormatError(f"{self.type} in {self._op.layer} lacks its `{name}`; export the model again")
 
 
-def _fixed(numbers: list[Any], places: tuple[Slot, ...]) -> list[int]:
+def _require_integers(numbers: list[Any], places: tuple[Slot, ...]) -> list[int]:
     if any(isinstance(number, ir.Expr) for number in numbers):
         raise UnsupportedError(f"its `{places[-1]}` depends on a free dimension, and must be fixed")
     return list(map(int, numbers))

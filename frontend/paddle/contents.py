@@ -29,15 +29,15 @@ _LOOKALIKES: dict[tuple[bytes, ...], str] = {
 
 
 class Damage(Exception):
-    """What a decoder found wrong with some bytes. `blaming` adds whose they are, and the remedy."""
+    """What a decoder found wrong with some bytes. `errors_about` adds whose they are, and the remedy."""
 
 
 class Excess(Exception):
-    """The limit that a program goes beyond."""
+    """A program exceeds a limit, which the message names."""
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def errors_about(path: Path) -> Iterator[None]:
     try:
         yield
     except Damage as damage:
@@ -47,7 +47,7 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def check_op_count(ops: Iterable[object]) -> None:
-    """Counts no further than the limit."""
+    """Refuse a program with too many ops, without counting beyond the limit."""
     check_limits(sum(1 for _ in itertools.islice(ops, limits.OPS + 1)), 0)
 
 
@@ -71,7 +71,7 @@ def open_weight_file(path: Path) -> Snapshot:
 
 
 def check_program_size(path: Path, size: int) -> None:
-    with blaming(path):
+    with errors_about(path):
         if size > limits.PROGRAM_BYTES:
             raise Excess(f"{limits.PROGRAM_BYTES >> 20} MiB")
 

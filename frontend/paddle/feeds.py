@@ -31,14 +31,14 @@ class RankGuesses:
     """The dimensions whose hints the user gave."""
     follows_default_hints: bool = True
     has_kept_an_axis: bool = False
-    """On the strength of default hints, which the rest of the model may contradict."""
+    """Whether an axis was kept because of a default hint, which the rest of the model may contradict."""
 
     def is_dropped(self, extent: ir.Expr, is_listed: bool) -> bool:
         if self.hinted.issuperset(dims_in([extent])):
             return ir.estimate(extent) == 1
         if not is_listed:
             raise UnsupportedError("without axes, the rank of its result depends on the free dimensions; give `hints=`")
-        # That the model lists an input's own axis says more about it than a default hint does.
+        # If the model squeezes an input's own axis by name, that outweighs a default hint.
         if isinstance(extent, ir.Dim) or depends_on_data([extent]) or not self.follows_default_hints:
             return True
         self.has_kept_an_axis |= ir.estimate(extent) != 1

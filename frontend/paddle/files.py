@@ -157,7 +157,7 @@ def _first_file(paths: list[Path]) -> Path | None:
 
 
 def _no_model_at(path: Path) -> Exception:
-    """Explains a failed search by what is there instead."""
+    """The error for a path with no model, which says what is there instead."""
     if path.is_dir():
         nearby = sorted(path.iterdir())
     else:

@@ -34,14 +34,14 @@ _NO_VALUE = 1.77113e27
 
 
 def program_of(model: PaddleModel, *, only_built_in: bool = False) -> Program:
-    """A model that only its free dimensions keep from being converted still loads, for `shapes=` to fix them."""
+    """Convert a model. One that fails only because of symbolic shapes still loads, so that `shapes=` can fix them."""
     table = dict(model_index.BUILT_IN_CONVERTERS if only_built_in else registry.CONVERTERS)
     name, declared = model_name(model.path), feed_shapes(model.feeds)
-    convert = functools.partial(_converted, model, table)
+    convert = functools.partial(_convert_at_sizes, model, table)
     try:
         default = convert({}, {})
     except CinnError as error:
-        _raise_if_lasting(error, model, table)
+        _raise_unless_sizes_would_fix(error, model, table)
         remedy = "The free dimensions are the cause: fix them with `shapes=`."
         inputs = Builder(name)
         for feed in model.feeds:
@@ -51,7 +51,7 @@ def program_of(model: PaddleModel, *, only_built_in: bool = False) -> Program:
     return ImportedProgram(default, default.outputs, convert)
 
 
-def _converted(
+def _convert_at_sizes(
     model: PaddleModel, table: Mapping[str, Converter], sizes: Mapping[ir.Dim, int], hints: Mapping[ir.Dim, int]
 ) -> Program:
     hinted = {dim: ir.Dim(dim.name, max(hint, 1)) for dim, hint in hints.items()}
@@ -68,13 +68,13 @@ def _converted(
             guesses = RankGuesses(guesses.hinted, follows_default_hints=False)
 
 
-def _raise_if_lasting(error: CinnError, model: PaddleModel, table: Mapping[str, Converter]) -> None:
-    """Raise what fixed sizes would not mend, which a conversion at the default hints tells."""
+def _raise_unless_sizes_would_fix(error: CinnError, model: PaddleModel, table: Mapping[str, Converter]) -> None:
+    """Convert again with the default hints as fixed sizes, and raise if that fails in the same way."""
     dims = dims_in(feed_shapes(model.feeds).values())
     if not dims or any(_lacks_converter(op, model.format, table) for op in model.all_ops()):
         raise error
     try:
-        _converted(model, table, {dim: dim.hint for dim in dims}, {})
+        _convert_at_sizes(model, table, {dim: dim.hint for dim in dims}, {})
     except CinnError as at_hints:
         if not isinstance(error, UnsupportedError):
             raise error from None
@@ -180,7 +180,7 @@ class Importer:
         return self._evaluator.numbers(value)
 
     def _convert_all(self, ops: Iterable[Op]) -> bool:
-        """Whether all were converted. It goes on past those that are refused, so as to list the layers of them all."""
+        """Convert ops, and tell whether all succeeded. It goes past a refusal, so that one error lists them all."""
         has_all = True
         for op in ops:
             try:
@@ -222,11 +222,11 @@ class Importer:
             values = [filling] if isinstance(filling, Value) else filling or []
             if names and values and len(names) != len(values):
                 raise ModelFormatError(f"{op.type} in {op.layer} names {len(names)} results, and makes {len(values)}")
-            assigned.update(zip(names, map(self._simplified, values), strict=False))
+            assigned.update(zip(names, map(self._fold_known_scalar, values), strict=False))
         return assigned
 
-    def _simplified(self, value: Value) -> Value:
-        """A size that is used as data should cost one `full`, not the ops that took it out of a shape."""
+    def _fold_known_scalar(self, value: Value) -> Value:
+        """Replace a one-element tensor that is known from shapes alone by one `full`, without the ops that made it."""
         if not (numbers := self.known(value)) or len(numbers) > 1:
             return value
         if isinstance(numbers[0], float) and math.isclose(numbers[0], _NO_VALUE, rel_tol=1e-6):

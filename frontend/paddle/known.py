@@ -31,7 +31,7 @@ _LARGEST_EXACT_DENOMINATOR = 64
 
 @dataclass(frozen=True)
 class Ratio:
-    """A float computed from free dimensions, such as half of a height, on its way to being a size again."""
+    """An exact fraction of symbolic sizes, such as half of a height, which a model may cast back to an integer."""
 
     numerator: ir.Extent
     denominator: int = 1
@@ -51,7 +51,7 @@ class Datum:
 
 
 class _Unknown(Exception):
-    """The element cannot be told before run time."""
+    """The element is not known before run time."""
 
 
 class Evaluator:
@@ -66,14 +66,14 @@ class Evaluator:
         return None if elements is None or any(isinstance(x, Datum) for x in elements) else elements
 
     def elements(self, value: Value) -> list[Any] | None:
-        """The same with a `Datum` for each of the others, if they are few."""
+        """The elements of a small tensor, with a `Datum` for each that is known only at run time."""
         if (elements := self._elements_of(value)) is None:
             return None
         numbers = [x.numerator if isinstance(x, Ratio) and x.denominator == 1 else x for x in elements.flat]
         return [x if _is_plain(x) else Datum(value, position) for position, x in enumerate(numbers)]
 
     def size(self, datum: Datum, is_signed: bool) -> ir.Expr:
-        """The same dimension for all the ops that read it, so that their results are known to fit together."""
+        """Make a symbolic size of `datum`. All ops that read it get the same one, so their shapes agree."""
         if (datum, is_signed) not in self._sizes:
             b = self._builder
             self._sizes[datum, is_signed] = (b.offset_from if is_signed else b.size_from)(datum.value(b))
@@ -95,7 +95,7 @@ class Evaluator:
             raise _Unknown
         if value.op.name not in _MOVES and value.op.name not in _ARITHMETIC:
             raise _Unknown
-        args = value.node.arguments(self._required)
+        args = value.node.arguments(self._require_elements)
         if value.op.name in _MOVES:
             return _array(np.ravel(_MOVES[value.op.name](*args)), value)
         operands = np.broadcast_arrays(*(arg for arg in args if isinstance(arg, np.ndarray)))
@@ -106,7 +106,7 @@ class Evaluator:
             [Datum(value, i) if _has_data(row) and not only_widens else formula(*row) for i, row in rows], value
         )
 
-    def _required(self, value: Value) -> Elements:
+    def _require_elements(self, value: Value) -> Elements:
         if (elements := self._elements_of(value)) is None:
             raise _Unknown
         return elements
@@ -121,19 +121,19 @@ def _has_data(elements: Iterable[Any]) -> bool:
 
 
 def _array(elements: Iterable[Any], like: Value) -> Elements:
-    return np.fromiter((_converted(x, like.dtype) for x in elements), object).reshape(like.shape)  # type: ignore[arg-type]
+    return np.fromiter((_cast(x, like.dtype) for x in elements), object).reshape(like.shape)  # type: ignore[arg-type]
 
 
-def _converted(x: Any, dtype: str) -> Any:
+def _cast(x: Any, dtype: str) -> Any:
     if isinstance(x, Datum):
         return x
     if isinstance(x, Const):
         x = x.value
     if isinstance(x, Ratio):
-        return x if dtype in ("float32", "float64") else _converted(_truncated(x), dtype)
+        return x if dtype in ("float32", "float64") else _cast(_truncate(x), dtype)
     if isinstance(x, ir.Expr):
         if dtype == "bool":
-            return x if x.dtype == "bool" else _converted(x != 0, dtype)
+            return x if x.dtype == "bool" else _cast(x != 0, dtype)
         size = ir.select(x, 1, 0) if x.dtype == "bool" else x
         if dtype not in ("int32", "int64", "float32", "float64"):
             raise _Unknown
@@ -146,27 +146,27 @@ def _converted(x: Any, dtype: str) -> Any:
 
 
 def _ratio(x: Any) -> Ratio:
-    """An operand of float arithmetic. Only halves, quarters and the like are sure to be free of rounding errors."""
+    """A float as an exact fraction. Only halves, quarters and the like are sure to be free of rounding errors."""
     ratio = x if isinstance(x, Ratio) else Ratio(*float(x).as_integer_ratio())
     if _LARGEST_EXACT_DENOMINATOR % ratio.denominator:
         raise _Unknown
     return ratio
 
 
-def _floored(x: Ratio) -> ir.Extent:
+def _floor(x: Ratio) -> ir.Extent:
     return x.numerator // x.denominator
 
 
-def _ceiled(x: Ratio) -> ir.Extent:
+def _ceil(x: Ratio) -> ir.Extent:
     return -(-x.numerator // x.denominator)
 
 
-def _truncated(x: Ratio) -> ir.Extent:
-    return ir.select(x.numerator >= 0, _floored(x), _ceiled(x))
+def _truncate(x: Ratio) -> ir.Extent:
+    return ir.select(x.numerator >= 0, _floor(x), _ceil(x))
 
 
 def _plain(formula: Callable[..., Any]) -> Callable[..., Any]:
-    """For the operations that are implemented on numbers and sizes only."""
+    """Wrap an operation that is implemented for numbers and sizes, but not for a `Ratio`."""
 
     def apply(*operands: Any) -> Any:
         if any(isinstance(x, Ratio) for x in operands):
@@ -196,7 +196,7 @@ def _divide(x: Any, y: Any) -> Any:
     if isinstance(x, Ratio):
         a, b = _ratio(x), _ratio(y)
         return Ratio(a.numerator * b.denominator, a.denominator * int(b.numerator))  # type: ignore[arg-type]
-    return x / y if isinstance(y, float) else _truncated(Ratio(x, y))
+    return x / y if isinstance(y, float) else _truncate(Ratio(x, y))
 
 
 def _rounding(of_number: Callable[[float], int], of_ratio: Callable[[Ratio], ir.Extent]) -> Callable[[Any], Any]:
@@ -215,7 +215,7 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
     return ir.select(condition, x, y)
 
 
-def _sliced(x: Elements, axes: tuple[int, ...], *ranges: tuple[Any, ...]) -> Elements:
+def _slice(x: Elements, axes: tuple[int, ...], *ranges: tuple[Any, ...]) -> Elements:
     for axis, start, count, step in zip(axes, *ranges, strict=True):
         if not isinstance(start, int):
             raise _Unknown
@@ -223,7 +223,7 @@ def _sliced(x: Elements, axes: tuple[int, ...], *ranges: tuple[Any, ...]) -> Ele
     return x
 
 
-def _taken(x: Elements, indices: Elements, axis: int) -> Elements:
+def _take(x: Elements, indices: Elements, axis: int) -> Elements:
     if not all(isinstance(index, int) for index in indices.flat):
         raise _Unknown
     return x.take(np.ravel(indices).astype(np.int64), axis)
@@ -246,8 +246,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "remainder": _plain(operator.mod),
     "abs": _plain(abs),
     "sqrt": _plain(math.sqrt),
-    "floor": _rounding(math.floor, _floored),
-    "ceil": _rounding(math.ceil, _ceiled),
+    "floor": _rounding(math.floor, _floor),
+    "ceil": _rounding(math.ceil, _ceil),
     "maximum": _extreme(max, ir.maximum),
     "minimum": _extreme(min, ir.minimum),
     "equal": _plain(operator.eq),
@@ -267,7 +267,7 @@ _MOVES: dict[str, Callable[..., Elements]] = {
     "broadcast_to": np.broadcast_to,
     "concat": np.concatenate,
     "flip": np.flip,
-    "strided_slice": _sliced,
-    "take": _taken,
+    "strided_slice": _slice,
+    "take": _take,
     "reduce_prod": _product,
 }

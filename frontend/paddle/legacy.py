@@ -57,7 +57,7 @@ def decode_legacy(contents: bytes) -> ProgramFile:
 
 
 def _block(unused: dict[int, Message], index: int, depth: int) -> Block:
-    """Each block is taken once: shared ones could nest without end, or unfold to an exponential size."""
+    """Decode a block. Each may be used once, as shared ones could nest without end or grow exponentially."""
     if index not in unused:
         raise Damage(f"block {index} is used twice, or is missing, as if the file were truncated")
     check_limits(0, depth)

@@ -44,17 +44,17 @@ def load_paddle_buffers(program: bytes, weights: bytes) -> Program:
         check_kind(weights_name, weights)
     check_program_size(program_name, len(program))
     source = _Source(program_name, bytes(program), weights_name, Snapshot(bytes(weights)))
-    return _program_from(source) if _has_only_built_in_converters() else _converted(source, only_built_in=False)
+    return _program_from(source) if _has_only_built_in_converters() else _convert(source, only_built_in=False)
 
 
 def _has_only_built_in_converters() -> bool:
-    """Only then do a model's files decide its graph, so that the cache may know it by their digest."""
+    """Without a user's converter, a model's files decide its graph, so their digest can be the cache key."""
     return model_index.CONVERTERS == model_index.BUILT_IN_CONVERTERS
 
 
 def _program_from(source: _Source) -> Program:
     specs = model_index.specs_of(source.digest)
-    convert = functools.partial(_converted, source)
+    convert = functools.partial(_convert, source)
     program = DeferredProgram(source.name, *specs, convert) if specs else convert()
     program.digest = source.digest
     return program
@@ -72,7 +72,7 @@ class _Source:
 
 
 def _source_at(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> _Source | None:
-    """None for other layouts, and if anything is amiss, which `read_model` then explains."""
+    """Open a model that has one weight file. It gives None otherwise, and on errors, which `read_model` explains."""
     try:
         given, weights_path = as_path(path), None if weights is None else as_path(weights)
         if files.is_archive(given):
@@ -88,8 +88,8 @@ def _source_at(path: str | os.PathLike[str], weights: str | os.PathLike[str] | N
 
 @collector_paused()
 @default_float_mode()
-def _converted(source: _Source, only_built_in: bool = True) -> Program:
-    """By default with the converters that there were when the model was loaded."""
+def _convert(source: _Source, only_built_in: bool = True) -> Program:
+    """Convert the model, by default without any converter that the user has registered since it was loaded."""
     from cinn_py.frontend.paddle.importer import program_of
     from cinn_py.frontend.paddle.reading import model_in
 

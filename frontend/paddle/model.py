@@ -45,7 +45,7 @@ class Fetch:
     name: str
     value: str
     declared: Variable | None = field(default=None, compare=False)
-    """What the file says of it, if it is a tensor."""
+    """The dtype and shape that the file declares, if the output is a tensor."""
 
 
 @dataclass(frozen=True)
@@ -107,11 +107,11 @@ class PaddleModel:
     fetches: tuple[Fetch, ...]
     ops: tuple[Op, ...]
     stored_weights: Mapping[str, Frozen]
-    """Large ones are left in their files."""
+    """The weights by name. Large ones are left in their files."""
 
     @cached_property
     def weights(self) -> Mapping[str, NDArray[Any]]:
-        """Read-only arrays, all in memory."""
+        """The weights as read-only arrays, all in memory."""
         return {name: np.asarray(weight) for name, weight in self.stored_weights.items()}
 
     def all_ops(self) -> Iterator[Op]:

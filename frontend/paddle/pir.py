@@ -51,7 +51,7 @@ class _Decoder:
         try:
             ops = self._block(region).ops
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
-            # Any JSON value may stand anywhere; one net here is clearer than a check at every access.
+            # Any JSON value may stand anywhere; one handler here is clearer than a check at every access.
             cause = f"lacks the entry {error}" if isinstance(error, KeyError) else "has the wrong structure"
             where = f"op number {self._ops_begun}" if self._ops_begun else "the program"
             raise Damage(f"{where} {cause}") from error
@@ -62,7 +62,7 @@ class _Decoder:
         (block,) = region["blocks"]
         around = self._names
         self._names = around.new_child()  # What a block defines is not visible after it.
-        arguments = _joined(self._define(argument["#"], argument["TT"]) for argument in block["args"])
+        arguments = _concatenate(self._define(argument["#"], argument["TT"]) for argument in block["args"])
         ops: list[Op] = []
         results: Names = ()
         for entry in block["ops"]:
@@ -78,7 +78,7 @@ class _Decoder:
                 case "0.combine" | "0.split" | "0.slice":
                     self._regroup(entry)
                 case "2.yield":
-                    results = _joined(self._operands(entry))
+                    results = _concatenate(self._operands(entry))
                 case _:
                     ops.append(self._op(entry))
         self._names = around
@@ -91,7 +91,7 @@ class _Decoder:
         attributes = _attributes(entry)
         attributes.pop("place", None)
         # Paddle names a layer by its classes, as in /ResNet/Conv2D/, and not always: add the result.
-        layer = " ".join([attributes.pop("struct_name", ""), *_joined(results)[:1]]).strip()
+        layer = " ".join([attributes.pop("struct_name", ""), *_concatenate(results)[:1]]).strip()
         _, _, op_type = entry["#"].rpartition(".")
         if op_type == "full" and attributes.get("shape") == () and entry["O"][0]["TT"]["D"][1]:
             op_type, attributes = "unassigned", {}  # Paddle gives such a number the type of the value to come.
@@ -117,14 +117,14 @@ class _Decoder:
 
     def _declare_fetch(self, entry: Json) -> None:
         attributes = _attributes(entry)
-        (value,) = _joined(self._operands(entry))
-        name, value_type = _checked(attributes["name"], str), entry["O"][0]["TT"]
+        (value,) = _concatenate(self._operands(entry))
+        name, value_type = _require_type(attributes["name"], str), entry["O"][0]["TT"]
         declared = _variable(name, value_type) if value_type["#"] == "0.t_dtensor" else None
-        self._fetches.append((_checked(attributes["col"], int), Fetch(name, value, declared)))
+        self._fetches.append((_require_type(attributes["col"], int), Fetch(name, value, declared)))
 
     def _regroup(self, entry: Json) -> None:
         """Packing and unpacking a list makes no new tensors, so the old names serve."""
-        names = _joined(self._operands(entry))
+        names = _concatenate(self._operands(entry))
         match entry["#"]:
             case "0.combine":
                 groups = [names]
@@ -152,7 +152,7 @@ class _Decoder:
     def _bind(self, value_id: int, names: Names) -> Names:
         if value_id in self._names:
             raise Damage(f"op number {self._ops_begun} defines the value %{value_id} a second time")
-        self._names[_checked(value_id, int)] = names
+        self._names[_require_type(value_id, int)] = names
         return names
 
 
@@ -160,12 +160,12 @@ def _variable(name: Json, tensor_type: Json) -> Variable:
     element, dims, *_ = tensor_type["D"]
     if element["#"] not in DTYPE_BY_PIR_TYPE:
         raise Damage(f"{name!r} has the unknown dtype {element['#']!r}")
-    sizes = tuple(None if _checked(dim, int) < 0 else dim for dim in dims)
-    return Variable(_checked(name, str), DTYPE_BY_PIR_TYPE[element["#"]], sizes)
+    sizes = tuple(None if _require_type(dim, int) < 0 else dim for dim in dims)
+    return Variable(_require_type(name, str), DTYPE_BY_PIR_TYPE[element["#"]], sizes)
 
 
 def _attributes(entry: Json) -> dict[str, Any]:
-    return {_checked(attribute["N"], str): _attribute(attribute["AT"]) for attribute in entry["A"]}
+    return {_require_type(attribute["N"], str): _attribute(attribute["AT"]) for attribute in entry["A"]}
 
 
 def _attribute(content: Json) -> Any:
@@ -173,22 +173,22 @@ def _attribute(content: Json) -> Any:
         case "0.a_array":
             return tuple(_attribute(item) for item in content["D"])
         case "0.a_i32" | "0.a_i64":
-            return _checked(content["D"], int)
+            return _require_type(content["D"], int)
         case "0.a_f32" | "0.a_f64":
             return _NON_FINITE[content["VD"]] if "VD" in content else float(content["D"])
         case "0.a_bool":
-            return _checked(content["D"], bool)
+            return _require_type(content["D"], bool)
         case "0.a_str":
-            return _checked(content["D"], str)
+            return _require_type(content["D"], str)
         case "1.a_intarray":
-            return tuple(_checked(item, int) for item in content["D"])
+            return tuple(_require_type(item, int) for item in content["D"])
         case "1.a_dtype":
-            return None if content["D"] == _UNSET_DTYPE else _checked(content["D"], str)
+            return None if content["D"] == _UNSET_DTYPE else _require_type(content["D"], str)
         case _:  # An attribute of another kind is an obstacle only to a converter that reads it.
             return content.get("D")
 
 
-def _checked(value: Json, kind: type[T]) -> T:
+def _require_type(value: Json, kind: type[T]) -> T:
     if not isinstance(value, kind):
         raise TypeError(f"{value!r} is not of type {kind.__name__}")
     return value
@@ -198,5 +198,5 @@ def _slots(groups: list[Names]) -> Slots:
     return {position: names for position, names in enumerate(groups) if names}
 
 
-def _joined(groups: Iterable[Names]) -> Names:
+def _concatenate(groups: Iterable[Names]) -> Names:
     return tuple(name for names in groups for name in names)

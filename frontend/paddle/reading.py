@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cinn_py.errors import ModelFormatError, ModelNotFoundError
 from cinn_py.frontend.paddle import files
-from cinn_py.frontend.paddle.contents import Damage, blaming, read_program_file
+from cinn_py.frontend.paddle.contents import Damage, errors_about, read_program_file
 from cinn_py.frontend.paddle.model import PaddleModel, ProgramFile, Variable
 from cinn_py.frontend.paddle.pir import decode_pir
 from cinn_py.frontend.paddle.weights import read_weights, weights_in
@@ -45,7 +45,7 @@ def model_in(program_path: Path, contents: bytes, weights_path: Path, weight_con
 def _read_archive(path: Path) -> PaddleModel:
     from cinn_py.frontend.paddle import archives  # tarfile is slow to import
 
-    with archives.unpacked(path) as root:
+    with archives.temporary_copy(path) as root:
         model = _read_files(archives.only_program(root))
     return replace(model, path=path / model.path.relative_to(root))
 
@@ -57,7 +57,7 @@ def _read_files(program_path: Path, weights_path: Path | None = None) -> PaddleM
 
 
 def _decode_program(path: Path, contents: bytes) -> ProgramFile:
-    with blaming(path):
+    with errors_about(path):
         # A PIR program is sometimes renamed to .pdmodel for older tools. No legacy one starts with a brace.
         if path.suffix.lower() == ".json" or contents.startswith((b"{", codecs.BOM_UTF8)):
             program = decode_pir(contents)

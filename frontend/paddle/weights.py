@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cinn_py.errors import ModelFormatError
-from cinn_py.frontend.paddle.contents import Damage, blaming, open_weight_file
+from cinn_py.frontend.paddle.contents import Damage, errors_about, open_weight_file
 from cinn_py.frontend.paddle.dtypes import DTYPE_BY_CODE
 from cinn_py.frontend.paddle.model import Variable
 from cinn_py.specs import numpy_dtype
@@ -33,7 +33,7 @@ def weights_in(path: Path, contents: Snapshot, declared: Iterable[Variable]) -> 
     cursor = _Cursor(contents)
     variables = sorted(declared, key=lambda variable: variable.name)
     weights: dict[str, Frozen] = {}
-    with blaming(path):
+    with errors_about(path):
         for variable in variables:
             if not cursor.remaining:
                 raise _mismatch(path, f"it ends after {len(weights)} of {len(variables)} weights")
@@ -60,7 +60,7 @@ class _Cursor:
         return self.contents.size - self._position
 
     def skip(self, size: int) -> int:
-        """Gives the position before."""
+        """Advance by `size` bytes, and give the position before them."""
         if size > self.remaining:
             raise Damage(f"the record is truncated ({size:,} more bytes are needed, and {self.remaining:,} are left)")
         self._position += size

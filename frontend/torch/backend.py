@@ -67,7 +67,7 @@ def _guard_offsets(graph: torch.fx.Graph, traced: torch.fx.Graph) -> None:
 
 
 class _Runner:
-    """Compiles on the first call: only that shows the weights, and PyTorch cannot turn its errors into a fall back.
+    """Runs one graph. It compiles on the first call, which has the weights, and whose errors PyTorch does not hide.
 
     The inputs at `weight_positions` are compiled in as constants. If one ever changes, the graph is compiled
     once more, and takes them as inputs from then on. If an op needs a dynamic size at compile time, there is a

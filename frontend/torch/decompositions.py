@@ -11,7 +11,7 @@ from torch._decomp import get_decompositions
 from torch._decomp.decompositions import index_add
 
 from cinn_py.frontend.torch import fused_layers
-from cinn_py.frontend.torch.preconditions import checking
+from cinn_py.frontend.torch.preconditions import with_checks
 from cinn_py.frontend.torch.registry import find_converter
 from cinn_py.frontend.torch.tensors import dtype_of
 from cinn_py.ir.dtypes import HALVES
@@ -43,7 +43,7 @@ def decompositions(usual: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callabl
     table[aten._transformer_encoder_layer_fwd.default] = fused_layers.encoder_layer
     table[aten.mkldnn_rnn_layer.default] = fused_layers.lstm_layer
     table[aten.index_add.default] = _index_add
-    return {op: checking(op, rewrite) for op, rewrite in (table | _list_ops()).items() if not find_converter(op)}
+    return {op: with_checks(op, rewrite) for op, rewrite in (table | _list_ops()).items() if not find_converter(op)}
 
 
 def _index_add(x: torch.Tensor, axis: int, index: torch.Tensor, slices: torch.Tensor, **named: Any) -> torch.Tensor:
@@ -66,7 +66,7 @@ def _list_ops() -> dict[Any, Callable[..., Any]]:
 
 
 def _one_by_one(single: Callable[..., Any], *args: Any, **named: Any) -> list[torch.Tensor]:
-    """An argument that is no list serves every tensor, but a vector holds one number for each."""
+    """Apply `single` to each tensor. A list or a vector has one item for each; other arguments are shared."""
     count = next(len(arg) for arg in args if isinstance(arg, Sequence))
 
     def item(arg: Any, i: int) -> Any:

@@ -44,7 +44,7 @@ class Importer:
         return {formula: self.sizes.declare(sizes[formula]) for formula in in_order}
 
     def constant(self, tensor: torch.Tensor) -> Value:
-        """A copy, so that the program stays as it is when the tensor changes."""
+        """Copy a tensor into a constant, so that the program stays as it is when the tensor changes."""
         dtype = dtype_of(tensor)
         array = as_array(tensor)
         return self.builder.constant(array[..., None].view(dtype) if tensor.is_complex() else array)
@@ -62,7 +62,7 @@ class Importer:
             elif node.op == "call_function":
                 with self.builder.layer(node.name):
                     try:
-                        self.values[node] = self._converted(node)
+                        self.values[node] = self._convert_node(node)
                     except UnsupportedError as error:
                         raise UnsupportedError(f"{node.target} in {node.name}: {error}") from None
 
@@ -75,21 +75,21 @@ class Importer:
     def build(self, outputs: Sequence[tuple[str, Any, Value]], updates: Mapping[Input, Value] | None = None) -> Program:
         """Each output is a name, what PyTorch's graph returns there, and our value for that."""
 
-        def guarded(value: Value) -> Value:
+        def add_guards(value: Value) -> Value:
             for condition, message in self.sizes.conditions.items():
                 value = apply(required, value, ir.select(condition, 1, 0), message)
             return value
 
-        fetches = [(name, guarded(value)) for name, _, value in outputs]
+        fetches = [(name, add_guards(value)) for name, _, value in outputs]
         sources = [(node.name, node) for node in self.module.graph.find_nodes(op="placeholder")]
         sources += [(name, source) for name, source, _ in outputs]
         return self.builder.build(
             fetches,
-            updates={feed: guarded(value) for feed, value in (updates or {}).items()},
+            updates={feed: add_guards(value) for feed, value in (updates or {}).items()},
             complex_names=[name for name, source in sources if is_complex(example_of(source))],
         )
 
-    def _converted(self, node: torch.fx.Node) -> Any:
+    def _convert_node(self, node: torch.fx.Node) -> Any:
         example = node.meta.get("val")
         if node.target is operator.getitem:
             return self.values[node.args[0]][node.args[1]]
@@ -102,11 +102,11 @@ class Importer:
         call = AtenCall(node, self.sizes, self.values.__getitem__, self.storages, self._streams_for(node))
         made = convert(call, *self._arguments(node))
         if isinstance(example, list | tuple):
-            return [self._conformed(value, like) for value, like in zip(made, example, strict=True)]
-        return self._conformed(made, example)
+            return [self._conform(value, like) for value, like in zip(made, example, strict=True)]
+        return self._conform(made, example)
 
     def _arguments(self, node: torch.fx.Node) -> Iterator[Any]:
-        """By position, with the defaults. Where the op takes a size, a number read from a tensor becomes one."""
+        """The op's arguments by position, with defaults. Where it takes a size, a 0-d tensor becomes one."""
         if not isinstance(node.target, torch._ops.OpOverload):
             yield from map_arg(node.args, self.values.__getitem__)
             return
@@ -117,8 +117,8 @@ class Importer:
                 arg, (lambda size: self.sizes.extent(size.meta["val"])) if is_size else self.values.__getitem__
             )
 
-    def _conformed(self, value: Any, example: Any) -> Any:
-        """With the dtype and the shape that PyTorch expects."""
+    def _conform(self, value: Any, example: Any) -> Any:
+        """Cast and reshape a converter's result to the dtype and the shape that PyTorch expects."""
         if value is None or example is None:
             return None
         if isinstance(value, Value):
@@ -128,7 +128,7 @@ class Importer:
         return as_value(value, dtype_of(example)).reshape(self.sizes.shape_of(example))
 
     def _streams_for(self, node: torch.fx.Node) -> Callable[[], tuple[Value, int]]:
-        """An op that two graphs must draw alike has a seed of its own."""
+        """The source of an op's random streams. An op that the backward graph repeats has a seed of its own."""
         streams, seed = itertools.count(), node.kwargs.get("seed")
         return self._next_stream if seed is None else lambda: (self.values[seed], next(streams))
 
@@ -138,6 +138,6 @@ class Importer:
 
 
 def _needs_converter(node: torch.fx.Node) -> bool:
-    """Arithmetic on sizes does not, since PyTorch has a formula for the result."""
+    """Arithmetic on symbolic sizes needs no converter, since PyTorch has a formula for the result."""
     is_size = any(isinstance(leaf, torch.SymInt | torch.SymBool) for leaf in tree_leaves(node.meta.get("val")))
     return node.target is not operator.getitem and not is_size

@@ -37,7 +37,7 @@ def inverse(order: Sequence[int]) -> list[int]:
     return [order.index(axis) for axis in range(len(order))]
 
 
-def adopted(dtype: torch.dtype, axes: Order, array: NDArray[Any]) -> torch.Tensor:
+def tensor_on_array(dtype: torch.dtype, axes: Order, array: NDArray[Any]) -> torch.Tensor:
     """A tensor on the memory of `array`, with its `axes` in that order."""
     return as_tensor(array.transpose(axes) if axes else array, dtype)
 
@@ -55,7 +55,7 @@ class TensorAllocator:
         self._has_gaps = bool(self._strides) and not torch._prims_common.is_non_overlapping_and_dense_or_false(example)
 
     def __call__(self, stored_shape: Sequence[int]) -> Callable[[], Memory]:
-        """A function that gives a buffer for the program to write, which holds its `tensor`."""
+        """Make a function that allocates an output tensor, and gives its memory for the program to write."""
         shape = [stored_shape[axis] for axis in self._axes] if self._axes else stored_shape
         strides, step = [0] * len(shape), 1
         for axis in reversed(self._order):
@@ -74,10 +74,10 @@ class TensorAllocator:
 
         return make
 
-    def finished(self, result: Memory | NDArray[Any]) -> torch.Tensor:
-        """Only the run can allocate an output whose shape depends on data, so that one is copied."""
+    def finish(self, result: Memory | NDArray[Any]) -> torch.Tensor:
+        """The tensor for an output. One with a data-dependent shape was allocated by the run, and is copied."""
         if isinstance(result, np.ndarray):
-            return adopted(self._dtype, self._axes, result).clone()
+            return tensor_on_array(self._dtype, self._axes, result).clone()
         if self._has_gaps:
             return result.tensor.new_empty_strided(result.tensor.shape, self._strides).copy_(result.tensor)
         return result.tensor

@@ -12,15 +12,15 @@ import torch
 from cinn_py import compiler, ir
 from cinn_py.frontend.torch.converters.common import b
 from cinn_py.frontend.torch.importer import Importer
-from cinn_py.frontend.torch.layouts import Order, TensorAllocator, adopted, inverse, order_of
+from cinn_py.frontend.torch.layouts import Order, TensorAllocator, inverse, order_of, tensor_on_array
 from cinn_py.frontend.torch.sizes import formula_of, hint_of
-from cinn_py.frontend.torch.tensors import borrowed, dtype_of, is_complex
+from cinn_py.frontend.torch.tensors import borrow_array, dtype_of, is_complex
 from cinn_py.frontend.torch.views import bases_of, read_by_address, view_maker
 from cinn_py.graph.nodes import Value
 
 
 class NativeGraph:
-    """Made from the arguments of a first call. Those at `constant_positions` are compiled in, and never read again.
+    """An FX graph, compiled for the arguments of its first call. Those at `constant_positions` become constants.
 
     The outputs in `visible` reach the user, and get memory from PyTorch. The others use our pools, which are faster.
     With `fixes_sizes`, it serves only the shapes and whole numbers of that call.
@@ -45,7 +45,7 @@ class NativeGraph:
         importer.convert()
         self._takes_seed = importer.seed is not None
         computed = {node: order_of(node.meta["val"]) for node in bases_of(outputs)}
-        stored = [(node.name, node, _transposed(importer.tensor(node), order)) for node, order in computed.items()]
+        stored = [(node.name, node, _transpose(importer.tensor(node), order)) for node, order in computed.items()]
         if importer.sizes.conditions and not stored:  # its assertions need an output to depend on
             stored = [("nothing", None, b.full((), False, "bool"))]
         self._run = compiler.compile(importer.build(stored), threads=torch.get_num_threads()) if stored else None
@@ -57,9 +57,9 @@ class NativeGraph:
                 self._finishers.append(np.ndarray.item)
             elif self._run and node in shown:
                 self._run._planner.foreign_outputs[position] = allocator = TensorAllocator(example, order)
-                self._finishers.append(allocator.finished)
+                self._finishers.append(allocator.finish)
             else:
-                self._finishers.append(functools.partial(adopted, example.dtype, order and inverse(order)))
+                self._finishers.append(functools.partial(tensor_on_array, example.dtype, order and inverse(order)))
         self._make_views = view_maker([*placeholders, *computed], outputs)
 
     def _add_inputs(self, importer: Importer, args: Sequence[Any], constant_positions: Collection[int]) -> None:
@@ -76,8 +76,8 @@ class NativeGraph:
             example, order = node.meta["val"], order_of(args[i])
             shape = [extents[formula_of(example.shape[axis])] for axis in order or range(example.dim())]
             stored = importer.builder.input(node.name, shape + [2] * is_complex(example), dtype_of(example))
-            importer.values[node] = _transposed(stored, order and inverse(order))
-            self._readers.append((i, functools.partial(_in_order, order) if order else borrowed))
+            importer.values[node] = _transpose(stored, order and inverse(order))
+            self._readers.append((i, functools.partial(_in_order, order) if order else borrow_array))
         for i, node in enumerate(placeholders):
             if isinstance(args[i], int | float):
                 importer.values[node] = self._add_number(importer, i, node)
@@ -90,7 +90,7 @@ class NativeGraph:
         self._readers += [(position, _whole_storage), (position, lambda tensor: np.array(tensor.storage_offset()))]
 
     def _add_number(self, importer: Importer, position: int, node: torch.fx.Node) -> Any:
-        """A whole number that no shape tells comes as the difference of two extents of an empty array."""
+        """Add a Python number as an input. An integer that is in no shape is passed as an empty array's extents."""
         example = node.meta["val"]
         if not isinstance(example, torch.SymInt):
             if not isinstance(example, torch.SymFloat | torch.SymBool):
@@ -113,13 +113,13 @@ class NativeGraph:
 
 
 def _in_order(order: Order, tensor: torch.Tensor) -> Any:
-    return borrowed(tensor.permute(order))
+    return borrow_array(tensor.permute(order))
 
 
 def _whole_storage(tensor: torch.Tensor) -> Any:
-    return borrowed(tensor.as_strided([tensor.untyped_storage().nbytes() // tensor.itemsize], [1], 0))
+    return borrow_array(tensor.as_strided([tensor.untyped_storage().nbytes() // tensor.itemsize], [1], 0))
 
 
-def _transposed(value: Value, order: Order) -> Value:
-    """The parts of a complex number stay last."""
+def _transpose(value: Value, order: Order) -> Value:
+    """Permute the axes by `order`. The axis of a complex tensor's two parts stays last."""
     return b.transpose(value, [*order, *range(len(order), value.rank)]) if order else value

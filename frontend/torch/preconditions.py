@@ -18,8 +18,8 @@ torch.library.register_fake("cinn_py::refusing", lambda x, *_: torch.empty_like(
 _refusing = torch.ops.cinn_py.refusing
 
 
-def fitting(name: str, number: Any, dtype: str) -> Any:
-    """A Python number that the op `name` stores as `dtype`. An unsigned one takes negative numbers too, which wrap."""
+def require_fit(name: str, number: Any, dtype: str) -> Any:
+    """Refuse a Python number that overflows `dtype`. An unsigned dtype takes negative numbers too, which wrap."""
     if isinstance(number, int | float) and dtype != dtypes.BOOL:
         limits = (torch.finfo if dtype in dtypes.FLOATS else torch.iinfo)(getattr(torch, dtype))
         is_special = dtype in dtypes.FLOATS and not math.isfinite(number)
@@ -28,14 +28,14 @@ def fitting(name: str, number: Any, dtype: str) -> Any:
     return number
 
 
-def _filling(name: str, x: torch.Tensor, *rest: Any) -> Sequence[Any]:
-    return x, *rest[:-1], fitting(name, rest[-1], dtype_of(x))
+def _check_fill(name: str, x: torch.Tensor, *rest: Any) -> Sequence[Any]:
+    return x, *rest[:-1], require_fit(name, rest[-1], dtype_of(x))
 
 
-def _filling_slices(name: str, x: torch.Tensor, axis: int, index: torch.Tensor, value: Any) -> Sequence[Any]:
-    """It counts a negative index from the end, but becomes `index_copy`, which does not."""
+def _check_index_fill(name: str, x: torch.Tensor, axis: int, index: torch.Tensor, value: Any) -> Sequence[Any]:
+    """`index_fill` counts a negative index from the end, but decomposes into `index_copy`, which does not."""
     extent = x.shape[axis] if x.dim() else 1
-    return _filling(name, x, axis, _within(name, index, -extent, extent) % torch.sym_max(extent, 1), value)
+    return _check_fill(name, x, axis, _within(name, index, -extent, extent) % torch.sym_max(extent, 1), value)
 
 
 def _probabilities(name: str, p: torch.Tensor) -> torch.Tensor:
@@ -52,7 +52,7 @@ def _slices(name: str, x: torch.Tensor, axis: int, index: torch.Tensor, slices: 
     return x, axis, _within(name, index, 0, x.shape[axis] if x.dim() else 1), slices
 
 
-def _unpooling(name: str, x: torch.Tensor, index: torch.Tensor, size: Sequence[int], *rest: Any) -> Sequence[Any]:
+def _check_unpool(name: str, x: torch.Tensor, index: torch.Tensor, size: Sequence[int], *rest: Any) -> Sequence[Any]:
     return x, _within(name, index, 0, math.prod(size)), size, *rest
 
 
@@ -62,9 +62,9 @@ def _labels(name: str, x: torch.Tensor, labels: torch.Tensor, *rest: Any) -> Seq
 
 _CHECKS: dict[str, Callable[..., Sequence[Any]]] = {
     **dict.fromkeys(("index_add", "index_copy"), _slices),
-    **dict.fromkeys(("masked_fill", "threshold"), _filling),
-    "index_fill": _filling_slices,
-    **dict.fromkeys(("max_unpool2d", "max_unpool3d"), _unpooling),
+    **dict.fromkeys(("masked_fill", "threshold"), _check_fill),
+    "index_fill": _check_index_fill,
+    **dict.fromkeys(("max_unpool2d", "max_unpool3d"), _check_unpool),
     "multilabel_margin_loss_forward": _labels,
     "bernoulli": lambda name, p: [_probabilities(name, p)],
     "binary_cross_entropy": lambda name, x, y, *rest: (_probabilities(name, x), _probabilities(name, y), *rest),
@@ -72,8 +72,8 @@ _CHECKS: dict[str, Callable[..., Sequence[Any]]] = {
 """Each takes the op's name and its arguments, and gives the arguments with the checks attached."""
 
 
-def checking(op: Any, rewrite: Callable[..., Any]) -> Callable[..., Any]:
-    """The decomposition `rewrite` of `op`, after the checks."""
+def with_checks(op: Any, rewrite: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap the decomposition `rewrite` so that it checks the arguments of `op` first."""
     if (check := _CHECKS.get(name := getattr(op, "_opname", "").removesuffix("_"))) is None:
         return rewrite
     return lambda *args, **named: rewrite(*check(name, *args), **named)

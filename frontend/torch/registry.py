@@ -26,23 +26,23 @@ class AtenCall:
     sizes: Sizes
     value_of: Callable[[torch.fx.Node], Any]
     storages: Mapping[torch.fx.Node, tuple[Value, Value]]
-    """For the inputs that have them: all the elements of the storage, and the offset of the input there."""
+    """For each input that `as_strided` reads: its whole storage as a vector, and its offset there."""
     next_stream: Callable[[], tuple[Value, int]]
     """The program's seed, and a number that no other draw has had."""
 
     @property
     def name(self) -> str:
-        """Without the overload, as in `add`."""
+        """The op's name without its overload, as in `add`."""
         return str(getattr(self.node.target, "overloadpacket", self.node.target).__name__)
 
     @property
     def examples(self) -> list[Any]:
-        """A stand-in for each result, with no data."""
+        """PyTorch's fake tensor or symbolic number for each result."""
         return list(tree_leaves(self.node.meta.get("val")))
 
     @property
     def dtype(self) -> str:
-        """That of the first result, after PyTorch's type promotion."""
+        """The dtype of the first result, after PyTorch's type promotion."""
         return dtype_of(self.examples[0])
 
     @property
@@ -64,15 +64,15 @@ def converter(*names: str, takes_complex: bool = False) -> Callable[[F], F]:
 
     The importer casts and reshapes each result to the type that PyTorch expects, so a converter need not.
     """
-    return _registering(names, [CONVERTERS, COMPLEX_CONVERTERS] if takes_complex else [CONVERTERS])
+    return _register_in(names, [CONVERTERS, COMPLEX_CONVERTERS] if takes_complex else [CONVERTERS])
 
 
 def complex_converter(*names: str) -> Callable[[F], F]:
-    """The same, for just the complex calls of an op."""
-    return _registering(names, [COMPLEX_CONVERTERS])
+    """Register a converter for the calls of an op that have a complex operand or result."""
+    return _register_in(names, [COMPLEX_CONVERTERS])
 
 
-def _registering(names: Sequence[str], tables: Sequence[Table]) -> Callable[[F], F]:
+def _register_in(names: Sequence[str], tables: Sequence[Table]) -> Callable[[F], F]:
     def register(convert: F) -> F:
         for table in tables:
             table.update(dict.fromkeys(names, convert))

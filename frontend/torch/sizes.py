@@ -23,7 +23,7 @@ from cinn_py.ir.values import as_expr
 SYMBOLIC = (torch.SymInt, torch.SymBool, torch.SymFloat)
 
 
-def _folding(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _variadic(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *terms: functools.reduce(combine, terms)
 
 
@@ -32,12 +32,12 @@ def _real(size: ir.Expr) -> ir.Expr:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "Add": _folding(operator.add),
-    "Mul": _folding(operator.mul),
-    "Max": _folding(ir.maximum),
-    "Min": _folding(ir.minimum),
-    "And": _folding(operator.and_),
-    "Or": _folding(operator.or_),
+    "Add": _variadic(operator.add),
+    "Mul": _variadic(operator.mul),
+    "Max": _variadic(ir.maximum),
+    "Min": _variadic(ir.minimum),
+    "And": _variadic(operator.and_),
+    "Or": _variadic(operator.or_),
     "Not": operator.invert,
     "Abs": abs,
     **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
@@ -70,7 +70,7 @@ def formula_of(size: Any) -> Any:
 
 
 def hint_of(size: Any) -> int:
-    """Its value in the example that PyTorch traced. One that depends on data is taken to be large."""
+    """The value of a size in the example that PyTorch traced. One that depends on data is taken to be large."""
     hint = size.node.hint if isinstance(size, SYMBOLIC) else size
     return 2**10 if hint is None else int(hint)
 
@@ -80,7 +80,7 @@ class Sizes:
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
-        """The program's own, which keeps track of the sizes that come from data."""
+        """The importer's builder, which keeps track of the sizes that come from data."""
         self.elements: dict[sympy.Symbol, Value] = {}
         """The symbols that were read from tensors. Each stays data, and becomes a size only where it must."""
         self._size_of_element = functools.cache(builder.offset_from)
@@ -90,7 +90,7 @@ class Sizes:
         """What the user calls some of the formulas."""
 
     def text(self, formula: Any) -> str:
-        """In the user's names."""
+        """Print a formula with the user's names for its symbols."""
         for named, name in self.names.items():
             if not named.is_Symbol:  # a derived size, such as `2*half`, has its root's name inside its own
                 name, named = re.findall(r"[^\W\d]\w*", name)[0], next(iter(named.free_symbols), None)
@@ -108,7 +108,7 @@ class Sizes:
         return formula_of(size) in self.symbols or bool(formula_of(size).free_symbols <= self.symbols.keys())
 
     def declare(self, size: Any) -> ir.Extent:
-        """An extent of an input. It gives their values to the symbols that are new."""
+        """Make the extent of an input's axis, and solve for any symbol in it that is new."""
         formula, hint = formula_of(size), max(hint_of(size), 1)
         if self.knows(size):
             return self.extent(size)
@@ -121,7 +121,7 @@ class Sizes:
         return dim
 
     def learn(self, example: Any, value: Value) -> None:
-        """The symbols that PyTorch has made up for what only data can tell are those of our `value`."""
+        """Bind PyTorch's data-dependent (unbacked) symbols in `example` to `value` or to its extents."""
         if isinstance(example, torch.SymInt) and formula_of(example).is_Symbol:
             self.elements.setdefault(formula_of(example), value)
         for size, extent in zip(getattr(example, "shape", ()), value.shape, strict=False):

@@ -22,14 +22,14 @@ _NAMES = {getattr(torch, name): name for name in DTYPE_NAMES} | {
 
 
 def dtype_name(dtype: torch.dtype) -> str:
-    """For a complex dtype, that of its parts."""
+    """Our name for a PyTorch dtype. For a complex one, it is the dtype of its parts."""
     if dtype not in _NAMES:
         raise UnsupportedError(f"cinn_py has no dtype for {dtype}")
     return _NAMES[dtype]
 
 
 def dtype_of(example: Any) -> str:
-    """That of a tensor, or the one that holds a Python number."""
+    """The dtype of a tensor, or the one that holds a Python number."""
     if not isinstance(example, torch.Tensor):
         is_float, is_bool = isinstance(example, float | torch.SymFloat), isinstance(example, bool | torch.SymBool)
         return "float64" if is_float else "bool" if is_bool else "int64"
@@ -48,7 +48,7 @@ def is_complex(example: Any) -> bool:
 
 
 class Memory(ctypes.c_char * (sys.maxsize // 2)):  # type: ignore[misc]
-    """Whatever lies at an address, as a buffer."""
+    """A buffer of unbounded length, for viewing the memory at an address."""
 
     tensor: torch.Tensor
 
@@ -57,8 +57,8 @@ def as_array(tensor: torch.Tensor) -> NDArray[Any]:
     return array_of_tensor(tensor.detach())
 
 
-def borrowed(tensor: torch.Tensor) -> NDArray[Any]:
-    """Several times faster than `as_array`, but the array does not keep the memory alive."""
+def borrow_array(tensor: torch.Tensor) -> NDArray[Any]:
+    """View a tensor as an array, several times faster than `as_array`, but without keeping its memory alive."""
     if tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()) and (address := tensor.data_ptr()):
         return np.ndarray(tensor.shape, _numpy_dtype(tensor.dtype), Memory.from_address(address))
     return as_array(tensor)

@@ -15,7 +15,7 @@ from cinn_py.frontend.torch.sizes import formula_of
 aten = torch.ops.aten
 
 _KEEPING_OFFSET = ("as_strided_scatter", "slice_scatter", "select_scatter", "diagonal_scatter", "copy")
-"""What writes to a view become. Each result lies in a copy of its operand's storage, at the same offset."""
+"""The functional forms of writes to a view. Each result lies in a copy of its operand's storage, at the same offset."""
 
 
 def base_of(node: Node) -> Node:
@@ -28,7 +28,7 @@ def base_of(node: Node) -> Node:
 
 
 def bases_of(outputs: Sequence[Any]) -> list[Node]:
-    """What has to be computed for `outputs`: the tensors that they are views of, and the numbers that say how."""
+    """What has to be computed for `outputs`: the tensors that they are views of, and the views' arguments."""
     pending, found = [output for output in reversed(outputs) if isinstance(output, Node)], dict[Node, None]()
     while pending:
         if base_of(node := pending.pop()) is not node:
@@ -68,12 +68,12 @@ def view_maker(known: Sequence[Node], outputs: Sequence[Any]) -> Callable[..., l
     graph = torch.fx.Graph()
     copies = {node: graph.placeholder(f"known{i}") for i, node in enumerate(known)}
 
-    def copied(node: Node) -> Node:
+    def copy_node(node: Node) -> Node:
         if node not in copies:
-            copies[node] = graph.call_function(node.target, *torch.fx.map_arg((node.args, node.kwargs), copied))
+            copies[node] = graph.call_function(node.target, *torch.fx.map_arg((node.args, node.kwargs), copy_node))
         return copies[node]
 
-    graph.output(list(torch.fx.map_arg(outputs, copied)))
+    graph.output(list(torch.fx.map_arg(outputs, copy_node)))
     return torch.fx.GraphModule({}, graph).forward
 
 

@@ -19,7 +19,7 @@ _MOST_BYTES_TO_READ = 16 << 10
 """Comparing this many takes about as long as looking at a mark."""
 
 _digests: WeakKeyDictionary[torch.UntypedStorage, int] = WeakKeyDictionary()
-"""Shared by all graphs, since one that renews a mark would otherwise hide a change from the others."""
+"""The hash of each marked storage. All graphs share it, or one that renews a mark would hide a change from others."""
 
 
 def fingerprint(tensor: torch.Tensor) -> Hashable | None:
@@ -31,7 +31,7 @@ def fingerprint(tensor: torch.Tensor) -> Hashable | None:
 
 
 def _digest(tensor: torch.Tensor, storage: torch.UntypedStorage) -> int | None:
-    """None for a buffer, and for memory that is shared with NumPy, a file or another process."""
+    """Hash a parameter's storage. It gives None for a buffer, and for memory shared with NumPy, a file or a process."""
     if not storage.resizable():
         return None
     if not (torch._C._is_cow_tensor(tensor) and storage in _digests):

@@ -75,8 +75,8 @@ def test_appending_and_scattering_are_in_place(compiled):
     def make(b, x, n):
         def body(i, items, shapes, totals):
             row, array = b.take(x, b.remainder(i, 7)), TensorArray(items, shapes)
-            array = array.written(b, b.size_from(2 * i + 1), row).without_last(b)
-            array = array.written(b, array.length, row * 2)
+            array = array.write(b, b.size_from(2 * i + 1), row).without_last(b)
+            array = array.write(b, array.length, row * 2)
             return array.items, array.shapes, b.scatter_nd(totals, b.reshape(b.remainder(i, 3), [1]), row, "add")
 
         empty = TensorArray()

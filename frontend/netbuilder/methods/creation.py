@@ -35,14 +35,16 @@ def fill_constant(
     shape: Shape, value: Anything, name: str = "", dtype: DType | None = None, force_cpu: bool = False
 ) -> Value:
     """Every element is `value`: a number, a size, or a number in a string. The default dtypes are as in `constant`."""
-    number = _parsed(value) if isinstance(value, str) else value.item() if isinstance(value, np.generic) else value
+    number = (
+        _parse_number(value) if isinstance(value, str) else value.item() if isinstance(value, np.generic) else value
+    )
     if not isinstance(number, int | float | ir.Expr):
         raise ArgumentError("`value` must be a number")
     dtype = dtype or ("bool" if isinstance(number, bool) else "float64" if isinstance(number, float) else "int64")
     return plain.full(shape, c_cast(number, dtype), dtype)
 
 
-def _parsed(text: str) -> float | None:
+def _parse_number(text: str) -> float | None:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     for kind in (int, float):

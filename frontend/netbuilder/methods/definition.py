@@ -47,7 +47,7 @@ plain: _PlainOps = OpCalls()
 
 
 class Method:
-    """`function`, taking the parameters of `op`. `synonyms` are other keywords for them."""
+    """A NetBuilder method, which calls `function` with the parameters of `op`. `synonyms` are alternative keywords."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Method:
         return dict(bound.arguments)
 
     def lower(self, arguments: dict[str, Any]) -> Value | list[Value]:
-        args = [_translated(parameter, arguments[parameter.name]) for parameter in self._op.parameters]
+        args = [_translate_argument(parameter, arguments[parameter.name]) for parameter in self._op.parameters]
         bound = self._op.bind(args, {}, Value, _scalar)
         if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in self._op.signature.parameters.values()):
             bound = (*bound[:-1], *bound[-1])
@@ -96,11 +96,11 @@ def _scalar(number: Any, dtype: str) -> Value:
     return plain.full((), number, dtype)
 
 
-def _translated(parameter: Parameter, arg: Any) -> Any:
+def _translate_argument(parameter: Parameter, arg: Any) -> Any:
     """Arrays become constants or plain settings, and CINN's spellings of a dtype become ours."""
     if isinstance(parameter.kind, Holds):
         if isinstance(arg, list):
-            return [_translated(parameter, item) for item in arg]
+            return [_translate_argument(parameter, item) for item in arg]
         return Constant(arg) if isinstance(arg, np.ndarray) else arg
     setting = arg.tolist() if isinstance(arg, np.ndarray) and parameter.kind is not _AS_GIVEN else arg
     if parameter.kind is _DTYPE:
@@ -132,7 +132,7 @@ def method_names() -> list[str]:
 
 
 def find_method(name: str, op: Op[Any] | None) -> Method:
-    """`op` is the one that the caller means by `name`. CINN's method comes before it, unless it is the user's."""
+    """Find the method `name`. A user's `op` of that name comes first, then CINN's method, then a built-in `op`."""
     if name in _METHODS and (op is None or op.is_built_in):
         return _METHODS[name]
     if op:
@@ -153,7 +153,7 @@ def c_cast(number: float | ir.Expr, dtype: str) -> float | ir.Expr:
 
 
 def require_shape(name: str, x: Value, shape: ir.Shape) -> None:
-    """For the methods that do not broadcast, but a number fits anything. Free dimensions are left to run time."""
+    """Refuse an operand that has neither `shape` nor rank 0. Symbolic extents are compared at run time."""
     pairs = zip(x.shape, shape, strict=False)
     if x.rank and (x.rank != len(shape) or any(a != b for a, b in pairs if isinstance(a, int) and isinstance(b, int))):
         raise ShapeError(f"`{name}` must have the shape {list(shape)}, not {list(x.shape)}")

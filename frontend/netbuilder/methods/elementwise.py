@@ -48,7 +48,7 @@ _ON_BOOLS = {"add": "bitwise_or", "multiply": "bitwise_and"}
 
 
 def _aligned_shapes(x: Value, y: Value, axis: int) -> list[ir.Shape]:
-    """Shapes of one rank, in which the operand with fewer axes starts at `axis` of the other, or at -1 ends with it."""
+    """Pad both shapes to one rank. The shorter starts at `axis` of the longer, or is right-aligned if that is -1."""
     rank, gap = max(x.rank, y.rank), abs(x.rank - y.rank)
     if not -1 <= axis <= gap:
         raise ShapeError(f"`axis` is where the operand of lower rank starts, so it runs from -1 to {gap}")

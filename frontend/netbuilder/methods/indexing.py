@@ -26,16 +26,16 @@ def gather_nd(x: Tensor, index: Integers) -> Value:
 @method()
 def scatter_assign(x: Tensor, updates: Tensor, index: Integers, axis: Axis = 0) -> Value:
     """A copy of `x` whose slice `index[i]` along `axis` is slice `i` of `updates`. The last duplicate wins."""
-    return _scattered(x, updates, index, axis, None)
+    return _scatter(x, updates, index, axis, None)
 
 
 @method()
 def scatter_add(x: Numbers, updates: Numbers, index: Integers, axis: Axis = 0) -> Value:
     """A copy of `x` with slice `i` of `updates` added to its slice `index[i]` along `axis`."""
-    return _scattered(x, updates, index, axis, "add")
+    return _scatter(x, updates, index, axis, "add")
 
 
-def _scattered(x: Value, updates: Value, index: Value, axis: int, reduce: str | None) -> Value:
+def _scatter(x: Value, updates: Value, index: Value, axis: int, reduce: str | None) -> Value:
     if index.rank == 1:
         require_shape("updates", updates, replaced(x.shape, axis, index.shape[0]))
     return plain.scatter_slices(x, as_index(index), updates, axis, reduce)

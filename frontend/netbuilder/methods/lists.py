@@ -25,28 +25,28 @@ def _first_list(arguments: Mapping[str, Any]) -> Sequence[Any]:
 @method(targets=_first_list)
 def foreach_add(xs: Tensors, ys: Tensors, alpha: Anything = 1, inplace: bool = False) -> list[Value]:
     """`x + y * alpha` for each pair, with two roundings."""
-    return _scaled("add_scaled", [xs, ys], alpha)
+    return _map_with_scalars("add_scaled", [xs, ys], alpha)
 
 
 @method(targets=_first_list)
 def foreach_sub(xs: Tensors, ys: Tensors, alpha: Anything = 1, inplace: bool = False) -> list[Value]:
     """`x - y * alpha` for each pair, with two roundings."""
-    return _scaled("subtract_scaled", [xs, ys], alpha)
+    return _map_with_scalars("subtract_scaled", [xs, ys], alpha)
 
 
 @method(targets=_first_list)
 def foreach_addcmul(xs: Tensors, ys: Tensors, zs: Tensors, scalars: Anything, inplace: bool = False) -> list[Value]:
     """`x + (y * z) * scalar`, rounded at each step. `scalars` is a number, a list or a vector."""
-    return _scaled("add_product", [xs, ys, zs], scalars)
+    return _map_with_scalars("add_product", [xs, ys, zs], scalars)
 
 
 @method(targets=_first_list)
 def foreach_addcdiv(xs: Tensors, ys: Tensors, zs: Tensors, scalars: Anything, inplace: bool = False) -> list[Value]:
     """`x + (y / z) * scalar`, rounded at each step. `scalars` is a number, a list or a vector."""
-    return _scaled("add_quotient", [xs, ys, zs], scalars)
+    return _map_with_scalars("add_quotient", [xs, ys, zs], scalars)
 
 
-def _scaled(formula: str, lists: Sequence[Sequence[Value]], scalars: object) -> list[Value]:
+def _map_with_scalars(formula: str, lists: Sequence[Sequence[Value]], scalars: object) -> list[Value]:
     if len({len(tensors) for tensors in lists}) > 1:
         raise ArgumentError(f"the lists must be equally long, and have {' and '.join(str(len(xs)) for xs in lists)}")
     rows = list(zip(*lists, strict=True))
@@ -57,7 +57,7 @@ def _scaled(formula: str, lists: Sequence[Sequence[Value]], scalars: object) -> 
 
 
 def _scalar_for_each(kinds: Sequence[str], scalars: object) -> list[tuple[Value, int]]:
-    """For each of these dtypes, a vector of it and the position of its scalar there."""
+    """For each tensor's dtype in `kinds`, a vector of that dtype and the position of the tensor's scalar in it."""
     count = len(kinds)
     if isinstance(scalars, Value):
         if scalars.shape not in ((), (1,), (count,)):
@@ -84,7 +84,7 @@ def _vector_as(scalars: Value, dtype: str) -> Value:
 
 
 def _offer_unary(name: str, op: Op[Any]) -> None:
-    """As `foreach_<name>(xs, <the op's settings>, inplace=False)`."""
+    """Register the method `foreach_<name>(xs, <the op's settings>, inplace=False)`."""
 
     def unary(xs: Sequence[Value], *rest: Any) -> list[Value]:
         *settings, inplace = rest

@@ -1,4 +1,4 @@
-"""Methods that write into their operands. Each gives the new values, which its `targets` then stand for."""
+"""In-place methods. Each gives new values, and the Variables that its `targets` names are rebound to them."""
 
 from __future__ import annotations
 

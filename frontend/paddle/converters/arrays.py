@@ -27,8 +27,8 @@ def create_array(b: Builder, op: Call) -> Value:
 
 @converter("array_write", "write_to_array")
 def write(b: Builder, op: Call) -> Value:
-    array = _checked(op.overwritten("Out") if op.is_legacy else op.array(0))
-    return array.written(b, op.size(2, "I"), op.tensor(1, "X"))
+    array = _require_array(op.overwritten("Out") if op.is_legacy else op.array(0))
+    return array.write(b, op.size(2, "I"), op.tensor(1, "X"))
 
 
 @converter("array_read", "read_from_array", "slice_array_dense")
@@ -49,25 +49,25 @@ def pop(b: Builder, op: Call) -> tuple[Value, Value]:
         return array.without_last(b), item
     others = b.arange(0, as_extent(ir.maximum(array.length - 1, 0)))
     others += b.cast(b.greater_equal(others, index if index >= 0 else array.length + index), "int64")
-    return array.taken(b, others), item
+    return array.take(b, others), item
 
 
 @converter("array_to_tensor", "tensor_array_to_tensor", results=("Out", "OutIndex"))
 def to_tensor(b: Builder, op: Call) -> tuple[Value, Value | None]:
     array, axis = _array(op), op.integer("axis", default=0)
     if op.attribute("use_stack", default=False):
-        return array.stacked(b, axis), None
+        return array.stack(b, axis), None
     if array.items.rank == 1:  # Scalars are joined as if each had one element.
-        return array.stacked(b, 0), b.full([array.length], 1, "int32")
+        return array.stack(b, 0), b.full([array.length], 1, "int32")
     axis = normal_axis(axis, array.items.rank - 1)
-    return array.joined(b, axis), array.extents(b, axis).astype("int32")
+    return array.concat(b, axis), array.extents(b, axis).astype("int32")
 
 
 def _array(op: Call) -> TensorArray:
-    return _checked(op.array(0, "X"))
+    return _require_array(op.array(0, "X"))
 
 
-def _checked(value: Value | None) -> TensorArray:
+def _require_array(value: Value | None) -> TensorArray:
     if not isinstance(value, TensorArray):
         raise UnsupportedError("its operand is not known to be a tensor array")
     return value

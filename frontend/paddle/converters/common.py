@@ -41,7 +41,7 @@ def as_float(x: Value) -> Value:
 
 
 def scalar_like(scalar: Any, x: Value) -> Any:
-    """A result of `Call.scalar`, as an operand to go with `x`. Paddle converts it as C does."""
+    """Convert a result of `Call.scalar` to the dtype of `x`, as C does."""
     if isinstance(scalar, Value):
         return scalar.reshape(()).astype(x.dtype)
     return number_of(scalar, x.dtype)
@@ -58,14 +58,14 @@ def number_of(number: Any, dtype: str) -> Any:
     return int(min(max(number, least), greatest))
 
 
-def filled(b: Builder, shape: Sequence[ir.Extent], scalar: Any, dtype: str) -> Value:
+def fill(b: Builder, shape: Sequence[ir.Extent], scalar: Any, dtype: str) -> Value:
     """A tensor full of a result of `Call.scalar`."""
     if isinstance(scalar, Value):
         return b.broadcast_to(scalar.reshape(()).astype(dtype), shape)
     return b.full(shape, number_of(scalar, dtype), dtype)
 
 
-def fixed(extent: ir.Extent) -> int:
+def require_fixed(extent: ir.Extent) -> int:
     if not isinstance(extent, int):
         raise UnsupportedError("it needs an axis of fixed length, and has a free one")
     return extent
@@ -81,7 +81,7 @@ def positions(b: Builder, x: Value, axis: int, dtype: str = "int64") -> Value:
     return along(b.arange(0, x.shape[axis], 1, dtype), axis % x.rank, x.rank)
 
 
-def rearranged(
+def rearrange(
     b: Builder, x: Value, split: Sequence[ir.Extent], order: Sequence[int], joined: Sequence[ir.Extent]
 ) -> Value:
     return b.transpose(x.reshape(split), order).reshape(joined)
@@ -132,24 +132,24 @@ def listed_values(b: Builder, op: Call, dtype: str) -> Value:
 
 
 def largest_or(b: Builder, x: Value, least: int) -> Value:
-    """The largest element of a vector that may be empty."""
+    """The maximum of `least` and the elements of a vector, which may be empty."""
     return b.reduce_max(b.pad(x, 0, [(0, 1)], "constant", least))
 
 
 def may_be_negative(size: ir.Extent) -> bool:
-    """Whether it comes from data, and so may be one of the codes that Paddle allows among sizes."""
+    """Whether a size comes from signed data, and so may be a code such as Paddle's -1."""
     return isinstance(size, ir.Expr) and size.lo < 0 and depends_on_data([size])
 
 
 def as_size(b: Builder, size: ir.Extent) -> ir.Extent:
-    """A plain dimension in place of an expression of signed data, which keeps later kernels simple."""
+    """Replace an expression of signed data by one new dimension, which keeps later kernels simple."""
     return b.size_from(b.full((), size, "int64"), size) if may_be_negative(size) else size
 
 
-def filling_in(
+def infer_sizes(
     b: Builder, sizes: Sequence[ir.Extent], rest: Callable[[Sequence[ir.Extent]], ir.Extent]
 ) -> list[ir.Extent]:
-    """`sizes`, in which one from data that turns out to be -1 is the `rest` that the others leave."""
+    """Resolve sizes from data: one that is -1 at run time becomes `rest` of the other sizes."""
     if -1 in sizes:
         return [as_size(b, n) for n in sizes]
     filled = [ir.select(n == -1, rest(without(sizes, i)), n) if may_be_negative(n) else n for i, n in enumerate(sizes)]

@@ -64,7 +64,7 @@ def linear(b: Builder, op: Call, convert: Convert) -> Any:
 
 
 def _part(b: Builder, op: Call, is_imaginary: bool) -> Call:
-    """The op on one part of its operands and numbers. Integers are indices and sizes, except in sums."""
+    """The call on the real or the imaginary parts. Integer operands are indices or sizes and stay, except in sums."""
     takes_integers = op.type.removesuffix("_").endswith(("add", "sub", "subtract"))
 
     def operand(x: Value, _: int) -> Value:
@@ -119,10 +119,10 @@ def scale(b: Builder, op: Call, convert: Convert) -> Value:
     if isinstance(op.optional(1, "ScaleTensor"), Complex):
         raise UnsupportedError("a complex scale is not implemented")
 
-    def scaled(part: Value, **attributes: float) -> Any:
+    def scale_part(part: Value, **attributes: float) -> Any:
         return convert(b, op.changed(lambda x, _: part if x is z else x, attributes))
 
-    return Complex(scaled(z.real), scaled(z.imaginary, bias=0))
+    return Complex(scale_part(z.real), scale_part(z.imaginary, bias=0))
 
 
 @complex_converter("divide", "elementwise_div")

@@ -10,7 +10,7 @@ from cinn_py.frontend.paddle.converters.common import (
     channels_are_last,
     from_channels_last,
     pads_same,
-    rearranged,
+    rearrange,
     to_channels_last,
     window_paddings,
 )
@@ -29,12 +29,12 @@ def conv(b: Builder, op: Call) -> Value:
 
 
 def _conv_as_matmul(b: Builder, op: Call, x: Value, w: Value) -> Value:
-    """Filters that are counted at run time become the rows of a GEMM with the windows (im2col)."""
+    """Convolve by im2col and a GEMM, for a number of filters that is known only at run time."""
     groups, (outputs, *per_filter) = _groups(op), w.shape
     windows = b.unfold(x, w.shape[2:], *_geometry(op, x, w))
     batch, *grid = windows.shape[: x.rank - 1]
     order = [0, -1, *range(x.rank - 1, windows.rank - 1), *range(1, x.rank - 1)]
-    columns = rearranged(b, windows, windows.shape, order, [batch, groups, size_of(per_filter), size_of(grid)])
+    columns = rearrange(b, windows, windows.shape, order, [batch, groups, size_of(per_filter), size_of(grid)])
     rows = b.reshape(w, [groups, outputs // groups, size_of(per_filter)])
     y = b.reshape(rows @ columns, [batch, outputs, *grid])
     return b.channels_last(y) if channels_are_last(op) else y

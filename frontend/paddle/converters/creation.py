@@ -11,7 +11,7 @@ import numpy as np
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import filled, is_certain, largest_or, listed_values, number_of
+from cinn_py.frontend.paddle.converters.common import fill, is_certain, largest_or, listed_values, number_of
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
@@ -20,14 +20,14 @@ from cinn_py.ir.shapes import replaced
 
 @converter("full", "fill_constant", into="full")
 def full(b: Builder, op: Call) -> Value:
-    return filled(b, _shape(op), _fill_value(op), op.dtype("dtype"))
+    return fill(b, _shape(op), _fill_value(op), op.dtype("dtype"))
 
 
 @converter("full_batch_size_like", "fill_constant_batch_size_like", into="full")
 def full_with_batch(b: Builder, op: Call) -> Value:
     batch = op.x.shape[op.integer("input_dim_idx", default=0)]
     shape = replaced(op.sizes("shape"), op.integer("output_dim_idx", default=0), batch)
-    return filled(b, shape, _fill_value(op), op.dtype("dtype"))
+    return fill(b, shape, _fill_value(op), op.dtype("dtype"))
 
 
 def _shape(op: Call) -> list[ir.Extent]:
@@ -43,12 +43,12 @@ def _fill_value(op: Call) -> Any:
 
 @converter("full_with_tensor", into="full")
 def full_with_tensor(b: Builder, op: Call) -> Value:
-    return filled(b, op.sizes(1, "shape"), op.scalar(0, "value"), op.dtype("dtype"))
+    return fill(b, op.sizes(1, "shape"), op.scalar(0, "value"), op.dtype("dtype"))
 
 
 @converter("full_like", "fill_any_like", "fill_zeros_like", "empty_like", "pir:fill", "fill_any", into="full")
 def full_like(b: Builder, op: Call) -> Value:
-    return filled(b, op.x.shape, op.scalar(1, "value", default=0), op.dtype("dtype", default=op.x.dtype))
+    return fill(b, op.x.shape, op.scalar(1, "value", default=0), op.dtype("dtype", default=op.x.dtype))
 
 
 @converter("empty", into="full")
@@ -103,7 +103,7 @@ def arange(b: Builder, op: Call) -> Value:
 
 def _range_from_data(b: Builder, numbers: list[Any], dtype: str, includes_end: bool) -> Value:
     wide = dtypes.widened(dtype) if dtype in dtypes.FLOATS else "int64"
-    start, end, step = (filled(b, (), number, dtype).astype(wide) for number in numbers)
+    start, end, step = (fill(b, (), number, dtype).astype(wide) for number in numbers)
     if isinstance(numbers[2], Value) or numbers[2] == 0:
         step = b.provided(b.not_equal(step, 0), step, "the step of a range cannot be 0")
     count = b.floor_divide(end - start, step) + 1 if includes_end else -b.floor_divide(start - end, step)
@@ -115,21 +115,21 @@ def _range_from_data(b: Builder, numbers: list[Any], dtype: str, includes_end: b
 @converter("linspace", into="linspace")
 def linspace(b: Builder, op: Call) -> Value:
     dtype = op.dtype("dtype")
-    return _spaced(b, op, dtype, dtype)
+    return _linspace(b, op, dtype, dtype)
 
 
 @converter("logspace", into="linspace")
 def logspace(b: Builder, op: Call) -> Value:
     dtype = op.dtype("dtype")
     base = b.cast(b.cast(b.reshape(op.tensor(3, "Base"), ()), dtype), "float64")
-    return b.power(base, _spaced(b, op, dtype, "float64")).astype(dtype)
+    return b.power(base, _linspace(b, op, dtype, "float64")).astype(dtype)
 
 
-def _spaced(b: Builder, op: Call, end_dtype: str, dtype: str) -> Value:
+def _linspace(b: Builder, op: Call, end_dtype: str, dtype: str) -> Value:
     ends, count = [op.scalar(0, "Start"), op.scalar(1, "Stop")], op.size(2, "Num")
     if not any(isinstance(end, Value) for end in ends):
         return b.linspace(*(number_of(end, end_dtype) for end in ends), count, dtype)
-    start, stop = (filled(b, (), end, end_dtype).astype("float64") for end in ends)
+    start, stop = (fill(b, (), end, end_dtype).astype("float64") for end in ends)
     return (start + (stop - start) * b.linspace(0, 1, count, "float64")).astype(dtype)
 
 

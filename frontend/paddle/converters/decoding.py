@@ -15,7 +15,7 @@ from cinn_py.ops.requirements import required
 
 @converter("viterbi_decode", results=("Scores", "Path"))
 def viterbi_decode(b: Builder, op: Call) -> tuple[Value, Value]:
-    """The paths are as long as the longest sequence. The last two rows of the transitions may be for its ends."""
+    """The paths are as long as the longest sequence. The last two rows of transitions may be for BOS and EOS."""
     emissions, transitions, lengths = op.x, op.tensor(1, "Transition"), op.tensor(2, "Length").flatten().astype("int64")
     if op.attribute("include_bos_eos_tag", default=True):
         start, stop = (_row(b, transitions, transitions.shape[0] - back) for back in (1, 2))
@@ -30,7 +30,7 @@ def viterbi_decode(b: Builder, op: Call) -> tuple[Value, Value]:
 
 @converter("crf_decoding", results=("ViterbiPath",))
 def crf_decoding(b: Builder, op: Call) -> Value:
-    """The first two rows of the transitions are for the ends. With labels, the result is 1 where the path has them."""
+    """Rows 0 and 1 of the transitions score start and stop. With labels, the result is 1 where the path matches."""
     emissions, weights, labels = op.tensor(0, "Emission"), op.tensor(1, "Transition"), op.optional(2, "Label")
     if (given := op.optional(3, "Length")) is None:
         raise UnsupportedError("it reads a LoD tensor; export the model with padded sequences and their `length`")

@@ -90,7 +90,7 @@ def _operands(b: Builder, op: Call) -> tuple[Value, Value]:
     x, y = op.tensor(0, "x", "X1", "X"), op.tensor(1, "y", "X2", "Y")
     axis, rank, dtype = op.integer("axis", default=-1), max(x.rank, y.rank), _common_dtype(x, y)
 
-    def prepared(operand: Value, other: Value) -> Value:
+    def prepare(operand: Value, other: Value) -> Value:
         if (
             is_one(operand.size)
             and not is_one(other.size)
@@ -102,7 +102,7 @@ def _operands(b: Builder, op: Call) -> tuple[Value, Value]:
             operand = operand.reshape([*operand.shape, *[1] * rank][: rank - axis])
         return operand.astype(dtype)
 
-    x, y = broadcast_together(prepared(x, y), prepared(y, x))
+    x, y = broadcast_together(prepare(x, y), prepare(y, x))
     return x, y
 
 

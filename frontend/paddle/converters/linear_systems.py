@@ -5,7 +5,7 @@ from __future__ import annotations
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import fixed, positions
+from cinn_py.frontend.paddle.converters.common import positions, require_fixed
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.broadcasts import broadcast_batches, expand, joint_shape
 from cinn_py.graph.composite.layers import swap_last_axes
@@ -62,7 +62,7 @@ def _solved(b: Builder, x: Value, y: Value) -> Value:
 
 def _eliminated(b: Builder, x: Value) -> tuple[Value, Value]:
     """Gaussian elimination with partial pivoting, unrolled: the upper triangle, and the sign of the row swaps."""
-    if (size := fixed(x.shape[-2])) > _LARGEST_UNROLLED:
+    if (size := require_fixed(x.shape[-2])) > _LARGEST_UNROLLED:
         raise UnsupportedError(f"matrices of more than {_LARGEST_UNROLLED} rows are not implemented")
     row, sign = positions(b, x, -2), b.full(x.shape[:-2], 1, x.dtype)
     for k in range(size - 1):

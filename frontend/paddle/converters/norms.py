@@ -1,4 +1,4 @@
-"""Normalisation layers, and dropout. Of the further results that training uses, only statistics are made."""
+"""Normalisation layers, and dropout. Of the extra results for training, only the statistics are implemented."""
 
 from __future__ import annotations
 

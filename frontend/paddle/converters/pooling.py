@@ -107,7 +107,7 @@ def max_pool_with_index(b: Builder, op: Call) -> tuple[Value, Value]:
 
 
 def _window_sources(b: Builder, op: Call, axis: int, count: ir.Extent) -> Value:
-    """A row of positions on `axis` for each window. One that is cut short repeats its end."""
+    """A row of positions on `axis` for each window. A window that is cut short repeats its edge."""
     extent, windows = op.x.shape[axis], b.reshape(b.arange(0, count), [count, 1])
     if op.attribute("adaptive", default=False) or op.attribute("global_pooling", default=False):
         return adaptive_windows(extent, count)

@@ -7,7 +7,7 @@ import functools
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import fixed, number_of
+from cinn_py.frontend.paddle.converters.common import number_of, require_fixed
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.broadcasts import broadcast_batches, stretched_to
 from cinn_py.graph.composite.layers import swap_last_axes
@@ -96,5 +96,5 @@ def kronecker(b: Builder, op: Call) -> Value:
 def cross(b: Builder, op: Call) -> Value:
     x, y, axis = op.x, op.y, op.integer("axis", "dim")
     if axis == 9:  # Unset: the first axis of length 3.
-        axis = next(axis for axis, extent in enumerate(x.shape) if fixed(extent) == 3)
+        axis = next(axis for axis, extent in enumerate(x.shape) if require_fixed(extent) == 3)
     return b.roll(x, -1, axis) * b.roll(y, 1, axis) - b.roll(x, 1, axis) * b.roll(y, -1, axis)

@@ -32,7 +32,7 @@ def generate_proposals(b: Builder, op: Call) -> tuple[Value, ...]:
 
     image = b.expand_dims(op.tensor(2, "ImShape", "ImInfo"), 1)
     limits = b.flip(b.slice(image, 2, [0], [2]), 2)
-    low, high = (b.maximum(b.minimum(x, limits - edge), 0) for x in _decoded(b, anchors, variances * deltas, edge))
+    low, high = (b.maximum(b.minimum(x, limits - edge), 0) for x in _decode_boxes(b, anchors, variances * deltas, edge))
     # The first version of the op has a scale beside each image's size, and measures boxes in the unscaled image.
     size = (high - low) / b.slice(image, 2, [2], [3]) if op.optional("ImInfo") else high - low
     fits = b.greater_equal(size + edge, max(op.attribute("min_size"), 1))
@@ -52,7 +52,7 @@ def generate_proposals(b: Builder, op: Call) -> tuple[Value, ...]:
     return *listed, b.reduce_sum(b.cast(is_kept, "int32"), 1)
 
 
-def _decoded(b: Builder, anchors: Value, deltas: Value, edge: int) -> tuple[Value, Value]:
+def _decode_boxes(b: Builder, anchors: Value, deltas: Value, edge: int) -> tuple[Value, Value]:
     (low, high), (shift, growth) = b.split(anchors, 2, -1), b.split(deltas, 2, -1)
     size = high - low + edge
     centre, size = shift * size + (low + size / 2), b.exp(b.minimum(growth, _LARGEST_GROWTH)) * size

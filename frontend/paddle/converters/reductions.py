@@ -27,7 +27,7 @@ _PLAIN = {
 }
 
 
-def _over(op: Call) -> tuple[tuple[int, ...], bool]:
+def _axes_and_keepdims(op: Call) -> tuple[tuple[int, ...], bool]:
     """The axes, of which an empty list means all, and whether to keep them."""
     listed = op.axes(1, "dim", "axis", default=())
     is_total = op.attribute("reduce_all", "asvector", default=False) or not listed
@@ -41,7 +41,7 @@ def _operand(b: Builder, op: Call, dtype: str) -> Value:
 
 
 def _plain(name: str, b: Builder, op: Call) -> Value:
-    return getattr(b, name)(_operand(b, op, op.x.dtype), *_over(op))
+    return getattr(b, name)(_operand(b, op, op.x.dtype), *_axes_and_keepdims(op))
 
 
 for _name, _op_types in _PLAIN.items():
@@ -52,8 +52,8 @@ for _name, _op_types in _PLAIN.items():
 def reduce_sum(b: Builder, op: Call) -> Value:
     x = _operand(b, op, _sum_dtype(op.x))
     if x.dtype == "bool":
-        return b.reduce_any(x, *_over(op))
-    return b.reduce_sum(b.where(b.is_nan(x), 0, x) if op.type == "nansum" else x, *_over(op))
+        return b.reduce_any(x, *_axes_and_keepdims(op))
+    return b.reduce_sum(b.where(b.is_nan(x), 0, x) if op.type == "nansum" else x, *_axes_and_keepdims(op))
 
 
 @converter("reduce_as", into="reduce_sum")
@@ -71,13 +71,15 @@ def _sum_dtype(x: Value) -> str:
 @converter("mean", "mean_all", "reduce_mean", into="reduce_mean")
 def reduce_mean(b: Builder, op: Call) -> Value:
     x = _operand(b, op, op.x.dtype)
-    return b.reduce_mean(x if x.dtype in dtypes.FLOATS else b.cast(x, "float64"), *_over(op)).astype(x.dtype)
+    return b.reduce_mean(x if x.dtype in dtypes.FLOATS else b.cast(x, "float64"), *_axes_and_keepdims(op)).astype(
+        x.dtype
+    )
 
 
 @converter("var", "variance", "std", into="reduce_mean")
 def variance(b: Builder, op: Call) -> Value:
     op.ignore("unbiased")  # `correction` says the same.
-    x, (axes, keepdims) = op.x, _over(op)
+    x, (axes, keepdims) = op.x, _axes_and_keepdims(op)
     count = b.full((), size_of(x.shape[axis] for axis in axes), x.dtype)
     squares = b.square(x - b.reduce_mean(x, axes, keepdims=True))
     result = b.reduce_sum(squares, axes, keepdims) / b.maximum(count - op.attribute("correction", default=0), 0)
@@ -98,14 +100,14 @@ def position_of_extreme(b: Builder, op: Call) -> Value:
 def extreme_with_position(b: Builder, op: Call) -> tuple[Value, Value]:
     op.expect("flatten", False)
     extreme, find = (b.reduce_max, b.argmax) if op.type.startswith("max") else (b.reduce_min, b.argmin)
-    (axis,), keepdims = _over(op)
+    (axis,), keepdims = _axes_and_keepdims(op)
     return extreme(op.x, axis, keepdims), find(op.x, axis, keepdims)
 
 
 @converter("p_norm", "frobenius_norm", into="reduce_sum")
 def p_norm(b: Builder, op: Call) -> Value:
     op.ignore("epsilon")  # It is for the gradient.
-    return _norm(b, _operand(b, op, op.x.dtype), op.attribute("porder", default=2), *_over(op))
+    return _norm(b, _operand(b, op, op.x.dtype), op.attribute("porder", default=2), *_axes_and_keepdims(op))
 
 
 @converter("l1_norm", into="reduce_sum")
@@ -125,16 +127,16 @@ def distance(b: Builder, op: Call) -> Value:
 
 @converter("clip_by_norm", into="reduce_sum")
 def clip_by_norm(b: Builder, op: Call) -> Value:
-    return _limited(b, op, _norm(b, op.x, 2))
+    return _clip_norm(b, op, _norm(b, op.x, 2))
 
 
 @converter("renorm", into="reduce_sum")
 def renorm(b: Builder, op: Call) -> Value:
     others = without(range(op.x.rank), normal_axis(op.integer("axis"), op.x.rank))
-    return _limited(b, op, _norm(b, op.x, op.attribute("p"), others, keepdims=True))
+    return _clip_norm(b, op, _norm(b, op.x, op.attribute("p"), others, keepdims=True))
 
 
-def _limited(b: Builder, op: Call, norm: Value) -> Value:
+def _clip_norm(b: Builder, op: Call, norm: Value) -> Value:
     limit = op.attribute("max_norm")
     return op.x * b.where(b.greater(norm, limit), limit / norm, 1)
 

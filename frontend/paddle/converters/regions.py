@@ -9,7 +9,7 @@ import numpy as np
 
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import fixed, rearranged
+from cinn_py.frontend.paddle.converters.common import rearrange, require_fixed
 from cinn_py.frontend.paddle.converters.proposals import counts_of, image_of_each
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.layers import along
@@ -39,12 +39,12 @@ def roi_pool(b: Builder, op: Call) -> Value:
 
 @converter("deformable_conv", "deformable_conv_v1", into="conv")
 def deformable_conv(b: Builder, op: Call) -> Value:
-    """Sample what each tap sees, which leaves a 1x1 convolution over taps and channels."""
+    """Sample the input at each tap's offset position, and then apply a 1x1 convolution over taps and channels."""
     op.ignore("im2col_step")
     x, offsets, w, mask = op.x, op.tensor(1, "Offset"), op.tensor(2, "Filter"), op.optional(3, "Mask")
     groups, fields = op.integer("groups", default=1), op.integer("deformable_groups", default=1)
     (batch, channels, *extents), (outputs, per_group, *window) = x.shape, w.shape
-    taps = np.indices(list(map(fixed, window))).reshape(2, -1, 1, 1)
+    taps = np.indices(list(map(require_fixed, window))).reshape(2, -1, 1, 1)
     sweeps = list(zip(extents, window, *map(op.integers, ("strides", "paddings", "dilations")), strict=True))
     size = [(n + 2 * padding - (k - 1) * gap - 1) // stride + 1 for n, k, stride, padding, gap in sweeps]
     grid = [batch, fields, taps.shape[1], *size]
@@ -56,8 +56,8 @@ def deformable_conv(b: Builder, op: Call) -> Value:
 
     maps = b.moveaxis(b.reshape(x, [batch, fields, channels // fields, extents[0] * extents[1]]), 2, 3)
     seen = _bilinear(b, maps, extents, places, 1 if mask is None else b.reshape(mask, grid))
-    seen = rearranged(b, seen, [*grid, channels // fields], [0, 3, 4, 1, 5, 2], [batch, *size, channels * grid[2]])
-    filters = rearranged(b, w, [outputs, per_group * grid[2]], [1, 0], [1, 1, per_group * grid[2], outputs])
+    seen = rearrange(b, seen, [*grid, channels // fields], [0, 3, 4, 1, 5, 2], [batch, *size, channels * grid[2]])
+    filters = rearrange(b, w, [outputs, per_group * grid[2]], [1, 0], [1, 1, per_group * grid[2], outputs])
     return b.channels_first(b.conv(seen, filters, groups=groups))
 
 

@@ -85,11 +85,11 @@ def _sizes_and_scales(op: Call, extents: list[ir.Extent]) -> tuple[list[ir.Exten
     if listed or not scales:
         return listed or joined or declared, [None] * rank
     is_first_version = op.is_legacy and not op.type.endswith("_v2")
-    sizes = joined or [_scaled(extent, scale) for extent, scale in zip(extents, scales, strict=True)]
+    sizes = joined or [_scale_extent(extent, scale) for extent, scale in zip(extents, scales, strict=True)]
     return sizes, [None] * rank if is_first_version else scales
 
 
-def _scaled(extent: ir.Extent, scale: float) -> ir.Extent:
+def _scale_extent(extent: ir.Extent, scale: float) -> ir.Extent:
     """Paddle rounds the product to the precision that the file keeps scales in, so 90 * 0.7 may give 62."""
     numerator, denominator = float(scale).as_integer_ratio()
     if denominator <= _LARGEST_EXACT_DENOMINATOR:

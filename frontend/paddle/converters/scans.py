@@ -1,4 +1,4 @@
-"""Running totals and extremes."""
+"""Scans: cumulative sums, products and extremes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import fixed, positions
+from cinn_py.frontend.paddle.converters.common import positions, require_fixed
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.layers import at_least_1d
 from cinn_py.graph.nodes import Value
@@ -62,8 +62,8 @@ def _line_up(b: Builder, op: Call) -> tuple[Value, int, ir.Shape]:
 def _scan_by_doubling(
     b: Builder, partial: _Partial, axis: int, combine: Callable[[_Partial, _Partial], _Partial]
 ) -> _Partial:
-    """Each round joins every element with the one `reach` before it, which doubles what it stands for."""
-    for doublings in range(max(fixed(partial[0].shape[axis]) - 1, 0).bit_length()):
+    """A Hillis-Steele scan: each round combines every element with the one `reach` before it, and doubles `reach`."""
+    for doublings in range(max(require_fixed(partial[0].shape[axis]) - 1, 0).bit_length()):
         reach = 2**doublings
         earlier, later, done = (
             tuple(b.slice(x, axis, [start], [stop]) for x in partial)

@@ -14,13 +14,13 @@ from cinn_py.frontend.paddle.converters.common import (
     as_size,
     axes_of,
     channel_axis,
-    filling_in,
-    fixed,
     from_channels_last,
+    infer_sizes,
     may_be_negative,
     number_of,
     pairs,
-    rearranged,
+    rearrange,
+    require_fixed,
     scalar_like,
     spatial_axes,
     to_channels_last,
@@ -42,7 +42,7 @@ def reshape_copying_zeros(b: Builder, op: Call) -> Value:
     for axis, n in enumerate(wanted):
         if copies_zeros and (n == 0 or (may_be_negative(n) and axis < op.x.rank)):
             wanted[axis] = as_extent(ir.select(n == 0, op.x.shape[axis], n))
-    return op.x.reshape(filling_in(b, wanted, lambda others: op.x.size // ir.maximum(size_of(others), 1)))
+    return op.x.reshape(infer_sizes(b, wanted, lambda others: op.x.size // ir.maximum(size_of(others), 1)))
 
 
 @converter("pir:flatten", "flatten_contiguous_range", into="reshape")
@@ -153,7 +153,7 @@ def repeat_interleave(b: Builder, op: Call) -> Value:
         return b.repeat_each(x, counts, axis)
     repeats = op.sizes(1, "RepeatsTensor", "Repeats", "repeats")
     if len(repeats) > 1:
-        return b.take(x, np.repeat(np.arange(fixed(x.shape[axis])), list(map(fixed, repeats))), axis)
+        return b.take(x, np.repeat(np.arange(require_fixed(x.shape[axis])), list(map(require_fixed, repeats))), axis)
     if isinstance(repeats[0], int):
         return b.repeat(x, repeats[0], axis)
     copies = b.broadcast_to(b.expand_dims(x, axis + 1), inserted(x.shape, axis + 1, repeats[0]))
@@ -176,7 +176,7 @@ def roll(b: Builder, op: Call) -> Value:
 
 @converter("pad", into="pad")
 def pad(b: Builder, op: Call) -> Value:
-    return _padded(b, op.x, range(op.x.rank), pairs(op.sizes("paddings")), "constant", op.scalar(1, "pad_value"))
+    return _pad(b, op.x, range(op.x.rank), pairs(op.sizes("paddings")), "constant", op.scalar(1, "pad_value"))
 
 
 @converter("pad3d", "pad2d", into="pad")
@@ -185,10 +185,10 @@ def pad_spatial(b: Builder, op: Call) -> Value:
     paddings = pairs(op.sizes(1, "Paddings", "paddings"))
     paddings = paddings if op.type == "pad2d" else paddings[::-1]
     value = op.scalar("pad_value", "value", default=0)
-    return _padded(b, op.x, spatial_axes(op, op.x), paddings, op.choice("mode", among=modes), value)
+    return _pad(b, op.x, spatial_axes(op, op.x), paddings, op.choice("mode", among=modes), value)
 
 
-def _padded(b: Builder, x: Value, axes: range, paddings: list[Padding], mode: str, value: Any) -> Value:
+def _pad(b: Builder, x: Value, axes: range, paddings: list[Padding], mode: str, value: Any) -> Value:
     by_axis = {axis: padding for axis, padding in zip(axes, paddings, strict=True) if padding != (0, 0)}
     where = list(by_axis), list(by_axis.values())
     if isinstance(value, Value):
@@ -200,28 +200,28 @@ def _padded(b: Builder, x: Value, axes: range, paddings: list[Padding], mode: st
 def pixel_shuffle(b: Builder, op: Call) -> Value:
     x, k = to_channels_last(b, op, op.x), op.integer("upscale_factor")
     n, h, w, c = *x.shape[:3], x.shape[3] // (k * k)
-    return from_channels_last(b, op, rearranged(b, x, [n, h, w, c, k, k], [0, 1, 4, 2, 5, 3], [n, h * k, w * k, c]))
+    return from_channels_last(b, op, rearrange(b, x, [n, h, w, c, k, k], [0, 1, 4, 2, 5, 3], [n, h * k, w * k, c]))
 
 
 @converter("pixel_unshuffle", into="transpose")
 def pixel_unshuffle(b: Builder, op: Call) -> Value:
     x, k = to_channels_last(b, op, op.x), op.integer("downscale_factor")
     n, h, w, c = x.shape[0], x.shape[1] // k, x.shape[2] // k, x.shape[3]
-    return from_channels_last(b, op, rearranged(b, x, [n, h, k, w, k, c], [0, 1, 3, 5, 2, 4], [n, h, w, c * k * k]))
+    return from_channels_last(b, op, rearrange(b, x, [n, h, k, w, k, c], [0, 1, 3, 5, 2, 4], [n, h, w, c * k * k]))
 
 
 @converter("channel_shuffle", "shuffle_channel", into="transpose")
 def channel_shuffle(b: Builder, op: Call) -> Value:
     x, groups = to_channels_last(b, op, op.x), op.integer("groups", "group")
     by_group = [*x.shape[:3], groups, x.shape[3] // groups]
-    return from_channels_last(b, op, rearranged(b, x, by_group, [0, 1, 2, 4, 3], x.shape))
+    return from_channels_last(b, op, rearrange(b, x, by_group, [0, 1, 2, 4, 3], x.shape))
 
 
 @converter("temporal_shift", into="pad")
 def temporal_shift(b: Builder, op: Call) -> Value:
     """One share of the channels comes from the frame before, another from the frame after."""
     x, frames, axis = op.x, op.integer("seg_num"), channel_axis(op, op.x)
-    share = np.float32(fixed(x.shape[axis])) * np.float32(op.attribute("shift_ratio"))
+    share = np.float32(require_fixed(x.shape[axis])) * np.float32(op.attribute("shift_ratio"))
     clips = b.reshape(x, [x.shape[0] // frames, frames, *x.shape[1:]])
     late, early, rest = b.split(clips, [int(share), int(2 * share) - int(share), -1], axis + 1)
     return b.reshape(b.concat([b.pad(late, 1, [(1, -1)]), b.pad(early, 1, [(-1, 1)]), rest], axis + 1), x.shape)

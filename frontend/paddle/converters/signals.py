@@ -20,7 +20,7 @@ from cinn_py.ops.parameters import normal_axes
 def fourier_transform(_: Builder, op: Call) -> Value:
     axes, is_forward = _axes(op), op.attribute("forward")
     z = (one_sided_transform if op.attribute("onesided", default=False) else transform)(op.x, axes, is_forward)
-    return _normalised(op, z, op.x, axes)
+    return _normalise(op, z, op.x, axes)
 
 
 @converter("fft_c2r", takes_complex=True)
@@ -28,14 +28,14 @@ def fourier_transform_to_real(_: Builder, op: Call) -> Value:
     z, axes = Complex.of(op.x), _axes(op)
     length = op.integer("last_dim_size", default=0) or 2 * (z.shape[axes[-1]] - 1)
     y = real_transform(z, axes, op.attribute("forward"), length)
-    return _normalised(op, y, y, axes)
+    return _normalise(op, y, y, axes)
 
 
 def _axes(op: Call) -> Sequence[int]:
     return normal_axes(op.integers("axes"), op.x.rank)
 
 
-def _normalised(op: Call, result: Value, signal: Value, axes: Sequence[int]) -> Value:
+def _normalise(op: Call, result: Value, signal: Value, axes: Sequence[int]) -> Value:
     """The normalisation names the direction that divides by the length."""
     is_forward = bool(op.attribute("forward"))
     power = op.choice("normalization", among={"forward": is_forward, "backward": not is_forward, "ortho": 0.5})

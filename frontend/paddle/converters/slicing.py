@@ -11,7 +11,7 @@ from cinn_py import ir
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.arrays import TensorArray
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import VALUE_LISTS, filling_in, listed_values, may_be_negative
+from cinn_py.frontend.paddle.converters.common import VALUE_LISTS, infer_sizes, listed_values, may_be_negative
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.broadcasts import expand
 from cinn_py.graph.composite.layers import slice_window
@@ -56,7 +56,7 @@ def _of_array(b: Builder, op: Call, array: TensorArray) -> Value:
     (end,) = op.sizes(2, "EndsTensor", "EndsTensorList", "ends", signed=True)
     if op.integers("decrease_axis", default=()):
         return array.read(b, b.full((), start, "int64"))
-    return array.taken(b, b.slice(b.arange(0, array.length), 0, [start], [end]))
+    return array.take(b, b.slice(b.arange(0, array.length), 0, [start], [end]))
 
 
 def _at_positions(b: Builder, x: Value, axes: Sequence[int], starts: Sequence[Value]) -> Value:
@@ -88,7 +88,7 @@ def set_value(b: Builder, op: Call) -> Value:
 
 
 def _runs(op: Call, first_operand: int, dropped: Sequence[int]) -> tuple[Value, list[_Run]]:
-    """The operand, and what the op takes of it."""
+    """The operand, and the start, length and step of the slice along each axis."""
     x, shape, axes = op.x, op.x.shape, normal_axes(op.integers("axes"), op.x.rank)
     starts = op.sizes(first_operand, "StartsTensor", "StartsTensorList", "starts", signed=True)
     ends = op.sizes(first_operand + 1, "EndsTensor", "EndsTensorList", "ends", signed=True)
@@ -147,7 +147,7 @@ def crop(b: Builder, op: Call) -> Value:
 def split(b: Builder, op: Call) -> list[Value]:
     count, axis = op.integer("num", default=0), op.axis(2, "AxisTensor", "axis")
     sections = op.sizes(1, "SectionsTensorList", "sections", default=(), signed=True)
-    return b.split(op.x, count or filling_in(b, sections, lambda others: op.x.shape[axis] - sum(others)), axis)
+    return b.split(op.x, count or infer_sizes(b, sections, lambda others: op.x.shape[axis] - sum(others)), axis)
 
 
 @converter("split_with_num", into="strided_slice")

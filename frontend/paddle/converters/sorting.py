@@ -36,7 +36,7 @@ def top_k(b: Builder, op: Call) -> tuple[Value, ...]:
 @converter("kthvalue", into="argsort", results=_VALUES_AND_INDICES)
 def kth_value(b: Builder, op: Call) -> tuple[Value, ...]:
     x, axis, keepdims = at_least_1d(op.x), op.integer("axis"), op.attribute("keepdim")
-    results = _ranked(b, x, axis, op.size("k") - 1)
+    results = _order_statistic(b, x, axis, op.size("k") - 1)
     return tuple(result if keepdims and op.x.rank else b.squeeze(result, axis) for result in results)
 
 
@@ -44,9 +44,9 @@ def kth_value(b: Builder, op: Call) -> tuple[Value, ...]:
 def median(b: Builder, op: Call) -> tuple[Value, Value | None]:
     x, (rows, shape) = op.x, _rows_to_reduce(b, op)
     count = rows.shape[-1]
-    value, index = _ranked(b, rows, -1, (count - 1) // 2)
+    value, index = _order_statistic(b, rows, -1, (count - 1) // 2)
     if averages := op.choice("mode", among={"avg": True, "min": False}):
-        value = (as_float(value) + as_float(_ranked(b, rows, -1, count // 2)[0])) / 2
+        value = (as_float(value) + as_float(_order_statistic(b, rows, -1, count // 2)[0])) / 2
     if x.dtype in dtypes.FLOATS:
         has_nan = b.reduce_any(b.is_nan(rows), -1, keepdims=True)
         value, index = b.where(has_nan, math.nan, value), b.where(has_nan, b.argmax(rows, -1, keepdims=True), index)
@@ -72,8 +72,8 @@ def _rows_to_reduce(b: Builder, op: Call) -> tuple[Value, Sequence[ir.Extent]]:
     return b.moveaxis(x, axes, range(-len(axes), 0)).reshape([*kept, count]), shape
 
 
-def _ranked(b: Builder, x: Value, axis: int, rank: ir.Extent) -> tuple[Value, Value]:
-    """The element that sorting puts at `rank` on `axis`, and where it is now."""
+def _order_statistic(b: Builder, x: Value, axis: int, rank: ir.Extent) -> tuple[Value, Value]:
+    """The element that sorting puts at `rank` on `axis`, and its position in `x`."""
     index = b.strided_slice(b.argsort(x, axis), axis, rank, 1, 1)
     return b.take_along_axis(x, index, axis), index
 

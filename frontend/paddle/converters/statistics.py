@@ -52,7 +52,7 @@ def most_frequent(b: Builder, op: Call) -> tuple[Value, ...]:
 
 @converter("histogram", into="scatter")
 def histogram(b: Builder, op: Call) -> Value:
-    """Equal bounds stand for those of the data. Values outside the bounds go to a spare bin."""
+    """Equal bounds mean the range of the data. Values outside the bounds go to a spare bin."""
     x, weights, bins = op.x.flatten(), op.optional(1, "Weight"), op.integer("bins")
     low, high = _bounds(b, op, x)
     scaled, span = (x - low, high - low) if x.dtype in dtypes.FLOATS else (b.cast(y - low, "int64") for y in (x, high))

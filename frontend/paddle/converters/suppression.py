@@ -27,16 +27,16 @@ def nms(b: Builder, op: Call) -> Value:
 
 @converter("multiclass_nms3", "multiclass_nms2", "multiclass_nms", results=("Out", "Index", "NmsRoisNum"))
 def multiclass_nms(b: Builder, op: Call) -> tuple[Value | None, ...]:
-    """The results of an image go by class, and within one by score, or by box if each class has its own boxes."""
+    """An image's results are sorted by class and then by score, or by box if each class has its own boxes."""
     boxes, scores = _boxes_of(op), op.tensor(1, "Scores")
     if scores.rank != 2:
         op.ignore(2, "RoisNum")
         _, classes, count = scores.shape
-        images, found, totals = _listed(b, _suppressed(op, boxes, scores))
+        images, found, totals = _compact(b, _suppress(op, boxes, scores))
         labels, sources = b.floor_divide(found, count), images * count + b.remainder(found, count)
         best = b.take(scores.flatten(), images * (classes * count) + found)
     else:
-        labels, sources, totals = _suppressed_with_own_boxes(b, op, boxes, scores, counts_of(op, 2).astype("int64"))
+        labels, sources, totals = _suppress_per_class_boxes(b, op, boxes, scores, counts_of(op, 2).astype("int64"))
         best = b.take(scores.flatten(), sources)
     rows, index = _detections(b, boxes, labels, best, sources)
     if op.count_results(1, "Index"):
@@ -47,13 +47,13 @@ def multiclass_nms(b: Builder, op: Call) -> tuple[Value | None, ...]:
     return marked, None, b.where(has_any, totals, first)
 
 
-def _suppressed(op: Call, boxes: Value, scores: Value) -> Value:
+def _suppress(op: Call, boxes: Value, scores: Value) -> Value:
     candidates = op.attribute("score_threshold"), op.integer("background_label", default=0), op.integer("nms_top_k")
     overlaps = op.attribute("nms_threshold", default=0.3), op.attribute("nms_eta", default=1), _measure(op)
     return apply(multiclass_suppression, boxes, scores, *candidates, op.integer("keep_top_k"), *overlaps)
 
 
-def _suppressed_with_own_boxes(
+def _suppress_per_class_boxes(
     b: Builder, op: Call, boxes: Value, scores: Value, counts: Value
 ) -> tuple[Value, Value, Value]:
     """Labels, sources and totals for [box, class] scores, of which the images have `counts` rows each."""
@@ -62,7 +62,7 @@ def _suppressed_with_own_boxes(
     is_present = b.less(places, along(counts, 0, 2))
     rows = b.where(is_present, along(starts, 0, 2) + places, 0)
     padded = b.where(b.expand_dims(is_present, 2), b.take(scores, rows), -math.inf)
-    images, found, totals = _listed(b, _suppressed(op, *(b.moveaxis(x, 2, 1) for x in (b.take(boxes, rows), padded))))
+    images, found, totals = _compact(b, _suppress(op, *(b.moveaxis(x, 2, 1) for x in (b.take(boxes, rows), padded))))
     found = b.take(found, b.argsort(images * (classes * longest) + found))
     labels = b.floor_divide(found, longest)
     return labels, (b.take(starts, images) + b.remainder(found, longest)) * classes + labels, totals
@@ -70,7 +70,7 @@ def _suppressed_with_own_boxes(
 
 @converter("matrix_nms", results=("Out", "Index", "RoisNum"))
 def matrix_nms(b: Builder, op: Call) -> tuple[Value, ...]:
-    """The results of an image go by their lowered scores. Each class has room for as many ranks as the fullest."""
+    """An image's results are sorted by decayed score. Each class is padded to the largest number of candidates."""
     boxes, scores, threshold = _boxes_of(op), op.tensor(1, "Scores"), op.attribute("score_threshold")
     is_class = b.not_equal(positions(b, scores, 1), op.integer("background_label", default=0))
     passing = b.where(is_class, b.reduce_sum(b.cast(b.greater(scores, threshold), "int32"), 2, True), 0)
@@ -85,7 +85,7 @@ def matrix_nms(b: Builder, op: Call) -> tuple[Value, ...]:
     lowered = b.take_along_axis(scores, places, 2) * apply(matrix_decay, _boxes_at(b, boxes, sources), *settings)
     lowered = b.reshape(b.where(is_candidate, lowered, -math.inf), (batch, classes * ranks))
     most = at_most(classes * ranks, op.integer("keep_top_k"))
-    images, found, totals = _listed(b, apply(ranked_above, lowered, op.attribute("post_threshold", default=0), most))
+    images, found, totals = _compact(b, apply(ranked_above, lowered, op.attribute("post_threshold", default=0), most))
     best, sources = (b.take(x.flatten(), images * (classes * ranks) + found) for x in (lowered, sources))
     return *_detections(b, boxes, b.floor_divide(found, ranks), best, sources), totals
 
@@ -105,8 +105,8 @@ def _measure(op: Call) -> str:
     return "normalised" if op.attribute("normalized", default=True) else "pixels"
 
 
-def _listed(b: Builder, padded: Value) -> tuple[Value, Value, Value]:
-    """Of rows padded with -1: the row of each entry, the entry, and how many entries each row has."""
+def _compact(b: Builder, padded: Value) -> tuple[Value, Value, Value]:
+    """Drop the -1s that pad rows. It gives the row of each entry, the entries, and the count of each row."""
     is_entry = b.greater_equal(padded, 0)
     at = b.flat_nonzero(is_entry)
     entries = b.take(padded.flatten(), at)
@@ -114,6 +114,6 @@ def _listed(b: Builder, padded: Value) -> tuple[Value, Value, Value]:
 
 
 def _detections(b: Builder, boxes: Value, labels: Value, scores: Value, sources: Value) -> tuple[Value, Value]:
-    """Rows of label, score and box, and where among all boxes each is from."""
+    """Rows of label, score and box, and the index of each among the boxes of all images."""
     columns = [b.expand_dims(x, 1) for x in (b.cast(labels, boxes.dtype), scores)]
     return b.concat([*columns, _boxes_at(b, boxes, sources)], 1), b.expand_dims(b.cast(sources, "int32"), 1)

@@ -1,4 +1,4 @@
-"""What converters share: the builder, and PyTorch's habits with numbers, dtypes and axes."""
+"""What converters share: the op calls, and PyTorch's rules for numbers, dtypes and errors."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def as_value(x: Operand, dtype: str) -> Value:
 
 
 def as_number(x: float, dtype: str) -> float:
-    """A whole number that does not fit `dtype` wraps."""
+    """Convert a Python number to `dtype`. An integer that does not fit wraps."""
     if dtype in dtypes.INTEGERS:
         return dtypes.wrap(x, dtype)
     return bool(x) if dtype == dtypes.BOOL else x
@@ -52,42 +52,42 @@ def factor(x: Operand, dtype: str) -> Value:
     return promoted(x, dtypes.widened(dtype) if is_single else dtype)
 
 
-def filled(shape: Sequence[ir.Extent], x: Operand, dtype: str) -> Value:
+def fill(shape: Sequence[ir.Extent], x: Operand, dtype: str) -> Value:
     return b.broadcast_to(as_value(x, dtype), shape) if shape else as_value(x, dtype)
 
 
-def cropped(x: Value, shape: Sequence[ir.Extent]) -> Value:
-    """The leading corner of `x`."""
+def crop(x: Value, shape: Sequence[ir.Extent]) -> Value:
+    """Keep the first `shape[axis]` elements along each axis."""
     axes = [axis for axis, extent in enumerate(shape) if extent != x.shape[axis]]
     return b.strided_slice(x, axes, [0] * len(axes), [shape[axis] for axis in axes], [1] * len(axes)) if axes else x
 
 
-def refused_where(op: AtenCall, x: Value, is_wrong: Value, problem: str) -> Value:
-    """`x`, in a program that raises where eager mode does. `{value}` in `problem` stands for a whole number in `x`."""
+def refuse_where(op: AtenCall, x: Value, is_wrong: Value, problem: str) -> Value:
+    """Pass `x` on, and raise at run time if `is_wrong` anywhere. `{value}` in `problem` is that element of `x`."""
     return apply(refusing, x, is_wrong, f"{op.name}: {problem}")
 
 
 def in_range(op: AtenCall, index: Value, extent: ir.Extent) -> Value:
-    """Our ops count a negative index from the end. Most of PyTorch's refuse it."""
+    """Check an index at run time. Our ops count a negative one from the end, but most of PyTorch's refuse it."""
     wide = as_value(index, "int64")
     is_wrong = b.logical_or(b.less(wide, 0), b.greater_equal(wide, extent))
-    return refused_where(op, index, is_wrong, f"index {{value}} is out of range for an axis of {extent}")
+    return refuse_where(op, index, is_wrong, f"index {{value}} is out of range for an axis of {extent}")
 
 
 def divisor(op: AtenCall, y: Operand) -> Operand:
-    """A whole number cannot be divided by zero."""
+    """Check at run time that an integer divisor is not zero."""
     if op.dtype in dtypes.FLOATS or (isinstance(y, int) and as_number(y, op.dtype)):
         return y
     y = as_value(y, op.dtype)
-    return refused_where(op, y, b.equal(y, 0), "integer division by zero")
+    return refuse_where(op, y, b.equal(y, 0), "integer division by zero")
 
 
 def is_number(x: Any, number: float) -> bool:
     return isinstance(x, int | float) and x == number
 
 
-def fixed(x: Any, what: str) -> Any:
-    """A setting that our op needs at compile time."""
+def require_fixed(x: Any, what: str) -> Any:
+    """Refuse a tensor or a symbolic size where our op needs the setting at compile time."""
     if isinstance(x, Value | ir.Expr):
         raise UnsupportedError(f"{what} must be known at compile time")
     return x

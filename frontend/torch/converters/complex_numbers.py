@@ -9,7 +9,7 @@ from typing import Any
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.torch.converters import reductions
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b, filled, is_number
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, fill, is_number
 from cinn_py.frontend.torch.registry import AtenCall, complex_converter, converter
 from cinn_py.frontend.torch.tensors import example_of, is_complex
 from cinn_py.graph.composite.complex_numbers import Complex
@@ -62,11 +62,11 @@ def _as_complex(op: AtenCall, x: Operand, arg: object) -> Complex:
     if isinstance(x, Value) and is_complex(example_of(arg)):
         return Complex.from_pairs(as_value(x, op.dtype))
     real, imaginary = (x.real, x.imag) if isinstance(x, complex) else (x, 0)
-    return Complex(as_value(real, op.dtype), filled(getattr(x, "shape", ()), imaginary, op.dtype))
+    return Complex(as_value(real, op.dtype), fill(getattr(x, "shape", ()), imaginary, op.dtype))
 
 
 def _operands(op: AtenCall, *operands: Operand, first: int = 0) -> list[Complex]:
-    """The arguments from position `first` on."""
+    """Convert `operands`, the call's arguments from position `first` on, to complex tensors."""
     return [_as_complex(op, x, arg) for x, arg in zip(operands, op.node.args[first:], strict=False)]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cinn_py import ir
-from cinn_py.frontend.torch.converters.common import b, filled, fixed
+from cinn_py.frontend.torch.converters.common import b, fill, require_fixed
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.composite.layers import along, widen
 from cinn_py.graph.composite.windows import col2im, conv_filters, conv_transpose_filters
@@ -24,7 +24,7 @@ def _conv_transpose(x: Value, w: Value, shape: ir.Shape, geometry: Sequence[Any]
     w, spatial = conv_transpose_filters(w, groups), range(1, x.rank - 1)
     if x.dtype in dtypes.FLOATS:
         return b.channels_first(b.conv_transpose(x, w, *geometry, groups, extras))
-    zeros = filled([x.shape[0], *((s.extent - 1) * s.stride + 1 for s in axes), x.shape[-1]], 0, x.dtype)
+    zeros = fill([x.shape[0], *((s.extent - 1) * s.stride + 1 for s in axes), x.shape[-1]], 0, x.dtype)
     apart = b.slice_assign(zeros, x, spatial, [0] * len(axes), x.shape[1:-1], [s.stride for s in axes])
     halos = [(s.span - 1 - s.before, s.span - 1 - s.before + n) for s, n in zip(axes, extras, strict=True)]
     flipped = b.flip(w, range(len(axes)))
@@ -37,7 +37,7 @@ def _conv(x: Value, w: Value, geometry: Sequence[Any], groups: int) -> Value:
 
 
 def _integer_conv(x: Value, w: Value, strides: Any, paddings: Any, dilations: Any, groups: int) -> Value:
-    """Our `conv` takes only floats, so this is a product of the windows with the filters, group by group."""
+    """Convolve integers by im2col and a GEMM for each group, since our `conv` takes only floats."""
     *window, inputs, outputs = w.shape
     windows, taps = b.unfold(x, window, strides, paddings, dilations), size_of(window)
     places = windows.shape[: x.rank - 1]
@@ -50,7 +50,7 @@ def _integer_conv(x: Value, w: Value, strides: Any, paddings: Any, dilations: An
 @converter("convolution")
 def convolution(op: AtenCall, x: Value, w: Value, bias: Value | None, *settings: Any) -> Value:
     *geometry, is_transposed, _, groups = settings
-    x, w, groups = widen(x), widen(w), fixed(groups, "the number of groups")
+    x, w, groups = widen(x), widen(w), require_fixed(groups, "the number of groups")
     y = _conv_transpose(x, w, op.shape, geometry, groups) if is_transposed else _conv(x, w, geometry, groups)
     return y if bias is None else y + along(widen(bias), 1, y.rank)
 

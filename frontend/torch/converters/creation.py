@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from cinn_py import ir
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b, filled, fixed
-from cinn_py.frontend.torch.preconditions import fitting
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, fill, require_fixed
+from cinn_py.frontend.torch.preconditions import require_fit
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.frontend.torch.tensors import example_of, is_complex
 from cinn_py.graph.nodes import Value
@@ -17,14 +17,14 @@ from cinn_py.ir.shapes import size_of
 @converter("empty.memory_format", "empty_strided", "empty_permuted", "empty_like", takes_complex=True)
 @converter("new_empty_strided", "_efficientzerotensor", takes_complex=True)
 def empty(op: AtenCall, *_: Any) -> Value:
-    return filled(op.shape, 0, op.dtype)
+    return fill(op.shape, 0, op.dtype)
 
 
 @converter("full", "full_like", "fill.Scalar")
 def full(op: AtenCall, _shape: Any, value: Operand, *_: Any) -> Value:
     """PyTorch lets a single element of a half type overflow."""
     is_lenient = size_of(op.shape) == 1 and op.dtype in dtypes.HALVES
-    return filled(op.shape, value if is_lenient else fitting(op.name, value, op.dtype), op.dtype)
+    return fill(op.shape, value if is_lenient else require_fit(op.name, value, op.dtype), op.dtype)
 
 
 @converter("scalar_tensor", "prims.scalar_tensor")
@@ -51,18 +51,18 @@ def to_copy(op: AtenCall, x: Value, *_: Any) -> Value:
 
 @converter("copy", takes_complex=True)
 def copy(op: AtenCall, _target: Value, source: Operand, _non_blocking: bool) -> Value:
-    return filled(op.shape, _like_result(op, source, op.node.args[1]), op.dtype)
+    return fill(op.shape, _like_result(op, source, op.node.args[1]), op.dtype)
 
 
 def _like_result(op: AtenCall, x: Any, arg: Any) -> Any:
-    """`x`, made complex or real as the result is."""
+    """Convert `x` to complex if the result is complex, and to real otherwise."""
     was_complex = is_complex(example_of(arg))
     if was_complex == is_complex(op.examples[0]):
         return x
     if was_complex:
         return b.reduce_any(x, -1) if op.dtype == dtypes.BOOL else b.unstack(x, -1)[0]
     real = as_value(x, op.dtype)
-    return b.stack([real, filled(real.shape, 0, op.dtype)], -1)
+    return b.stack([real, fill(real.shape, 0, op.dtype)], -1)
 
 
 @converter("view.dtype")
@@ -75,5 +75,5 @@ def view_dtype(op: AtenCall, x: Value, _dtype: Any) -> Value:
 @converter("resize_", "resize")
 def resize(op: AtenCall, x: Value, *_: Any) -> Value:
     """The first elements of `x`, and zeros if there are too few."""
-    growth: ir.Extent = fixed(size_of(op.shape) - x.size, "the change of size")
+    growth: ir.Extent = require_fixed(size_of(op.shape) - x.size, "the change of size")
     return b.pad(x.flatten(), [0], [(0, growth)])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from cinn_py import ir
-from cinn_py.frontend.torch.converters.common import as_value, b, cropped, filled
+from cinn_py.frontend.torch.converters.common import as_value, b, crop, fill
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.composite.layers import along, widen
 from cinn_py.graph.nodes import Value
@@ -18,9 +18,9 @@ def _differences(x: Value, y: Value) -> Value:
 
 @converter("_pdist_forward")
 def pdist(op: AtenCall, x: Value, p: float) -> Value:
-    """PyTorch also takes fewer than two rows, or no columns, so zeros fill those up."""
+    """PyTorch also takes fewer than two rows, or no columns, so such inputs are padded with zeros."""
     lacks = [(0, as_extent(ir.maximum(least - n, 0))) for least, n in zip((2, 1), x.shape, strict=True)]
-    return cropped(b.pdist(b.pad(x, [0, 1], lacks) if any(n != 0 for _, n in lacks) else x, p), op.shape)
+    return crop(b.pdist(b.pad(x, [0, 1], lacks) if any(n != 0 for _, n in lacks) else x, p), op.shape)
 
 
 @converter("_cdist_forward")
@@ -31,7 +31,7 @@ def cdist(op: AtenCall, x: Value, y: Value, p: float, _mode: int | None) -> Valu
 
 
 def norms_of(x: Value, p: float) -> Value:
-    """Along the last axis."""
+    """The p-norms along the last axis."""
     gaps = b.abs(x)
     if p in (0, 1):
         return b.reduce_sum(b.sign(gaps) if p == 0 else gaps, -1)
@@ -44,9 +44,9 @@ def norms_of(x: Value, p: float) -> Value:
 
 @converter("_cdist_backward")
 def cdist_backward(op: AtenCall, dy: Value, x: Value, y: Value, p: float, distances: Value) -> Value:
-    """For `x`. Where the norm has no slope, as between equal rows, PyTorch takes 0."""
+    """The gradient for `x`. Where the norm is not differentiable, as between equal rows, PyTorch takes 0."""
     if p == 0:
-        return filled(op.shape, 0, op.dtype)
+        return fill(op.shape, 0, op.dtype)
     differences, distances = _differences(x, y), b.expand_dims(widen(distances), -1)
     if p == math.inf:
         slopes = b.where(b.equal(b.abs(differences), distances), b.sign(differences), 0)
@@ -60,9 +60,9 @@ def cdist_backward(op: AtenCall, dy: Value, x: Value, y: Value, p: float, distan
 
 @converter("_pdist_backward")
 def pdist_backward(op: AtenCall, dy: Value, x: Value, p: float, distances: Value) -> Value:
-    """That of `cdist` from `x` to itself, with each pair read from both sides."""
+    """The gradient of `cdist` from `x` to itself, with the condensed distances expanded to a square."""
     if 0 in (*x.shape, *dy.shape):
-        return filled(op.shape, 0, op.dtype)
+        return fill(op.shape, 0, op.dtype)
     rows = b.arange(0, x.shape[0])
     i, j = b.minimum(along(rows, 0, 2), rows), b.maximum(along(rows, 0, 2), rows)
     pairs = b.where(b.equal(i, j), 0, i * x.shape[0] - b.floor_divide(i * (i + 3), 2) + j - 1)

@@ -9,7 +9,7 @@ from torch.fx.node import map_arg
 
 from cinn_py.errors import ArgumentError
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, divisor, factor, is_number, promoted
-from cinn_py.frontend.torch.preconditions import fitting
+from cinn_py.frontend.torch.preconditions import require_fit
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.frontend.torch.tensors import dtype_name
 from cinn_py.graph.nodes import Value
@@ -71,7 +71,7 @@ def test(op: AtenCall, *operands: Value) -> Value:
 
 @converter("add", "sub")
 def add(op: AtenCall, x: Operand, y: Operand, alpha: Operand) -> Value:
-    alpha = fitting(op.name, alpha, op.dtype)
+    alpha = require_fit(op.name, alpha, op.dtype)
     term = promoted(y, op.dtype) if is_number(alpha, 1) else promoted(y, op.dtype) * promoted(alpha, op.dtype)
     return (b.add if op.name == "add" else b.subtract)(promoted(x, op.dtype), term)
 
@@ -115,7 +115,7 @@ def div(op: AtenCall, x: Operand, y: Operand, rounding: str | None = None) -> Va
 
 @converter("prims.fma")
 def multiply_add(op: AtenCall, x: Operand, y: Operand, z: Operand) -> Value:
-    """What `addcmul_` and its like become. The product is rounded, as in all our element-wise arithmetic."""
+    """`addcmul_` and its like decompose into this. The product is rounded, as in all our element-wise arithmetic."""
     return factor(x, op.dtype) * factor(y, op.dtype) + promoted(z, op.dtype)
 
 
@@ -146,7 +146,7 @@ _POWERS: dict[float, Any] = {
     -1: b.reciprocal,
     -2: lambda x: 1 / (x * x),
 }
-"""The exponents that PyTorch spells out. That is faster, and differs from `power` at -inf."""
+"""The exponents that PyTorch special-cases. These forms are faster, and differ from `power` at -inf."""
 
 
 @converter("pow", "python.pow")
@@ -166,13 +166,13 @@ def round_to_decimals(op: AtenCall, x: Value, decimals: int) -> Value:
 
 @converter("sign")
 def sign(op: AtenCall, x: Value) -> Value:
-    """That of NaN is 0."""
+    """PyTorch gives 0 as the sign of NaN."""
     return b.where(b.is_nan(x), 0, b.sign(promoted(x, op.dtype)))
 
 
 @converter("clamp", "hardtanh")
 def clamp(op: AtenCall, *operands: Operand | None) -> Value:
-    return b.clip(*(x if x is None else promoted(fitting(op.name, x, op.dtype), op.dtype) for x in operands))
+    return b.clip(*(x if x is None else promoted(require_fit(op.name, x, op.dtype), op.dtype) for x in operands))
 
 
 @converter("where.self")

@@ -1,4 +1,4 @@
-"""Tables of rows, and bags of their rows."""
+"""Embeddings and embedding bags, with their gradients."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from cinn_py.frontend.torch.converters.common import (
     Operand,
     as_value,
     b,
-    cropped,
-    filled,
+    crop,
+    fill,
     in_range,
     promoted,
-    refused_where,
+    refuse_where,
 )
 from cinn_py.frontend.torch.converters.distances import norms_of
 from cinn_py.frontend.torch.registry import AtenCall, converter
@@ -42,20 +42,20 @@ def embedding_backward(op: AtenCall, dy: Value, ids: Value, rows: int, padding_i
     ids, real = ids.flatten(), dtypes.widened(op.dtype)
     dy = b.reshape(as_value(dy, real), [ids.size, dy.shape[-1]])
     if by_frequency:
-        dy /= along(b.take(b.scatter(filled([rows], 0, real), ids, as_value(1, real), 0, "add"), ids), 0, 2)
+        dy /= along(b.take(b.scatter(fill([rows], 0, real), ids, as_value(1, real), 0, "add"), ids), 0, 2)
     dy = b.where(along(b.equal(ids, padding_id), 0, 2), 0, dy)
-    return b.scatter_slices(filled(op.shape, 0, real), ids, dy, 0, "add")
+    return b.scatter_slices(fill(op.shape, 0, real), ids, dy, 0, "add")
 
 
 def _checked_offsets(op: AtenCall, offsets: Value) -> Value:
     is_first, before = b.equal(b.arange(0, offsets.size), 0), b.pad(offsets, [0], [(1, -1)])
     is_wrong = b.where(is_first, b.not_equal(offsets, 0), b.less(offsets, before))
-    return refused_where(op, offsets, is_wrong, "offsets must start at 0 and never fall, but one is {value}")
+    return refuse_where(op, offsets, is_wrong, "offsets must start at 0 and never fall, but one is {value}")
 
 
 def _bag_of_each(ids: Value, offsets: Value) -> Value:
-    starts = b.scatter(filled([ids.size + 1], 0, "int64"), offsets, as_value(1, "int64"), 0, "add")
-    return b.cumsum(cropped(starts, [ids.size]), 0) - 1
+    starts = b.scatter(fill([ids.size + 1], 0, "int64"), offsets, as_value(1, "int64"), 0, "add")
+    return b.cumsum(crop(starts, [ids.size]), 0) - 1
 
 
 @converter("_embedding_bag", "_embedding_bag_forward_only")
@@ -67,36 +67,36 @@ def embedding_bag(op: AtenCall, table: Value, ids: Value, offsets: Value, *setti
     bag_of = _bag_of_each(ids, _checked_offsets(op, offsets))
     spare = b.where(b.equal(ids, padding_id), bags, bag_of)  # padding goes to one more bag, which is dropped
 
-    def pooled(start: Operand, rows: Value, combination: str) -> Value:
-        everything = b.scatter_slices(filled([bags + 1, rows.shape[1]], start, rows.dtype), spare, rows, 0, combination)
-        return cropped(everything, [bags, rows.shape[1]])
+    def pool(start: Operand, rows: Value, combination: str) -> Value:
+        everything = b.scatter_slices(fill([bags + 1, rows.shape[1]], start, rows.dtype), spare, rows, 0, combination)
+        return crop(everything, [bags, rows.shape[1]])
 
-    rows, sizes = as_value(b.take(table, ids), real), pooled(0, filled([count, 1], 1, "int64"), "add")
+    rows, sizes = as_value(b.take(table, ids), real), pool(0, fill([count, 1], 1, "int64"), "add")
     if mode == 2:
-        result = b.where(b.equal(sizes, 0), 0, pooled(-float("inf"), rows, "max"))
+        result = b.where(b.equal(sizes, 0), 0, pool(-float("inf"), rows, "max"))
         is_peak = b.equal(rows, b.take(b.pad(result, [0], [(0, 1)]), spare))
-        first = pooled(count, b.where(is_peak, along(b.arange(0, count), 0, 2), count), "min")
+        first = pool(count, b.where(is_peak, along(b.arange(0, count), 0, 2), count), "min")
         winners = b.take(b.pad(ids, [0], [(0, 1)]), first)
     else:
-        total = pooled(0, rows if weights is None else rows * along(as_value(weights, real), 0, 2), "add")
+        total = pool(0, rows if weights is None else rows * along(as_value(weights, real), 0, 2), "add")
         result = total / b.cast(b.maximum(sizes, 1), real) if mode == 1 else total
-        winners = filled([bags, width], 0, "int64")
+        winners = fill([bags, width], 0, "int64")
 
-    def fitted(x: Value, example: Any) -> Value:
-        """PyTorch sizes these three by what its backward kernel will read."""
+    def resize_like(x: Value, example: Any) -> Value:
+        """Pad or crop an extra result to the size that PyTorch's backward kernel reads."""
         shape = op.sizes.shape_of(example)
         flat = x.flatten()
         return x if len(shape) > 1 else b.pad(flat, [0], [(0, shape[0] - x.size)])
 
-    return [result, *map(fitted, (bag_of, sizes, winners), op.examples[1:])]
+    return [result, *map(resize_like, (bag_of, sizes, winners), op.examples[1:])]
 
 
 @converter("_embedding_bag_backward")
 def embedding_bag_backward(op: AtenCall, dy: Value, ids: Value, offsets: Value, *settings: Any) -> Value:
     _, sizes, winners, rows, by_frequency, mode, _, weights, padding_id = settings
-    dy, sizes = widen(dy), along(cropped(sizes, dy.shape[:1]), 0, 2)
+    dy, sizes = widen(dy), along(crop(sizes, dy.shape[:1]), 0, 2)
     if mode == 2:
-        return b.scatter(filled(op.shape, 0, dy.dtype), winners, b.where(b.equal(sizes, 0), 0, dy), 0, "add")
+        return b.scatter(fill(op.shape, 0, dy.dtype), winners, b.where(b.equal(sizes, 0), 0, dy), 0, "add")
     if by_frequency:
         raise UnsupportedError("`scale_grad_by_freq` is not implemented")
     shares = b.take(dy / b.cast(b.maximum(sizes, 1), dy.dtype) if mode == 1 else dy, _bag_of_each(ids, offsets))

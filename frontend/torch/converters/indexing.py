@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b, cropped, filled, in_range, promoted
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, crop, fill, in_range, promoted
 from cinn_py.frontend.torch.layouts import inverse
-from cinn_py.frontend.torch.preconditions import fitting
+from cinn_py.frontend.torch.preconditions import require_fit
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.composite.layers import at_least_1d, widen
 from cinn_py.graph.nodes import Value
@@ -34,10 +34,10 @@ def index_select(op: AtenCall, x: Value, axis: int, index: Value) -> Value:
 @converter("gather")
 def gather(op: AtenCall, x: Value, axis: int, index: Value, _sparse_grad: bool) -> Value:
     if index.size == 0:
-        return filled(op.shape, 0, op.dtype)
+        return fill(op.shape, 0, op.dtype)
     x = at_least_1d(x)
     index = in_range(op, at_least_1d(index), x.shape[axis])
-    return b.take_along_axis(cropped(x, replaced(index.shape, axis % x.rank, x.shape[axis])), index, axis)
+    return b.take_along_axis(crop(x, replaced(index.shape, axis % x.rank, x.shape[axis])), index, axis)
 
 
 @converter("scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce")
@@ -45,7 +45,7 @@ def scatter(op: AtenCall, x: Value, axis: int, index: Value, updates: Operand, r
     """Updates of a half type are combined in float32."""
     if index.size == 0:
         return x
-    updates = as_value(fitting(op.name, updates, x.dtype), x.dtype)
+    updates = as_value(require_fit(op.name, updates, x.dtype), x.dtype)
     if reduce:
         x, updates, reduce = widen(x), widen(updates), _combination(_COMBINATIONS[reduce], x.dtype)
     x = at_least_1d(x)
@@ -67,7 +67,7 @@ def scatter_reduce(
     combined = scatter(op, x, axis, index, updates, reduce)
     if reduce != "mean":
         return combined
-    counts = scatter(op, filled(x.shape, int(with_self), "int64"), axis, index, 1, "sum")
+    counts = scatter(op, fill(x.shape, int(with_self), "int64"), axis, index, 1, "sum")
     divide = b.divide if x.dtype in dtypes.FLOATS else b.floor_divide
     return divide(as_value(combined, x.dtype), b.cast(b.maximum(counts, 1), x.dtype))
 
@@ -97,12 +97,12 @@ def _without_masks(op: AtenCall, indices: Sequence[Value | None]) -> Iterator[Va
 
 
 class _Subscript:
-    """`x[indices]`, where None stands for a whole axis, as `gather_nd` and `scatter_nd` want it."""
+    """The coordinates and axis order of `x[indices]` for `gather_nd` and `scatter_nd`. None means a whole axis."""
 
     def __init__(self, x: Value, indices: Sequence[Value | None]) -> None:
         given = {axis: index for axis, index in enumerate(indices) if index is not None}
         batch = broadcast_shapes(*(index.shape for index in given.values()))
-        self.coordinates = b.stack([filled(batch, index, "int64") for index in given.values()], -1)
+        self.coordinates = b.stack([fill(batch, index, "int64") for index in given.values()], -1)
         self.order = [*given, *(axis for axis in range(x.rank) if axis not in given)]
         """The axes of `x`, with those that are indexed first."""
         start = min(given) if max(given) - min(given) < len(given) else 0  # neighbours keep their place, as in NumPy
@@ -146,6 +146,6 @@ def masked_scatter(op: AtenCall, x: Value, mask: Value, source: Value) -> Value:
 @converter("masked_scatter_backward")
 def masked_scatter_backward(op: AtenCall, dy: Value, mask: Value, _shape: Any) -> Value:
     """The elements that were not chosen go to a spare first place, which is dropped."""
-    chosen, count = b.reshape(filled(dy.shape, mask, "int64"), [dy.size]), size_of(op.shape)
-    spread = b.scatter(filled([count + 1], 0, dy.dtype), b.cumsum(chosen, 0) * chosen, dy.flatten(), 0)
+    chosen, count = b.reshape(fill(dy.shape, mask, "int64"), [dy.size]), size_of(op.shape)
+    spread = b.scatter(fill([count + 1], 0, dy.dtype), b.cumsum(chosen, 0) * chosen, dy.flatten(), 0)
     return b.strided_slice(spread, 0, 1, count, 1)

@@ -7,9 +7,9 @@ from typing import Any
 
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
-from cinn_py.frontend.torch.converters.common import Operand, as_number, as_value, b, filled, fixed, refused_where
+from cinn_py.frontend.torch.converters.common import Operand, as_number, as_value, b, fill, refuse_where, require_fixed
 from cinn_py.frontend.torch.layouts import inverse, storage_order
-from cinn_py.frontend.torch.preconditions import fitting
+from cinn_py.frontend.torch.preconditions import require_fit
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.frontend.torch.tensors import is_complex
 from cinn_py.frontend.torch.views import base_of
@@ -20,7 +20,7 @@ from cinn_py.ops.broadcasting import is_one
 
 
 def _rank(op: AtenCall) -> int:
-    """That of the first operand, without the parts of a complex number."""
+    """The rank of the first operand, not counting the axis of a complex tensor's two parts."""
     return int(op.node.args[0].meta["val"].dim())
 
 
@@ -88,7 +88,7 @@ def split(op: AtenCall, x: Value, sizes: Sequence[ir.Extent], axis: int) -> list
 @converter("slice.Tensor", takes_complex=True)
 def slice(op: AtenCall, x: Value, axis: int, start: Any, end: Any, step: int) -> Value:
     axis %= _rank(op)
-    _, (first,), (count,), _ = slice_window(x.shape, axis, [start], [end], [fixed(step, "the step")])
+    _, (first,), (count,), _ = slice_window(x.shape, axis, [start], [end], [require_fixed(step, "the step")])
     if op.sizes.knows(size := op.examples[0].shape[axis]):
         count = op.sizes.extent(size)  # the same number, in a form that the ops to come can compare
     return x if (first, count, step) == (0, x.shape[axis], 1) else b.strided_slice(x, axis, first, count, step)
@@ -99,7 +99,7 @@ def slice_scatter(op: AtenCall, x: Value, values: Value, axis: int, start: Any, 
     if is_complex(op.examples[0]) != is_complex(op.node.args[1].meta["val"]):
         raise UnsupportedError("only one of its operands is complex")
     axis, values = axis % _rank(op), as_value(values, op.dtype)
-    _, starts, _, steps = slice_window(x.shape, axis, [start], [end], [fixed(step, "the step")])
+    _, starts, _, steps = slice_window(x.shape, axis, [start], [end], [require_fixed(step, "the step")])
     return b.slice_assign(x, values, axis, starts, values.shape[axis], steps)
 
 
@@ -119,12 +119,14 @@ def select_scatter(op: AtenCall, x: Value, values: Value, axis: int, index: Any)
 def constant_pad(op: AtenCall, x: Value, amounts: Sequence[ir.Extent], value: Operand) -> Value:
     if is_complex(op.examples[0]) and value != 0:
         raise UnsupportedError("a complex tensor can be padded with 0 only")
-    return _padded(op, x, amounts, "constant", as_number(fitting(op.name, fixed(value, "the value"), x.dtype), x.dtype))
+    return _pad(
+        op, x, amounts, "constant", as_number(require_fit(op.name, require_fixed(value, "the value"), x.dtype), x.dtype)
+    )
 
 
 @converter(*(f"{mode}_pad{rank}d" for mode in ("reflection", "replication") for rank in (1, 2, 3)))
 def border_pad(op: AtenCall, x: Value, amounts: Sequence[ir.Extent]) -> Value:
-    return _padded(op, x, amounts, "reflect" if op.name.startswith("reflection") else "edge")
+    return _pad(op, x, amounts, "reflect" if op.name.startswith("reflection") else "edge")
 
 
 @converter(*(f"replication_pad{rank}d_backward" for rank in (1, 2, 3)))
@@ -132,11 +134,11 @@ def replication_pad_backward(_: AtenCall, dy: Value, x: Value, amounts: Sequence
     dx = widen(dy)
     for axis, before in zip(reversed(range(x.rank)), amounts[::2], strict=False):
         sources = b.clip(b.arange(0, dx.shape[axis]) - before, 0, as_value(x.shape[axis] - 1, "int64"))
-        dx = b.scatter_slices(filled(replaced(dx.shape, axis, x.shape[axis]), 0, dx.dtype), sources, dx, axis, "add")
+        dx = b.scatter_slices(fill(replaced(dx.shape, axis, x.shape[axis]), 0, dx.dtype), sources, dx, axis, "add")
     return dx
 
 
-def _padded(op: AtenCall, x: Value, amounts: Sequence[ir.Extent], mode: str, value: Any = 0) -> Value:
+def _pad(op: AtenCall, x: Value, amounts: Sequence[ir.Extent], mode: str, value: Any = 0) -> Value:
     """`amounts` are (before, after) for the last axis, then for the one before it, and so on."""
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
     return b.pad(x, [_rank(op) - 1 - i for i in range(len(pairs))], pairs, mode, value)
@@ -179,7 +181,7 @@ def _addresses(op: AtenCall, base: Any, start: Value | int, shape: Any, strides:
     if isinstance(first, int) and first < 0:
         raise UnsupportedError("it addresses memory before the start of an input")
     addresses = as_value(first, "int64")
-    addresses = refused_where(op, addresses, b.less(addresses, 0), "its offset, {value}, is before its input")
+    addresses = refuse_where(op, addresses, b.less(addresses, 0), "its offset, {value}, is before its input")
     for axis, (extent, stride) in enumerate(zip(shape, strides, strict=True)):
         addresses += along(b.arange(0, extent) * stride, axis, len(shape))
     return addresses

@@ -1,4 +1,4 @@
-"""The norms and their gradients. Beside its result, each gives its mean and the reciprocal of its deviation."""
+"""Normalisation layers and their gradients. Each also gives its mean and its inverse standard deviation."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cinn_py import ir
-from cinn_py.frontend.torch.converters.common import as_value, b, filled
+from cinn_py.frontend.torch.converters.common import as_value, b, fill
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.composite.layers import along, widen
 from cinn_py.graph.composite.norms import moments, scale_and_shift
@@ -16,12 +16,12 @@ from cinn_py.ir.shapes import size_of
 Weight = Value | None
 
 
-def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
+def _standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
     mean, variance = moments(x, axes)
     return b.standardize(widen(x), axes, epsilon), mean, b.rsqrt(variance + epsilon)
 
 
-def _standardized_gradient(dy: Value, standard: Value, inverse_deviation: Value, axes: Sequence[int]) -> Value:
+def _standardize_gradient(dy: Value, standard: Value, inverse_deviation: Value, axes: Sequence[int]) -> Value:
     return (
         dy - b.reduce_mean(dy, axes, True) - standard * b.reduce_mean(dy * standard, axes, True)
     ) * inverse_deviation
@@ -35,9 +35,9 @@ def _per_channel(x: Value, *vectors: Weight) -> list[Weight]:
 def layer_norm(
     _: AtenCall, x: Value, shape: Sequence[Any], weight: Weight, bias: Weight, epsilon: float
 ) -> list[Value]:
-    standard, mean, inverse_deviation = _standardized(x, range(x.rank - len(shape), x.rank), epsilon)
+    standard, mean, inverse_deviation = _standardize(x, range(x.rank - len(shape), x.rank), epsilon)
     if size_of(shape) == 0:
-        mean = filled(mean.shape, 0, mean.dtype)
+        mean = fill(mean.shape, 0, mean.dtype)
     return [scale_and_shift(standard, weight, bias), mean, inverse_deviation]
 
 
@@ -54,20 +54,18 @@ def layer_norm_backward(
 ) -> list[Value]:
     dy, inverse_deviation, rows = widen(dy), widen(inverse_deviation), range(x.rank - len(shape))
     standard = (widen(x) - widen(mean)) * inverse_deviation
-    dx = _standardized_gradient(
-        scale_and_shift(dy, weight, None), standard, inverse_deviation, range(len(rows), x.rank)
-    )
+    dx = _standardize_gradient(scale_and_shift(dy, weight, None), standard, inverse_deviation, range(len(rows), x.rank))
     return [dx, b.reduce_sum(dy * standard, rows), b.reduce_sum(dy, rows)]
 
 
-def _grouped(x: Value, groups: int) -> Value:
+def _split_groups(x: Value, groups: int) -> Value:
     return b.reshape(widen(x), [x.shape[0], groups, x.shape[1] // groups, size_of(x.shape[2:])])
 
 
 @converter("native_group_norm")
 def group_norm(_: AtenCall, x: Value, weight: Weight, bias: Weight, *settings: Any) -> list[Value]:
     *_sizes, groups, epsilon = settings
-    standard, *statistics = _standardized(_grouped(x, groups), [2, 3], epsilon)
+    standard, *statistics = _standardize(_split_groups(x, groups), [2, 3], epsilon)
     return [scale_and_shift(b.reshape(standard, x.shape), *_per_channel(x, weight, bias)), *statistics]
 
 
@@ -77,9 +75,9 @@ def group_norm_backward(
 ) -> list[Value]:
     groups = settings[3]
     mean, inverse_deviation = (b.expand_dims(widen(statistic), [2, 3]) for statistic in (mean, inverse_deviation))
-    standard = (_grouped(x, groups) - mean) * inverse_deviation
-    scaled = _grouped(scale_and_shift(widen(dy), weight and along(weight, 1, x.rank), None), groups)
-    dx, dy = _standardized_gradient(scaled, standard, inverse_deviation, [2, 3]), _grouped(dy, groups)
+    standard = (_split_groups(x, groups) - mean) * inverse_deviation
+    scaled = _split_groups(scale_and_shift(widen(dy), weight and along(weight, 1, x.rank), None), groups)
+    dx, dy = _standardize_gradient(scaled, standard, inverse_deviation, [2, 3]), _split_groups(dy, groups)
     return [dx, b.reduce_sum(dy * standard, [0, 3]), b.reduce_sum(dy, [0, 3])]
 
 
@@ -87,13 +85,13 @@ def group_norm_backward(
 def batch_norm_inference(
     op: AtenCall, x: Value, weight: Weight, bias: Weight, mean: Value, variance: Value, _momentum: float, epsilon: float
 ) -> list[Value]:
-    unused = (filled(op.sizes.shape_of(example), 0, x.dtype) for example in op.examples[1:3])
+    unused = (fill(op.sizes.shape_of(example), 0, x.dtype) for example in op.examples[1:3])
     return [b.batch_norm(x, mean, variance, weight, bias, epsilon), *unused]
 
 
 @converter("_native_batch_norm_legit.no_stats")
 def batch_norm_training(_: AtenCall, x: Value, weight: Weight, bias: Weight, *settings: Any) -> list[Value]:
-    standard, *statistics = _standardized(x, [0, *range(2, x.rank)], settings[-1])
+    standard, *statistics = _standardize(x, [0, *range(2, x.rank)], settings[-1])
     return [scale_and_shift(standard, *_per_channel(x, weight, bias)), *statistics]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cinn_py import ir
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b, refused_where
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, refuse_where
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir.values import as_expr
@@ -24,7 +24,7 @@ _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "sym_int": "tr
 def python_operator(op: AtenCall, *operands: Operand) -> Value:
     values = [as_value(x, op.dtype) for x in operands]
     if op.name in ("truediv", "floordiv", "mod"):
-        values[1] = refused_where(op, values[1], b.equal(values[1], 0), "division by zero")
+        values[1] = refuse_where(op, values[1], b.equal(values[1], 0), "division by zero")
     return getattr(b, _OPERATORS[op.name])(*values)
 
 
@@ -45,7 +45,7 @@ def item(_: AtenCall, x: Value) -> Value:
 
 @converter("sym_size.int", "sym_numel", "sym_stride.int", "sym_storage_offset", "sym_is_contiguous", takes_complex=True)
 def measure(op: AtenCall, *_: Any) -> ir.Extent:
-    """PyTorch has worked these out, for the strides that it would give the tensor."""
+    """PyTorch already has a formula for each of these, with the strides that eager mode would give the tensor."""
     return op.sizes.extent(op.examples[0])
 
 

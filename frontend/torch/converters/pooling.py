@@ -7,7 +7,7 @@ from typing import Any
 
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
-from cinn_py.frontend.torch.converters.common import b, cropped, filled
+from cinn_py.frontend.torch.converters.common import b, crop, fill
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.composite.layers import along, widen
 from cinn_py.graph.composite.windows import adaptive_windows, max_with_positions
@@ -20,7 +20,7 @@ from cinn_py.ops.windows import window_axes
 
 
 def _spatial_rank(op: AtenCall) -> int:
-    """The digit in the op's name."""
+    """The number of spatial axes, which is the digit in the op's name."""
     return next(int(letter) for letter in op.name if letter.isdigit())
 
 
@@ -31,7 +31,7 @@ def _channels_last(op: AtenCall, x: Value) -> Value:
 def _as_result(op: AtenCall, y: Value) -> Value:
     """With `ceil_mode`, PyTorch has no last window that would start beyond the data."""
     y = b.channels_first(y)
-    return cropped(y, (*y.shape[:2], *op.shape[-_spatial_rank(op) :]))
+    return crop(y, (*y.shape[:2], *op.shape[-_spatial_rank(op) :]))
 
 
 @converter("max_pool2d_with_indices", "max_pool3d_with_indices")
@@ -55,7 +55,7 @@ def max_pool_backward(op: AtenCall, dy: Value, x: Value, *settings: Any) -> Valu
         return b.reshape(y, [size_of(y.shape[: -_spatial_rank(op)]), size_of(y.shape[-_spatial_rank(op) :])])
 
     dy = planes(widen(dy))
-    return b.scatter(filled(planes(x).shape, 0, dy.dtype), planes(settings[-1]), dy, 1, "add")
+    return b.scatter(fill(planes(x).shape, 0, dy.dtype), planes(settings[-1]), dy, 1, "add")
 
 
 def _over_divisor(x: Value, geometry: Sequence[Any], divisor: int) -> Value:
@@ -70,7 +70,7 @@ def _over_divisor(x: Value, geometry: Sequence[Any], divisor: int) -> Value:
 
 
 def _integer_means(x: Value, geometry: Sequence[Any], counts_padding: bool, divisor: int) -> Value:
-    """Rounded towards zero. Our `avg_pool` takes only floats."""
+    """Average-pool integers, rounding towards zero, since our `avg_pool` takes only floats."""
     window, strides, paddings, ceil = geometry
     sweeps, spatial = window_axes(x.shape, window, strides, [(p, p) for p in paddings], [1]), range(1, x.rank - 1)
 
@@ -79,7 +79,7 @@ def _integer_means(x: Value, geometry: Sequence[Any], counts_padding: bool, divi
         windows = b.unfold(y, window, strides, [(0, (s.stride - 1) * ceil) for s in sweeps])
         return b.reduce_sum(windows, range(x.rank - 1, windows.rank - 1))
 
-    return sums(x, 0) / (divisor or sums(filled([1, *x.shape[1:-1], 1], 1, x.dtype), int(counts_padding)))
+    return sums(x, 0) / (divisor or sums(fill([1, *x.shape[1:-1], 1], 1, x.dtype), int(counts_padding)))
 
 
 @converter("avg_pool1d", "avg_pool2d", "avg_pool3d")
@@ -109,7 +109,7 @@ def avg_pool_backward(
 @converter("adaptive_avg_pool1d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
 def adaptive_avg_pool(op: AtenCall, x: Value, size: Sequence[ir.Extent]) -> Value:
     if 0 in op.shape:
-        return filled(op.shape, 0, op.dtype)
+        return fill(op.shape, 0, op.dtype)
     if all(map(is_one, size)):
         return b.reduce_mean(x, range(-_spatial_rank(op), 0), True)
     return b.channels_first(b.adaptive_avg_pool(_channels_last(op, x), size))

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from cinn_py.errors import UnsupportedError
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b, fixed, is_number
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, is_number, require_fixed
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.composite.layers import swap_last_axes, widen
 from cinn_py.graph.nodes import Value
@@ -22,11 +22,11 @@ def matmul(_: AtenCall, x: Value, y: Value) -> Value:
 def addmm(op: AtenCall, bias: Value, x: Value, y: Value, beta: Operand, alpha: Operand) -> Value:
     """With a `beta` of 0, not even a NaN in the bias is read."""
 
-    def scaled(term: Value, factor: Operand) -> Value:
+    def scale(term: Value, factor: Operand) -> Value:
         return term if is_number(factor, 1) else term * as_value(factor, term.dtype)
 
-    product = scaled(widen(x) @ widen(y), alpha)
-    return product if is_number(beta, 0) else product + scaled(widen(bias), beta)
+    product = scale(widen(x) @ widen(y), alpha)
+    return product if is_number(beta, 0) else product + scale(widen(bias), beta)
 
 
 @converter("_trilinear")
@@ -39,10 +39,10 @@ def trilinear(_: AtenCall, x: Value, y: Value, z: Value, *settings: Any) -> Valu
 
 
 def _for_each_query_head(x: Value, q: Value) -> Value:
-    """Several heads of queries may share one of keys and values."""
+    """Repeat the heads of keys or values to match those of the queries, for grouped-query attention."""
     if x.shape[1] == q.shape[1]:
         return widen(x)
-    return b.repeat(widen(x), fixed(q.shape[1], "the number of heads") // x.shape[1], 1)
+    return b.repeat(widen(x), require_fixed(q.shape[1], "the number of heads") // x.shape[1], 1)
 
 
 def _scale(q: Value, scale: float | None) -> Value:
@@ -61,7 +61,7 @@ def _scores(q: Value, k: Value, dropout: float, is_causal: bool, mask: Value | N
 
 @converter("_scaled_dot_product_flash_attention_for_cpu")
 def attention(_: AtenCall, q: Value, k: Value, v: Value, *settings: Any) -> tuple[Value, Value]:
-    """The result, and the logarithm of the sum behind each softmax. A query that may see no key gives zeros."""
+    """The result, and the logsumexp of each row of scores. A query whose keys are all masked gives zeros."""
     scores, mask = _scores(q, k, *settings), settings[2]
     result, log_sums = b.softmax(scores) @ _for_each_query_head(v, q), b.logsumexp(scores, -1, True)
     if mask is None:

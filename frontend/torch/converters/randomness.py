@@ -10,7 +10,7 @@ import torch
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, UnsupportedError
-from cinn_py.frontend.torch.converters.common import Operand, as_value, b, factor, filled, promoted, refused_where
+from cinn_py.frontend.torch.converters.common import Operand, as_value, b, factor, fill, promoted, refuse_where
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.composite.multinomial import multinomial
 from cinn_py.graph.nodes import Value
@@ -26,7 +26,7 @@ def _fractions(op: AtenCall, shape: Sequence[ir.Extent]) -> Value:
 
 @converter("rand.default", "rand_like.default")
 def rand(op: AtenCall, *_: Any) -> Value:
-    """Cut to the precision of the dtype, since rounding could reach 1."""
+    """Draws are truncated to the precision of the dtype, since rounding could reach 1."""
     steps = 2 / torch.finfo(op.examples[0].dtype).eps
     return b.floor(_fractions(op, op.shape) * steps) * (1 / steps)
 
@@ -40,7 +40,7 @@ def uniform(op: AtenCall, _like: Value, low: float, high: float, _generator: Non
 
 @converter("randn.default", "randn_like.default")
 def randn(op: AtenCall, *_: Any) -> Value:
-    """By the Box-Muller transform."""
+    """Draw normal numbers by the Box-Muller transform."""
     u, v = promoted(1 - _fractions(op, op.shape), dtypes.widened(op.dtype)), _fractions(op, op.shape)
     return b.sqrt(-2 * b.log(u)) * b.cos(as_value(v, u.dtype) * math.tau)
 
@@ -53,7 +53,7 @@ def normal(op: AtenCall, _like: Value, mean: float, deviation: float, _generator
 @converter("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor", "normal.float_float")
 def normal_around(op: AtenCall, mean: Operand, deviation: Operand, *_: Any) -> Value:
     deviation = factor(deviation, op.dtype)
-    deviation = refused_where(op, deviation, b.logical_not(b.greater_equal(deviation, 0)), "a deviation is negative")
+    deviation = refuse_where(op, deviation, b.logical_not(b.greater_equal(deviation, 0)), "a deviation is negative")
     return randn(op) * deviation + factor(mean, op.dtype)
 
 
@@ -83,7 +83,7 @@ def randperm(op: AtenCall, *_: Any) -> Value:
 @converter("bernoulli.p", "bernoulli.Tensor")
 def bernoulli(op: AtenCall, _like: Value, p: Operand, *_: Any) -> Value:
     p = as_value(p, "float64")
-    p = refused_where(op, p, b.not_equal(p, b.clip(p, 0, 1)), "a probability lies outside [0, 1]")
+    p = refuse_where(op, p, b.not_equal(p, b.clip(p, 0, 1)), "a probability lies outside [0, 1]")
     return b.less(_fractions(op, op.shape), p)
 
 
@@ -95,6 +95,6 @@ def draw_categories(op: AtenCall, weights: Value, count: ir.Extent, replaces: bo
 @converter("native_dropout")
 def dropout(op: AtenCall, x: Value, p: float, is_training: bool | None) -> tuple[Value, Value]:
     if is_training is False or p == 0:
-        return x, filled(x.shape, True, dtypes.BOOL)
+        return x, fill(x.shape, True, dtypes.BOOL)
     kept = b.less(_fractions(op, op.shape), 1 - p)
     return promoted(x, op.dtype) * promoted(kept, op.dtype) * (0.0 if p == 1 else 1 / (1 - p)), kept

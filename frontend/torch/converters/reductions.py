@@ -17,7 +17,7 @@ Axes = int | Sequence[int] | None
 
 
 def _axes(axes: Axes) -> list[int] | None:
-    """An empty list means all of them."""
+    """The axes as our reductions take them. PyTorch's empty list means all axes."""
     return None if axes is None else as_list(axes) or None
 
 
@@ -34,7 +34,7 @@ def extreme(op: AtenCall, x: Value, axes: Axes = None, keeps: bool = False) -> V
 
 @converter("any")
 def any_of(_: AtenCall, x: Value, axes: Axes = None, keeps: bool = False) -> Value:
-    """Here an empty list means no axis."""
+    """Unlike in other reductions, an empty list means no axis."""
     return b.reduce_any(at_least_1d(x), axes, keeps)
 
 
@@ -95,7 +95,7 @@ def kth_smallest(op: AtenCall, x: Value, k: ir.Extent, axis: int, _keeps: bool) 
 
 @converter("median.dim")
 def median(op: AtenCall, x: Value, axis: int, keeps: bool) -> list[Value]:
-    """The lower of the two in the middle, or else the first NaN."""
+    """The lower of the two middle elements, or the first NaN if there is one."""
     x = at_least_1d(x)
     has_nan, middle = b.reduce_any(b.is_nan(x), axis, True), kth_smallest(op, x, (x.shape[axis] + 1) // 2, axis, keeps)
     return [
