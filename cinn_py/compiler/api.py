@@ -89,7 +89,7 @@ def _as_text(**arguments: Any) -> str | None:
 def executable_for(
     request: Request, progress: Callable[[int, int], None] | None = None, on_cached: Callable[[str], None] | None = None
 ) -> Executable:
-    """`on_cached` is told the key of the image, if it has one."""
+    """Loads the request's image from the cache, or compiles it. `on_cached` is told its key, if it has one."""
     from cinn_py.compiler.cache_keys import cache_key
 
     key = cache_key(request)
@@ -144,17 +144,17 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executa
         if path.exists() and not path.is_file():
             raise ModelFormatError(f"{path} is not a file; for a Paddle model, use load_paddle_model and compile")
         with path.open("rb") as file:
-            return _opened(file, str(path), threads)
+            return _open_saved(file, str(path), threads)
     except OSError as error:
         raise ModelNotFoundError(f"cannot read {path}: {error.strerror or error}") from error
 
 
 def unpickled(contents: bytes, threads: int) -> Executable:
-    return _opened(io.BytesIO(contents), "the pickled executable", threads)
+    return _open_saved(io.BytesIO(contents), "the pickled executable", threads)
 
 
 @default_float_mode()
-def _opened(file: BinaryIO, name: str, threads: int) -> Executable:
+def _open_saved(file: BinaryIO, name: str, threads: int) -> Executable:
     saved = read_saved(file, name)
     if cpu := usable_target(saved):
         return Executable(read_image(file, name, saved.contents.digest), threads, Loaded(cpu, unpickled, saved))

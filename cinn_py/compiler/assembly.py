@@ -57,7 +57,7 @@ class Linked:
         return Entry(dims, tuple(self.requirements), extents, tuple(map(self._as_fetched, self.body)))
 
     def _as_fetched(self, step: Action) -> Action:
-        """A descriptor has the shape that the caller sees, which lacks the last axis of a complex output."""
+        """Gives a returned buffer the shape that the caller sees, which lacks the last axis of a complex output."""
         if not isinstance(step, ReturnBuffer):
             return step
         _, fetch = self.fetches[step.descriptor - FIRST_ARGUMENT - len(self.feeds)]
@@ -67,7 +67,7 @@ class Linked:
         return self.emit(cpu, kernels, assemble)()
 
     def emit(self, cpu: Target, kernels: Kernels | None, assemble: Assemble = object_code) -> Callable[[], Image]:
-        """Do Python's share of `image`, and give a function that does LLVM's."""
+        """Emits the LLVM IR now, and returns a function that compiles it to an image."""
         entry = self.entry()
         program = emit_program(entry, cpu, kernels)
         return lambda: Image(
@@ -115,7 +115,7 @@ def benchmark_program(function: ir.Function) -> Linked:
 
 
 def _span_of(tensor: ir.Tensor) -> int:
-    """The elements from its first to its last, when the free dimensions equal their hints."""
+    """The elements that a strided tensor spans, when the free dimensions equal their hints."""
     shape, strides = (list(map(ir.estimate, sizes)) for sizes in (tensor.shape, tensor.strides))
     return 0 if 0 in shape else 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
 

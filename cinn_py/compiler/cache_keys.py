@@ -18,7 +18,7 @@ from cinn_py.support.snapshots import StoredArray
 
 
 def cache_key(request: Request) -> str | None:
-    """None if the program needs a user's own op or strategy, since nothing tells when that has been edited."""
+    """The request's key, or None if it needs a user's op or strategy, since nothing tells when that is edited."""
     inputs, fetches, cpu = request.inputs, request.fetches, request.cpu
     if request.is_customised and user_strategies.may_apply(request.outputs):
         return None

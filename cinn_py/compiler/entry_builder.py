@@ -51,7 +51,7 @@ class EntryBuilder:
         self._dims = dims_of(feed.shape for feed in request.inputs)
         self._functions: dict[Hashable, ir.Function] = {}
         self._constants: dict[Constant, int] = {}
-        """Their offsets, in the order in which a run reads them."""
+        """The offset of each constant, in the order in which a run reads them."""
         self._constant_bytes = 0
         self._on_entry: list[Requirement] = []
         self._steps: list[Step] = []

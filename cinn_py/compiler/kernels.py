@@ -28,7 +28,7 @@ _MOST_PLAIN_STEPS = 2**23
 
 
 def identity_of(group: Group, views: Mapping[Value, View]) -> Hashable:
-    """Equal for groups that one kernel can serve."""
+    """A key that is equal for groups that one kernel can serve."""
     values = [*group.inputs, *(result for node in group.nodes for result in node.results)]
     names = {value: f"%{position}" for position, value in enumerate(values)}
     layouts = tuple([(value.shape, value.dtype, views[value].strides) for value in (*group.inputs, *group.outputs)])
@@ -64,7 +64,7 @@ def scheduled(
         tensors.update(zip(node.results, results, strict=True))
     outputs: list[ir.Tensor] = []
     for tensor in (tensors[value] for value in group.outputs):
-        # A reduction is followed by a copy, so that its totals can be kept in registers until they are final.
+        # A reduction is followed by a copy, so that its accumulators can stay in registers until they are final.
         needs_copy = not tensor.stages or tensor.stages[-1].init or tensor in outputs
         outputs.append(ops.identity(tensor) if needs_copy else tensor)
     for tensor, value in zip((*inputs, *outputs), (*group.inputs, *group.outputs), strict=True):
@@ -73,7 +73,7 @@ def scheduled(
     for requirement in requirements:
         schedule.require(requirement.condition, requirement.message)
     if calls and isinstance(op := calls[-1].op, CustomOp):
-        op.strategy(schedule, _isolated(schedule, replace(calls[-1], op=op.original)), knobs, cpu)
+        op.strategy(schedule, _isolate(schedule, replace(calls[-1], op=op.original)), knobs, cpu)
     elif runs_once and _is_quick(group):
         inline_all_but(schedule, ())
     elif group.implementation and group.implementation.strategy:
@@ -94,7 +94,7 @@ def _is_quick(group: Group) -> bool:
     return sum(steps) <= _MOST_PLAIN_STEPS
 
 
-def _isolated(s: Schedule, call: Call) -> Call:
+def _isolate(s: Schedule, call: Call) -> Call:
     """Inline the ops that are fused around `call`, so that a user's strategy meets the same stages in any model.
 
     Those are the op's own, but for the last: the output stands for that, unless it is a reduction or a routine.

@@ -27,7 +27,7 @@ class ShortGroup(NamedTuple):
     group: Group
     views: Mapping[Value, View]
     sizes: Mapping[Dim, Expr] = {}
-    """All its free dimensions, each with its value in terms of the program's. Empty if it uses those themselves."""
+    """The group's own dimensions, each with its value in terms of the program's. Empty if it uses the program's."""
 
 
 def is_long(size: ir.Extent) -> bool:
@@ -35,7 +35,7 @@ def is_long(size: ir.Extent) -> bool:
 
 
 def with_short_sizes(group: Group, views: Mapping[Value, View]) -> ShortGroup:
-    """The same work, on stand-ins for the group's inputs."""
+    """The same group with new dimensions in place of its long formulas, on stand-ins for its inputs."""
     ends = (*group.inputs, *group.outputs)
     shapes, strides = tuple([x.shape for x in group.inputs]), tuple([views[x].strides for x in ends])
     settings = (shapes, tuple([node.args for node in group.nodes]), strides)
@@ -48,7 +48,7 @@ def with_short_sizes(group: Group, views: Mapping[Value, View]) -> ShortGroup:
 
     if atoms := {atom: named(atom) for atom in _long_parts(settings, _is_atom)}:
         settings = _replaced(settings, atoms)
-    # A sum goes by way of one of its terms, so that its multiples and the sums around it get short too.
+    # A long sum is replaced through one of its terms, so that its multiples and the sums around it get short too.
     for _ in range(_MOST_SUMS):
         if (total := next(_long_parts(settings, _is_long_sum), None)) is None:
             break
@@ -77,7 +77,7 @@ def _is_long_sum(e: Expr) -> bool:
 
 
 def _long_parts(settings: Any, is_wanted: Callable[[Expr], bool]) -> Iterator[Expr]:
-    """The outermost that are wanted, and that have a least value as a free dimension does."""
+    """The outermost long subexpressions that are wanted and bounded below, as a free dimension is."""
     pending, seen = [settings], set()
     while pending:
         e = pending.pop()

@@ -1,4 +1,4 @@
-"""What an executable remembers so that it can be saved, and the way back. Nothing is copied or encoded until then."""
+"""What an executable remembers so that it can be saved, and rebuilt from its file. Nothing is encoded until then."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Rebuildable(Origin):
 @dataclass(frozen=True, eq=False)
 class Compiled(Rebuildable):
     request: Callable[[], Request]
-    """After a warm start, this call builds the graph."""
+    """Gives the request. After a warm start, calling it builds the graph."""
 
     def rebuild_request(self, threads: int) -> Request:
         return replace(self.request(), threads=threads)
@@ -53,7 +53,7 @@ class Compiled(Rebuildable):
 
 
 class Built(Origin):
-    """A schedule is Python code, so only its image can be kept."""
+    """The origin of a kernel from `build`. A schedule is Python code, so only its image can be saved."""
 
     has_program = False
 
@@ -88,7 +88,7 @@ def usable_target(saved: SavedFile) -> Target | None:
 
 @default_float_mode()
 def request_in(saved: SavedFile, threads: int, cpu: Target) -> Request:
-    """What `Compiled` wrote, now for `cpu`."""
+    """The request that `Compiled` wrote into a file, retargeted to `cpu`."""
     from cinn_py.compiler.request import Request
     from cinn_py.graph.serialising import deserialise
     from cinn_py.ir import Dim

@@ -56,7 +56,7 @@ GRAPH_PASSES: dict[str, Callable[[Graph, Compilation], Graph]] = {
     "fold": lambda graph, c: fold_constants(graph, lambda constants: _evaluate(constants, c)),
     "user_kernels": lambda graph, c: customised(graph, only_internal=True) if c.request.is_customised else graph,
 }
-"""In running order. The first and the last mark the calls that have a user's strategy, which no pass may rewrite."""
+"""The passes in running order. The first and last mark calls with a user's strategy, which no pass may rewrite."""
 
 
 def compile_graph(request: Request, report: Callable[[int, int], None] | None = None) -> Image:
@@ -100,7 +100,7 @@ def kernels_of(piece: Request) -> tuple[Placement, list[GraphKernel]]:
 
 
 def pieces_of(request: Request) -> list[Request]:
-    """A specialised request as requests with no control flow, in the order of `steps`. Most are just one."""
+    """Splits a specialised request into requests with no control flow, in the order of `steps`. Most give one."""
     _, pieces = partition(request.inputs, request.outputs, request.overwrites)
     return [_request_for(piece, request) for piece in pieces.values()]
 

@@ -39,22 +39,22 @@ class Record:
     cpu: str
     threads: int
     kernel: str
-    """For people to read."""
+    """The kernel's name and shape, for people to read."""
     knobs: Settings
-    """Empty if the default won."""
+    """The winning knobs, which are empty if the default won."""
     seconds: float
     default_seconds: float
     trials: Sequence[Trial] = ()
-    """Those since the workload's last record, so that tuning can resume."""
+    """The trials since the workload's last record, so that tuning can resume."""
 
 
 def cpu_name(cpu: Target) -> str:
-    """Equal for machines on which the same knobs should win."""
+    """A name that is equal for machines on which the same knobs should win."""
     return f"{cpu.cpu}/{8 * cpu.vector_bytes}-bit/L1-{cpu.l1_bytes // KIB}K/L2-{cpu.l2_bytes // KIB}K"
 
 
 def append(path: Path, records: Iterable[Record]) -> None:
-    """Any number of processes may append to one file at once."""
+    """Appends records to a file. Any number of processes may do so at once."""
     text = "".join(json.dumps({"version": VERSION, **asdict(record)}) + "\n" for record in records).encode()
     try:
         with open(_checked(path), "ab+") as file:
@@ -77,7 +77,7 @@ def read(path: Path) -> list[Record]:
     records = []
     for number, line in enumerate(lines, start=1):
         try:
-            records += [_parsed(line)] if line.strip() else []
+            records += [_parse(line)] if line.strip() else []
         except ValueError as error:
             warnings.warn(f"skipping line {number} of {path}: {error}", RecordWarning, stacklevel=2)
     return records
@@ -105,7 +105,7 @@ def _checked(path: Path) -> Path:
     return path
 
 
-def _parsed(line: bytes) -> Record:
+def _parse(line: bytes) -> Record:
     try:
         fields = json.loads(line.decode("utf-8-sig"))
     except (ValueError, RecursionError):

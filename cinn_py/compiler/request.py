@@ -27,17 +27,17 @@ class Request:
     fetches: Sequence[tuple[str, Value]]
     sizes: Mapping[Dim, int]
     hints: Mapping[Dim, int]
-    """They replace those that the dimensions carry."""
+    """Hints that replace those which the dimensions carry."""
     cpu: Target
     threads: int
     is_exact: bool
     recorded: Mapping[str, Settings]
-    """By workload."""
+    """The tuned knobs, by workload key."""
     is_customised: bool = True
-    """Users' strategies apply."""
+    """Whether users' strategies apply."""
     runs_once: bool = False
     overwrites: Mapping[int, int] = field(default_factory=dict)
-    """The last fetches are updates: for the position of each, that of the input which it is written into."""
+    """Maps the position of each update, among the last fetches, to that of the input which it overwrites."""
     complex_names: frozenset[str] = frozenset()
     """The inputs and fetches whose last axis holds the parts of what the caller sees as complex numbers."""
 
@@ -49,7 +49,7 @@ class Request:
         return replace(self, fetches=[(name, value) for (name, _), value in zip(self.fetches, outputs, strict=True)])
 
     def specialised(self) -> Request:
-        """With `sizes` and `hints` written into the graph."""
+        """The same request with `sizes` and `hints` written into the graph."""
         hinted = {dim: Dim(dim.name, max(hint, 1)) for dim, hint in self.hints.items() if hint != dim.hint}
         inputs, outputs = specialise(self.inputs, self.outputs, {**hinted, **self.sizes})
         return replace(self.with_outputs(outputs), inputs=inputs, sizes={}, hints={})

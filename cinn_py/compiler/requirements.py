@@ -13,18 +13,18 @@ from cinn_py.ops.requirements import required
 from cinn_py.runtime import memory
 
 _LARGEST_TENSOR, _LARGEST_ARENA = 2**56, 2**62
-"""In bytes. The tensors of a graph must not add up to a number that wraps around."""
+"""Limits in bytes, so that the tensors of a graph cannot add up to a number that wraps around."""
 
 
 def requirements_of(outputs: Sequence[Value]) -> list[Requirement]:
-    """Each condition once, blaming the first node that has it."""
+    """The graph's conditions on sizes, each once, with a message that names the first node that has it."""
     first: dict[ir.Expr, Requirement] = {}
     nodes = nodes_of(outputs)
     largest = min(_LARGEST_TENSOR, _LARGEST_ARENA // (1 + sum(len(node.results) for node in nodes)))
     for node in nodes:
         for asked in (*node.traced.requirements, *_on_results(node, largest)):
             if asked.condition not in first and asked.condition is not indices.TRUE:
-                is_whole = node.op is required and not node.layer  # a front end has said all there is to say
+                is_whole = node.op is required and not node.layer  # the front end's message is complete
                 message = asked.message if is_whole else f"{node}: {asked.message}"
                 first[asked.condition] = Requirement(asked.condition, message, asked.kind)
     return list(first.values())

@@ -33,7 +33,7 @@ def input_specs(request: Request) -> list[TensorSpec]:
 
 
 def random_inputs(specs: Sequence[TensorSpec], shapes: Shapes, seed: int = 0) -> tuple[Array, ...]:
-    """Floats are normally distributed. Integers are 0 or 1, which are valid as indices and as masks."""
+    """Random inputs. Floats are normal; integers are 0 or 1, which are valid as indices and as masks."""
     generator = np.random.default_rng(seed)
 
     def made_up(spec: TensorSpec) -> Array:
@@ -56,11 +56,11 @@ def checked_inputs(specs: Sequence[TensorSpec], arrays: Sequence[Any]) -> dict[s
 
 
 def rounding_of(dtype: str) -> float:
-    """The `departure` that a sum taken in another order may cause."""
+    """The `relative_error` that a sum taken in another order may cause."""
     return _ROUNDING.get(dtype, 0.0)
 
 
-def departure(actual: Array, expected: Array) -> float:
+def relative_error(actual: Array, expected: Array) -> float:
     """The largest difference, over the largest finite magnitude expected.
 
     It is infinite if shapes or integers differ at all, or if NaNs or infinities lie in other places.

@@ -25,31 +25,31 @@ _LONGEST_EXTENT = 24
 
 
 class Work(NamedTuple):
-    """Each count is a sum of products, which are left unmultiplied because expanding them would slow every compile."""
+    """A kernel's work. Each count is a sum of products, left unexpanded because expanding would slow every compile."""
 
     flops: tuple[ir.Shape, ...]
     bytes: tuple[ir.Shape, ...]
     results: tuple[tuple[str, ir.Shape], ...]
-    """The dtype and shape of each."""
+    """The dtype and shape of each result."""
 
 
 def work_of(flops: Iterable[ir.Shape], inputs: Sequence[Any], outputs: Sequence[Any]) -> Work:
-    """`inputs` and `outputs` are values of a graph, or tensors of the IR."""
+    """The work of a kernel whose `inputs` and `outputs` are values of a graph, or tensors of the IR."""
     traffic = tuple([(dtypes.itemsize(x.dtype), *x.shape) for x in (*inputs, *outputs)])
     return Work(tuple(flops), traffic, tuple([(x.dtype, x.shape) for x in outputs]))
 
 
 def reduction_flops(outputs: Sequence[ir.Tensor]) -> list[ir.Shape]:
-    """A step of a reduction counts as a multiplication and an addition."""
+    """The operations in the reductions of `outputs`. A step counts as a multiplication and an addition."""
     reductions = [stage for stage in stages_of(outputs) if stage.init]
     return [(2, *(axis.extent for axis in stage.axes if axis.extent is not None)) for stage in reductions]
 
 
 def step_for(kernel: str, ops: tuple[str, ...], layers: tuple[str, ...], work: Work) -> Step:
-    """Long formulas are not kept, so such a step is always counted at the hints."""
+    """Describes a kernel call. Long formulas are dropped, so such a step is always counted at the hints."""
     is_short = not any(is_long(factor) for product in (*work.flops, *work.bytes) for factor in product)
     formulas = json.dumps(serialise_sizes(work)) if is_short and dims_in(work) else ""
-    return _measured(Step(kernel, ops, layers, "", 0, 0, formulas), work)
+    return _with_work(Step(kernel, ops, layers, "", 0, 0, formulas), work)
 
 
 def at_sizes(step: Step, sizes: Mapping[str, int]) -> Step:
@@ -64,17 +64,17 @@ def at_sizes(step: Step, sizes: Mapping[str, int]) -> Step:
             return tuple(map(fixed, part))
         return as_extent(substitute(part)) if isinstance(part, ir.Expr) else part
 
-    return _measured(step, Work(*fixed(work)))
+    return _with_work(step, Work(*fixed(work)))
 
 
-def _measured(step: Step, work: Work) -> Step:
+def _with_work(step: Step, work: Work) -> Step:
     shown = [f"{dtype}[{', '.join(map(_brief, shape))}]" for dtype, shape in work.results[:_SHOWN_RESULTS]]
     shape = ", ".join(shown) + ", ..." * (len(work.results) > _SHOWN_RESULTS)
     return replace(step, shape=shape, flops=_total(work.flops), bytes=_total(work.bytes))
 
 
 def _brief(extent: ir.Extent) -> str:
-    """Deep in a network, a formula of the input's size is too long for a table, so its value at the hints shows."""
+    """An extent for a table. A long formula shows as its value at the hints, after a tilde."""
     text = extent_text(extent)
     return text if len(text) <= _LONGEST_EXTENT else f"~{ir.estimate(extent)}"
 

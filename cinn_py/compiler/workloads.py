@@ -35,11 +35,11 @@ class Workload(ABC):
     @property
     @abstractmethod
     def name(self) -> str:
-        """Fit to name a function."""
+        """A name for the kernel's function."""
 
     @abstractmethod
     def structure(self) -> str:
-        """All that the kernel computes, in words that are the same in every process."""
+        """All that the kernel computes, as text that is the same in every process."""
 
     @abstractmethod
     def schedule(self, knobs: Knobs, cpu: Target) -> Scheduled: ...
@@ -74,7 +74,7 @@ class GraphKernel(Workload):
     group: Group
     views: Mapping[Value, View]
     runs_once: bool = False
-    """It computes constants."""
+    """The kernel only folds constants, so compile time matters more than its speed."""
 
     @property
     def name(self) -> str:
@@ -82,7 +82,7 @@ class GraphKernel(Workload):
 
     @cached_property
     def short(self) -> ShortGroup:
-        """What is compiled. The proof of a user's kernel may rest on how its sizes are related, so it keeps them."""
+        """The group that is compiled. A user's kernel keeps its sizes, as its proof may rest on their relations."""
         if batch := self.group.batch:
             views = {x: whole_of(Argument(i), x) for i, x in enumerate((*batch.node.operands, *batch.node.results))}
             return ShortGroup(replace(self.group, nodes=(batch.node,)), views)
@@ -90,7 +90,7 @@ class GraphKernel(Workload):
         return ShortGroup(self.group, self.views) if is_kept else with_short_sizes(self.group, self.views)
 
     def identity(self, cpu: Target) -> Hashable:
-        """Equal for workloads that one compiled kernel can serve."""
+        """A key that is equal for workloads that one compiled kernel can serve."""
         return kernels.identity_of(self.short.group, self.short.views), outgrows_cache(self.group, self.views, cpu)
 
     def structure(self) -> str:
@@ -133,7 +133,7 @@ class UserKernel(Workload):
 
     @cached_property
     def _unscheduled(self) -> ir.Function:
-        schedule, inputs = self._made(Knobs())
+        schedule, inputs = self._call_make(Knobs())
         return Schedule(schedule.outputs).lower(inputs, schedule.outputs[0].name)
 
     @property
@@ -145,13 +145,13 @@ class UserKernel(Workload):
         return f"{getattr(self.make, '__name__', '')} {sizes} {self._unscheduled}"
 
     def schedule(self, knobs: Knobs, cpu: Target) -> Scheduled:
-        return self._made(knobs)
+        return self._call_make(knobs)
 
     def function(self, knobs: Knobs, cpu: Target) -> ir.Function:
-        schedule, inputs = self._made(knobs)
+        schedule, inputs = self._call_make(knobs)
         return schedule.verify(inputs, schedule.outputs[0].name)
 
-    def _made(self, knobs: Knobs) -> Scheduled:
+    def _call_make(self, knobs: Knobs) -> Scheduled:
         match made := self.make(knobs):
             case (Schedule(), [*_]):
                 return made

@@ -53,12 +53,12 @@ class KernelInspection:
 
     @property
     def options(self) -> Mapping[str, Sequence[Label]]:
-        """Those that each knob has, the default first."""
+        """The options of each knob, the default first."""
         return self._tuned[1].declared
 
     @property
     def schedule(self) -> str:
-        """The Python that replays it."""
+        """The Python that replays the kernel's schedule."""
         return str(self._scheduled)
 
     @property
@@ -72,7 +72,7 @@ class KernelInspection:
 
     @property
     def llvm(self) -> str:
-        """After LLVM's clean-up passes, with the entry functions that call the kernel."""
+        """The LLVM IR after the clean-up passes, with the entry functions that call the kernel."""
         return backend.optimised_llvm(self._module, self._cpu)
 
     @property
@@ -95,9 +95,9 @@ class KernelInspection:
 @dataclass(frozen=True, eq=False)
 class Inspection:
     graph: str
-    """After the passes, with each node under its kernel. A lone schedule has none."""
+    """The graph after the passes, with each node under its kernel. It is empty for a lone schedule."""
     kernels: tuple[KernelInspection, ...]
-    """In running order."""
+    """The kernels in running order."""
 
     def __str__(self) -> str:
         return self.graph or self.kernels[0].loops

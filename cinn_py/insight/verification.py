@@ -20,9 +20,9 @@ from cinn_py.compiler.request import Request, Shapes
 from cinn_py.compiler.samples import (
     Array,
     checked_inputs,
-    departure,
     input_specs,
     random_inputs,
+    relative_error,
     rounding_of,
     usual_shapes,
 )
@@ -43,7 +43,7 @@ class Verification:
     """The largest difference in an output, over that output's largest magnitude."""
     tolerance: float
     layer: str | None = None
-    """Where the departure starts. In a fused kernel, that may be any layer of the kernel."""
+    """The layer where the difference starts. In a fused kernel, that may be any layer of the kernel."""
     op: str | None = None
     layer_error: float | None = None
 
@@ -93,7 +93,9 @@ def verify(
 
     def errors_in(wanted: Sequence[Value]) -> tuple[float, bool]:
         """The largest error in `wanted`, and whether any is too large."""
-        errors = [departure(array, expected[x]) for x, array in zip(wanted, _run(request, wanted, arrays), strict=True)]
+        errors = [
+            relative_error(array, expected[x]) for x, array in zip(wanted, _run(request, wanted, arrays), strict=True)
+        ]
         bounds = [max(tolerance, rounding_of(x.dtype)) if x.dtype.endswith("float16") else tolerance for x in wanted]
         return max(errors, default=0.0), any(error > bound for error, bound in zip(errors, bounds, strict=True))
 

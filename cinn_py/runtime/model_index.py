@@ -1,6 +1,6 @@
-"""Notes in the cache that lead from a model's files to its image, without its graph or the modules that build one.
+"""An index in the cache from a model's files to its image, so that a warm start builds no graph.
 
-They are made only for what has compiled, so whatever would be refused takes the long way, and is refused there.
+Entries exist only for what has compiled, so a model that would be refused reaches the importer and its error.
 """
 
 from typing import Any
@@ -20,18 +20,18 @@ USER_STRATEGIES: list[Any] = []
 
 def specs_of(digest: str) -> tuple[Specs, Specs] | None:
     """The inputs and outputs of the program in the files with this digest."""
-    note = cache.load(digest)
-    return None if note is None else (note.inputs, note.outputs)
+    entry = cache.load(digest)
+    return None if entry is None else (entry.inputs, entry.outputs)
 
 
 def image_of(digest: str, options: str) -> Image | None:
     """The cached image of that program compiled with `options`, unless a user's strategy might apply to it."""
-    note = None if USER_STRATEGIES else cache.load(digest + options)
-    return None if note is None else cache.load(note.code.decode())
+    entry = None if USER_STRATEGIES else cache.load(digest + options)
+    return None if entry is None else cache.load(entry.code.decode())
 
 
 def remember(digest: str, inputs: Specs, outputs: Specs, options: str, key: str) -> None:
-    """Storing the image has just made room in the cache, and notes are small, so they evict nothing."""
+    """Adds a model to the index. Entries are small, and storing the image has just made room, so none evicts."""
     nothing = np.empty(0, np.uint8)
     cache.store(digest, Image(inputs, outputs, (), b"", nothing, (), ()), evicts=False)
     cache.store(digest + options, Image((), (), (), key.encode(), nothing, (), ()), evicts=False)

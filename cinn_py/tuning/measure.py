@@ -12,7 +12,7 @@ from typing import Any
 from cinn_py import ir
 from cinn_py.compiler.assembly import benchmark_program
 from cinn_py.compiler.records import Outcome, Settings
-from cinn_py.compiler.samples import Array, departure, rounding_of
+from cinn_py.compiler.samples import Array, relative_error, rounding_of
 from cinn_py.compiler.workloads import Workload
 from cinn_py.errors import CinnError, OutOfRangeError
 from cinn_py.runtime.executable import Executable
@@ -117,7 +117,7 @@ class _Bench:
         except CinnError as error:
             return str(error)
         for actual, expected in zip(outputs, self._expected, strict=True):
-            if (distance := departure(actual, expected)) > rounding_of(expected.dtype.name):
+            if (distance := relative_error(actual, expected)) > rounding_of(expected.dtype.name):
                 return f"its output differs from the default's by {distance:.1e} of the largest value"
         return None
 

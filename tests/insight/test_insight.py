@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import cinn_py as cinn
 from cinn_py import ir, ops, schedules
 from cinn_py.cli import main
-from cinn_py.compiler.samples import departure
+from cinn_py.compiler.samples import relative_error
 from cinn_py.demo import MODEL_PATH
 from cinn_py.frontend.builder import Builder
 from cinn_py.graph.nodes import apply
@@ -128,7 +128,7 @@ def test_the_verify_command_fails_only_beyond_the_tolerance():
     ],
 )
 def test_departure(actual, expected, distance):
-    assert departure(np.array(actual), np.array(expected)) == distance
+    assert relative_error(np.array(actual), np.array(expected)) == distance
 
 
 def test_inspect_shows_the_graph_after_any_pass():
