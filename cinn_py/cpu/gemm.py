@@ -213,7 +213,9 @@ def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
         return
     is_large = n * k * itemsize > cpu.l2_bytes // 2 or high_estimate(row_tile.extent) <= 8
     streams = not panels.stages and knobs.flag("stream_panels", is_large)
-    if streams and is_deep(m, k, itemsize, cpu) and knobs.flag("slabs", True):
+    # A record that sets `block` and not `slabs` is from the first release, and was measured without slabs.
+    predates_slabs = "block" in knobs.settings and "slabs" not in knobs.settings
+    if streams and is_deep(m, k, itemsize, cpu) and knobs.flag("slabs", not predates_slabs):
         _sum_blocks_in_slabs(s, call, tiles, row, column, knobs, cpu)
         return
     if panels.stages:

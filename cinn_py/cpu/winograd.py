@@ -76,7 +76,9 @@ def select_winograd(node: Node, context: Context) -> Value | None:
         return None
     window = [axis.taps for axis in sizes]
     axes = window_axes(x.shape, w.shape[:2], strides, paddings, dilations)
-    x, paddings = _without_unread_pixels(x, axes, (rows, columns))
+    cropped, cropped_paddings = _without_unread_pixels(x, axes, (rows, columns))
+    if cropped is not x:  # otherwise the paddings stay as they were spelled, since tuning records hash them
+        x, paddings = cropped, cropped_paddings
     if is_stacked:
         extents = [count + taps - 1 for count, taps in zip(result.shape[1:3], window, strict=True)]
         layout = [axis.phases for axis in sizes], [axis.chunks for axis in sizes], window

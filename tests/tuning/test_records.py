@@ -14,7 +14,7 @@ from cinn_py.compiler import records
 from cinn_py.compiler.pipeline import kernels_of, optimise
 from cinn_py.compiler.records import Record, Trial
 from cinn_py.compiler.request import request_for
-from cinn_py.target import host
+from cinn_py.target import host, target_named
 
 SAMPLE = Path(__file__).with_name("records_v1.jsonl")
 """As the first release wrote it. Later releases must go on reading it."""
@@ -129,3 +129,33 @@ def test_records_from_another_cpu_are_not_used(tmp_path):
 def test_a_path_that_cannot_be_read_is_an_error(path):
     with pytest.raises(cinn.ArgumentError, match="records"):
         cinn.compile(product(), records=path)
+
+
+def _matmul(depth, columns):
+    return lambda b, x: b.matmul(x, b.constant(np.ones((depth, columns), "float32")))
+
+
+def _conv(stride, groups):
+    return lambda b, x: b.conv(x, b.constant(np.ones((3, 3, 64 // groups, 64), "float32")), stride, 1, groups=groups)
+
+
+@pytest.mark.parametrize(
+    ("call", "shape", "workload", "knobs"),
+    [
+        (_matmul(256, 256), [196, 256], "c793fcc5d1a6b04a", {"rows": 4, "stream_panels": False, "steps_at_once": 16}),
+        (_matmul(3072, 768), [128, 3072], "489710d2a365651f", {"rows": 4, "stream_panels": True, "block": 6}),
+        (_conv(2, 1), [1, 28, 28, 64], "eb247fa2235a874a", {"pixels": 5, "lines_outside": True, "steps_at_once": 16}),
+        (_conv(1, 1), [1, 28, 28, 64], "98b7779e5342df9b", {"by_blocks": False, "rows": 5, "steps_at_once": 16}),
+        (_conv(1, 64), [1, 28, 28, 64], "32485d1cb23177d7", {"pixels": 3}),
+        (lambda b, x: b.softmax(x), [128, 1000], "0806cf0e132994bb", {"eagerness": 8}),
+    ],
+    ids=["matmul", "deep matmul", "direct", "winograd", "depthwise", "softmax"],
+)
+@pytest.mark.filterwarnings("error::cinn_py.RecordWarning")
+def test_records_of_the_first_release_apply(call, shape, workload, knobs, tmp_path):
+    """The keys, knobs and options are those that it had for these kernels."""
+    b, path = cinn.Builder(), tmp_path / "records.jsonl"
+    program = b.build([("y", call(b, b.input("x", shape, "float32")))])
+    records.append(path, [replace(RECORD, workload=workload, knobs=knobs, cpu=records.cpu_name(target_named("avx2")))])
+    (kernel,) = cinn.inspect(program, target="avx2", records=path).kernels
+    assert kernel.key == workload and knobs.items() <= kernel.knobs.items()
