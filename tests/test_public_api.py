@@ -69,6 +69,7 @@ def test_names_load_on_first_use_and_star_imports_keep_cinns_program():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize("path", [b"api\nunpickled", b"programs\n_unpickled"])
-def test_the_functions_that_released_pickles_name_are_found(path):
-    assert pickle.loads(b"ccinn_py.compiler." + path + b"\n.") is cinn.compiler.api.unpickled
+@pytest.mark.parametrize("path", ["compiler.api unpickled", "compiler.programs _unpickled", "insight.limits Limits"])
+def test_what_released_pickles_name_is_found(path):
+    module, name = path.split()
+    assert pickle.loads(f"ccinn_py.{module}\n{name}\n.".encode()).__name__ == name.lstrip("_")

@@ -51,9 +51,15 @@ class Call:
     """
 
     def __init__(
-        self, op: Op, format: Format, scope: Scope, evaluator: Evaluator, axes: Choices, guesses: RankGuesses
+        self,
+        op: Op,
+        format: Format,
+        scope: Scope,
+        evaluator: Evaluator,
+        axes: Choices,
+        guesses: RankGuesses | None = None,
     ) -> None:
-        self._guesses = guesses
+        self._guesses = guesses or RankGuesses()
         self.type, self.layer, self.is_legacy = op.type, op.layer, format == "legacy"
         self._op, self._scope, self._evaluator, self._axes = op, scope, evaluator, axes
         self._read: set[Slot] = set()

@@ -19,7 +19,7 @@ from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.feeds import RankGuesses, feed_shapes
 from cinn_py.frontend.paddle.files import model_name
 from cinn_py.frontend.paddle.known import Evaluator
-from cinn_py.frontend.paddle.model import Block, Fetch, Format, Op, PaddleModel, Variable
+from cinn_py.frontend.paddle.model import Block, Fetch, Format, Op, PaddleModel, StoredWeights, Variable
 from cinn_py.frontend.paddle.registry import Converter, find_converter
 from cinn_py.graph.composite.broadcasts import settled_extents
 from cinn_py.graph.nodes import Result, Value, dims_in
@@ -128,7 +128,8 @@ class Importer:
         shapes = {**feed_shapes(model.feeds), **shapes}
         for feed in model.feeds:
             self.values[feed.name] = self.builder.input(feed.name, shapes[feed.name], feed.dtype)
-        self.values |= {name: self.builder.constant(array) for name, array in model.stored_weights.items()}
+        weights = model.weights.stored if isinstance(model.weights, StoredWeights) else model.weights
+        self.values |= {name: self.builder.constant(array) for name, array in weights.items()}
         if not self._convert_all(model.ops):
             listed = "".join(f"\n  {what} (in {_some_of(layers)})" for what, layers in self._refusals.items())
             raise UnsupportedError(f"{model.path} has ops that cinn_py does not support:{listed}")

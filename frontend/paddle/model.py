@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -97,6 +96,22 @@ class ProgramFile:
 
 
 @dataclass(frozen=True, eq=False)
+class StoredWeights(Mapping[str, NDArray[Any]]):
+    """A model's weights. A large one stays in its file until it is looked up."""
+
+    stored: Mapping[str, Frozen]
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return np.asarray(self.stored[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.stored)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+
+@dataclass(frozen=True, eq=False)
 class PaddleModel:
     """A program with its weights. Feeds and fetches are in calling order, and are not among the ops."""
 
@@ -106,13 +121,8 @@ class PaddleModel:
     feeds: tuple[Variable, ...]
     fetches: tuple[Fetch, ...]
     ops: tuple[Op, ...]
-    stored_weights: Mapping[str, Frozen]
-    """The weights by name. Large ones are left in their files."""
-
-    @cached_property
-    def weights(self) -> Mapping[str, NDArray[Any]]:
-        """The weights as read-only arrays, all in memory."""
-        return {name: np.asarray(weight) for name, weight in self.stored_weights.items()}
+    weights: Mapping[str, NDArray[Any]]
+    """Read-only arrays."""
 
     def all_ops(self) -> Iterator[Op]:
         """Every op in file order, including those inside branches and loops."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from cinn_py.errors import ModelFormatError, ModelNotFoundError
 from cinn_py.frontend.paddle import files
 from cinn_py.frontend.paddle.contents import Damage, errors_about, read_program_file
-from cinn_py.frontend.paddle.model import PaddleModel, ProgramFile, Variable
+from cinn_py.frontend.paddle.model import PaddleModel, ProgramFile, StoredWeights, Variable
 from cinn_py.frontend.paddle.pir import decode_pir
 from cinn_py.frontend.paddle.weights import read_weights, weights_in
 from cinn_py.support.files import as_path
@@ -38,7 +38,7 @@ def read_model(path: str | os.PathLike[str], weights: str | os.PathLike[str] | N
 def model_in(program_path: Path, contents: bytes, weights_path: Path, weight_contents: Snapshot) -> PaddleModel:
     """The model in a program file and a file of weights that have been read already."""
     program = _decode_program(program_path, contents)
-    weights = weights_in(weights_path, weight_contents, program.weights) if program.weights else {}
+    weights = StoredWeights(weights_in(weights_path, weight_contents, program.weights) if program.weights else {})
     return PaddleModel(program_path, program.format, program.feeds, program.fetches, program.ops, weights)
 
 
@@ -52,7 +52,7 @@ def _read_archive(path: Path) -> PaddleModel:
 
 def _read_files(program_path: Path, weights_path: Path | None = None) -> PaddleModel:
     program = _decode_program(program_path, read_program_file(program_path))
-    weights = _read_all_weights(program_path, weights_path, program.weights)
+    weights = StoredWeights(_read_all_weights(program_path, weights_path, program.weights))
     return PaddleModel(program_path, program.format, program.feeds, program.fetches, program.ops, weights)
 
 
