@@ -4,7 +4,7 @@ python benchmarks/scaling.py [run | compile | CASE ...]
 
 `run` times calls on ten times the elements. The smaller input is twice the last-level cache, so both sizes run from
 memory. With 32 MiB of cache it needs 4 GB. `compile` times building and compiling a chain of ten times the steps, each
-time in a new process with an empty cache. Times are processor time, the least of three runs.
+time in a new process with an empty cache. Times are processor time, the least of three runs or two compiles.
 """
 
 import argparse
@@ -142,7 +142,7 @@ COMPILES = {
     ),
     "growing_cache": (24, graph(lambda b, x, k: b.tanh(b.concat([x, rows_of(b, k, ir.Dim(f"n{k}"))])), FREE)),
     "concat": (100, concat(lambda k: k % 7 + 1)),
-    "concat_free": (100, concat(lambda k: ir.Dim(f"n{k}"))),
+    "concat_free": (30, concat(lambda k: ir.Dim(f"n{k}"))),
     "long_sum": (200, kernel(lambda x, i, total, k: total + x[i + k])),
     "nested_selects": (50, kernel(lambda x, i, value, k: ir.select(i > k % 7, value * x[k], value))),
     "deep_index": (30, deep_index),
@@ -161,7 +161,7 @@ def timed_compile(name, length):
 
 def compile_seconds(name, length):
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        return min(pool.apply(timed_compile, (name, length)) for _ in range(3))
+        return min(pool.apply(timed_compile, (name, length)) for _ in range(2))
 
 
 def main():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -39,6 +40,8 @@ FaultKind = Literal["index", "shape", "memory"]
 FaultText = tuple[FaultKind, str]
 
 _OUT_OF_RANGE = "index {value} is out of range for an axis of {extent}"
+
+_CHECKS_PER_BRANCH = 16
 
 
 class ActionEmitter:
@@ -87,11 +90,25 @@ class ActionEmitter:
         return b.add(self.size(run.scratch.offset), most)
 
     def check(self, requirements: Iterable[Requirement], from_data: Iterable[Dim] = ()) -> None:
-        for requirement in requirements:
-            shown = [dim for dim in from_data if dim in requirement.condition.free][:2]
-            sizes = " and ".join(f"{dim} = {{{mark}}}" for dim, mark in zip(shown, ("value", "extent"), strict=False))
-            message = requirement.message + (f", with {sizes} from the data" if shown else "")
-            self._fail_if(self.size(~requirement.condition), requirement.kind, message, *map(self.size, shown))
+        """The first that fails is reported. Several share a branch, since LLVM is slow on a long chain of those."""
+        b, pending = self.builder, iter(requirements)
+        while batch := list(itertools.islice(pending, _CHECKS_PER_BRANCH)):
+            failures = []
+            for requirement in batch:
+                shown = [dim for dim in from_data if dim in requirement.condition.free][:2]
+                marks = zip(shown, ("value", "extent"), strict=False)
+                sizes = " and ".join(f"{dim} = {{{mark}}}" for dim, mark in marks)
+                message = requirement.message + (f", with {sizes} from the data" if shown else "")
+                self._faults.append((requirement.kind, message))
+                fields = [I64(len(self._faults)), *map(self.size, shown), I64(0), I64(0)][:3]
+                failures.append((self.size(~requirement.condition), fields))
+            with b.if_then(functools.reduce(b.or_, [fails for fails, _ in failures]), is_rare=True):
+                first = failures[-1][1]
+                for fails, fields in reversed(failures[:-1]):
+                    first = [
+                        x if x.text == y.text else b.select(fails, x, y) for x, y in zip(fields, first, strict=True)
+                    ]
+                context.report(b, self._context, *first)
 
     def stamp(self, step: int) -> None:
         module = self._shared.module
@@ -193,7 +210,7 @@ class ActionEmitter:
     def _fail_if(self, condition: Value, kind: FaultKind, message: str, *numbers: Value) -> None:
         value, extent, *_ = *numbers, I64(0), I64(0)
         with self.builder.if_then(condition, is_rare=True):
-            context.report(self.builder, self._context, len(self._faults), value, extent)
+            context.report(self.builder, self._context, I64(len(self._faults) + 1), value, extent)
         self._faults.append((kind, message))
 
     def _set(self, sizes: Mapping[Dim, Value]) -> None:

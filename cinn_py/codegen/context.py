@@ -31,9 +31,9 @@ def read(b: Builder, record: Value, position: int, kind: Type = I64) -> Value:
     return b.load(slot(b, record, position), kind)
 
 
-def report(b: Builder, context: Value, fault: int, value: Value, extent: Value) -> None:
-    """Record a fault, unless another thread was first, and leave the function."""
-    with b.if_then(b.claim(slot(b, context, Field.FAULT), I64(fault + 1))):
+def report(b: Builder, context: Value, fault: Value, value: Value, extent: Value) -> None:
+    """Record a fault, numbered from 1, unless another thread was first, and leave the function."""
+    with b.if_then(b.claim(slot(b, context, Field.FAULT), fault)):
         b.store(value, slot(b, context, Field.VALUE))
         b.store(extent, slot(b, context, Field.EXTENT))
     b.ret()

@@ -360,7 +360,7 @@ class ExpressionEmitter:
             if is_vector:
                 bits = b.bitcast(is_bad, llvm.integer_type(self.lanes))
                 data = b.extract_element(data, b.intrinsic("cttz", [bits.type], bits.type, [bits, I1(0)]))
-            context.report(b, self.context, self.shared.fault_names.index(e.op_name), data, limit)
+            context.report(b, self.context, I64(self.shared.fault_names.index(e.op_name) + 1), data, limit)
         return index
 
 
