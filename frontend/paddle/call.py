@@ -12,10 +12,9 @@ from cinn_py.errors import ModelFormatError, UnsupportedError
 from cinn_py.frontend.paddle.arrays import TensorArray
 from cinn_py.frontend.paddle.axes import AxisFromData, Choices
 from cinn_py.frontend.paddle.blocks import Scope
-from cinn_py.frontend.paddle.dtypes import DTYPE_BY_CODE, dtype_of_code
 from cinn_py.frontend.paddle.feeds import RankGuesses
 from cinn_py.frontend.paddle.known import Datum, Evaluator
-from cinn_py.frontend.paddle.model import Format, Op, Slot
+from cinn_py.frontend.paddle.model import DTYPE_BY_CODE, Format, Op, Slot, dtype_of_code
 from cinn_py.graph.composite.complex_numbers import PART_OF, Complex
 from cinn_py.graph.nodes import Value
 

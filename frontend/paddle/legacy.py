@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from cinn_py.frontend.paddle.contents import Damage, check_limits
-from cinn_py.frontend.paddle.dtypes import DTYPE_BY_CODE
 from cinn_py.frontend.paddle.legacy_schema import parse_program
-from cinn_py.frontend.paddle.model import Block, Fetch, Op, ProgramFile, Slot, Slots, Variable
+from cinn_py.frontend.paddle.model import DTYPE_BY_CODE, Block, Fetch, Op, ProgramFile, Slot, Slots, Variable
 
 Message: TypeAlias = Any
 """One of the messages of `legacy_schema`."""

@@ -12,8 +12,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias, TypeVar
 
 from cinn_py.frontend.paddle.contents import Damage, check_limits, check_op_count
-from cinn_py.frontend.paddle.dtypes import DTYPE_BY_PIR_TYPE
-from cinn_py.frontend.paddle.model import Block, Fetch, Op, ProgramFile, Slots, Variable
+from cinn_py.frontend.paddle.model import DTYPE_BY_PIR_TYPE, Block, Fetch, Op, ProgramFile, Slots, Variable
 
 Json: TypeAlias = Any
 Names: TypeAlias = tuple[str, ...]

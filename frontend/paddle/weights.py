@@ -14,8 +14,7 @@ from pathlib import Path
 
 from cinn_py.errors import ModelFormatError
 from cinn_py.frontend.paddle.contents import Damage, errors_about, open_weight_file
-from cinn_py.frontend.paddle.dtypes import DTYPE_BY_CODE
-from cinn_py.frontend.paddle.model import Variable
+from cinn_py.frontend.paddle.model import DTYPE_BY_CODE, Variable
 from cinn_py.specs import numpy_dtype
 from cinn_py.support.snapshots import Frozen, Snapshot
 

@@ -1,7 +1,8 @@
-"""The steps that batch, layer, group and instance normalisation share."""
+"""Batch normalisation, the steps that other normalisation layers share with it, and vector norms."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from cinn_py import ops
@@ -48,3 +49,15 @@ def scale_and_shift(x: Value, scale: Value | None, bias: Value | None) -> Value:
     """`x * scale + bias` in the dtype of `x`."""
     scaled = x if scale is None else x * scale.astype(x.dtype)
     return scaled if bias is None else scaled + bias.astype(x.dtype)
+
+
+def vector_norm(x: Value, p: float, axes: Sequence[int] | None = None, keepdims: bool = False) -> Value:
+    """The p-norm over `axes`. For a `p` of 0, it counts the elements that are not 0."""
+    if math.isinf(p):
+        return apply(ops.reduce_max if p > 0 else ops.reduce_min, apply(ops.abs, x), axes, keepdims)
+    if p in (0, 1):
+        terms = apply(ops.abs, x) if p else apply(ops.not_equal, x, 0).astype(x.dtype)
+        return apply(ops.reduce_sum, terms, axes, keepdims)
+    if p == 2:
+        return apply(ops.sqrt, apply(ops.reduce_sum, apply(ops.square, x), axes, keepdims))
+    return apply(ops.power, apply(ops.reduce_sum, apply(ops.power, apply(ops.abs, x), p), axes, keepdims), 1 / p)

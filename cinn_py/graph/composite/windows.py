@@ -33,6 +33,21 @@ def conv_transpose_filters(w: Value, groups: int) -> Value:
     return moved.reshape([*window, inputs // groups, groups * outputs])
 
 
+def conv_by_im2col(x: Value, w: Value, geometry: Sequence[Any], groups: int) -> Value:
+    """Convolve by one GEMM for each group. Unlike `conv`, it takes integers, and a symbolic number of filters.
+
+    `x` is channels-last, `w` is [outputs, inputs per group, *window], and the result is channels-first. `geometry` is
+    the strides, paddings and dilations.
+    """
+    outputs, *per_filter = w.shape
+    windows = apply(ops.unfold, x, w.shape[2:], *geometry)
+    batch, *grid = windows.shape[: x.rank - 1]
+    moved = apply(ops.transpose, windows, [0, -1, *range(x.rank - 1, windows.rank - 1), *range(1, x.rank - 1)])
+    columns = moved.reshape([batch, groups, size_of(per_filter), size_of(grid)])
+    rows = w.reshape([groups, outputs // groups, size_of(per_filter)])
+    return (rows @ columns).reshape([batch, outputs, *grid])
+
+
 def col2im(columns: Value, size: Sequence[Extent], *geometry: Any) -> Value:
     """Sum the windows [..., channels * taps, positions] into images [..., channels, *size].
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import inspect
 import math
 import typing
@@ -125,6 +126,13 @@ def method(*names: str, targets: Targets = no_targets, **synonyms: str) -> Calla
 def alias(name: str, op_name: str, **synonyms: str) -> None:
     """Offer a plain op under CINN's name for it, or with CINN's keywords too."""
     _METHODS[name] = Method(name, BUILT_IN_OPS[op_name], getattr(plain, op_name), synonyms)
+
+
+def composite(function: Callable[..., Any], **kinds: object) -> None:
+    """Offer a composite op as it is. `kinds` are the annotations that check its tensors and lists."""
+    checked = functools.wraps(function)(lambda *args: function(*args))
+    checked.__annotations__ = typing.get_type_hints(function) | kinds
+    method()(checked)
 
 
 def method_names() -> list[str]:

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 
 from cinn_py import ir
 from cinn_py.errors import ShapeError
-from cinn_py.frontend.netbuilder.methods.definition import Tensor, Tensors, alias, method, plain, require_shape
+from cinn_py.frontend.netbuilder.methods.definition import (
+    Tensor,
+    Tensors,
+    alias,
+    composite,
+    method,
+    plain,
+    require_shape,
+)
 from cinn_py.graph.composite import layers
 from cinn_py.graph.composite.layers import at_least_1d
 from cinn_py.graph.nodes import Value
@@ -14,6 +22,12 @@ from cinn_py.ops.parameters import Axis, Ints, Shape, Sizes, normal_axes, normal
 
 alias("tile", "tile", repeat_times="repeats")
 alias("layout_transform", "layout_transform", src_layout="src", dst_layout="dst")
+composite(layers.expand_dims, x=Tensor, axes=Ints)
+composite(layers.moveaxis, x=Tensor, source=Ints, destination=Ints)
+composite(layers.channels_last, x=Tensor)
+composite(layers.channels_first, x=Tensor)
+composite(layers.stack, xs=Tensors)
+composite(layers.unstack, x=Tensor)
 
 
 @method()
@@ -45,12 +59,6 @@ def repeat(x: Tensor, repeats: int, axis: int) -> Value:
 def squeeze(a: Tensor, axes: Ints = ()) -> Value:
     """Without `axes`, whose extents must be 1; by default, without all such axes."""
     return at_least_1d(layers.squeeze(at_least_1d(a), axes or None))
-
-
-@method()
-def expand_dims(x: Tensor, axes: Ints) -> Value:
-    """With new axes of extent 1, which are `axes` of the result."""
-    return layers.expand_dims(x, axes)
 
 
 @method()
@@ -105,32 +113,3 @@ def slice_assign(x: Tensor, assign: Tensor, axes: Ints, starts: Sizes, ends: Siz
     window = _window(x, axes, starts, ends, strides)
     require_shape("assign", assign, plain.strided_slice(x, *window).shape)
     return plain.slice_assign(x, assign, *window)
-
-
-@method()
-def stack(xs: Tensors, axis: int = 0) -> Value:
-    return layers.stack(xs, axis)
-
-
-@method()
-def unstack(x: Tensor, axis: int = 0) -> list[Value]:
-    return layers.unstack(x, axis)
-
-
-@method()
-def moveaxis(x: Tensor, source: Ints, destination: Ints) -> Value:
-    return layers.moveaxis(x, source, destination)
-
-
-@method()
-def channels_last(x: Tensor) -> Value:
-    return layers.channels_last(x)
-
-
-@method()
-def channels_first(x: Tensor) -> Value:
-    return layers.channels_first(x)
-
-
-for _function in (stack, unstack, moveaxis, channels_last, channels_first):
-    _function.__doc__ = getattr(layers, _function.__name__).__doc__

@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Literal
 
 from cinn_py.errors import ShapeError
-from cinn_py.frontend.netbuilder.methods.definition import Floats, Layout, method, plain, require_shape
+from cinn_py.frontend.netbuilder.methods.definition import Floats, Layout, composite, method, plain, require_shape
 from cinn_py.graph.composite import norms
 from cinn_py.graph.composite.layers import at_least_1d, widen
 from cinn_py.graph.composite.norms import per_channel
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import size_of, without
 from cinn_py.ops.parameters import Ints
+
+composite(norms.batch_norm, x=Floats, mean=Floats, variance=Floats, scale=Floats | None, bias=Floats | None)
 
 
 @method()
@@ -73,19 +75,3 @@ def _channel_axis(x: Value, layout: str) -> int:
     if x.rank < 2:
         raise ShapeError("`x` needs a batch axis and a channel axis")
     return x.rank - 1 if layout == "NHWC" else 1
-
-
-@method()
-def batch_norm(
-    x: Floats,
-    mean: Floats,
-    variance: Floats,
-    scale: Floats | None = None,
-    bias: Floats | None = None,
-    epsilon: float = 1e-5,
-    axis: int = 1,
-) -> Value:
-    return norms.batch_norm(x, mean, variance, scale, bias, epsilon, axis)
-
-
-batch_norm.__doc__ = norms.batch_norm.__doc__

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Annotated
-
 from cinn_py.errors import ShapeError
-from cinn_py.frontend.netbuilder.methods.definition import Floats, Numbers, method, plain
+from cinn_py.frontend.netbuilder.methods.definition import Floats, Numbers, Tensors, composite, method, plain
 from cinn_py.graph.composite import einsum
 from cinn_py.graph.composite.layers import at_least_1d, swap_last_axes
 from cinn_py.graph.nodes import Value
-from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of
-from cinn_py.ops.parameters import Holds
+
+composite(einsum.einsum, xs=Tensors)
 
 
 @method()
@@ -49,11 +47,3 @@ def triangular_solve(
     flips = transpose_a != on_right
     a, b = swap_last_axes(input1, flips), swap_last_axes(input2, on_right)
     return swap_last_axes(plain.triangular_solve(a, b, upper != flips, unit_diagonal), on_right)
-
-
-@method("einsum")
-def sum_products(equation: str, *xs: Annotated[Value, Holds(dtypes.ALL, many=True)]) -> Value:
-    return einsum.einsum(equation, *xs)
-
-
-sum_products.__doc__ = einsum.einsum.__doc__

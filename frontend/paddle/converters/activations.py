@@ -10,19 +10,25 @@ from cinn_py.graph.nodes import Value
 from cinn_py.ops.parameters import normal_axis
 
 
+def _register(name: str, *op_types: str, **defaults: float) -> None:
+    """Convert `op_types` to our op `name`, whose settings are the attributes in `defaults`, in that order."""
+
+    @converter(*op_types or [name], into=name)
+    def convert(b: Builder, op: Call) -> Value:
+        return getattr(b, name)(op.x, *(op.attribute(key, default=value) for key, value in defaults.items()))
+
+
+_register("clip", "hardtanh", "brelu", t_min=0, t_max=24)
+_register("hard_sigmoid", "hardsigmoid", "hard_sigmoid", slope=0.2, offset=0.5)
+_register("gelu", approximate=False)
+_register("elu", alpha=1)
+_register("celu", alpha=1)
+_register("softplus", beta=1, threshold=20)
+
+
 @converter("relu6", into="clip")
 def relu6(b: Builder, op: Call) -> Value:
     return b.clip(op.x, 0, op.attribute("threshold", default=6))
-
-
-@converter("hardtanh", "brelu", into="clip")
-def hard_tanh(b: Builder, op: Call) -> Value:
-    return b.clip(op.x, op.attribute("t_min", default=0), op.attribute("t_max", default=24))
-
-
-@converter("hardsigmoid", "hard_sigmoid", into="hard_sigmoid")
-def hard_sigmoid(b: Builder, op: Call) -> Value:
-    return b.hard_sigmoid(op.x, op.attribute("slope", default=0.2), op.attribute("offset", default=0.5))
 
 
 @converter("hardswish", "hard_swish", into="hard_swish")
@@ -37,11 +43,6 @@ def hard_swish(b: Builder, op: Call) -> Value:
 def swish(b: Builder, op: Call) -> Value:
     beta = op.attribute("beta", default=1)
     return b.silu(op.x) if beta == 1 else op.x * b.sigmoid(op.x * beta)
-
-
-@converter("gelu", into="gelu")
-def gelu(b: Builder, op: Call) -> Value:
-    return b.gelu(op.x, op.attribute("approximate", default=False))
 
 
 @converter("softmax", into="softmax")
@@ -73,24 +74,9 @@ def prelu(b: Builder, op: Call) -> Value:
     return b.where(b.greater(x, 0), x, x * slopes.reshape(op.choice("mode", among=shapes)))
 
 
-@converter("elu", into="elu")
-def elu(b: Builder, op: Call) -> Value:
-    return b.elu(op.x, op.attribute("alpha", default=1))
-
-
-@converter("celu", into="celu")
-def celu(b: Builder, op: Call) -> Value:
-    return b.celu(op.x, op.attribute("alpha", default=1))
-
-
 @converter("selu", into="selu")
 def selu(b: Builder, op: Call) -> Value:
     return b.selu(op.x, op.attribute("scale"), op.attribute("alpha"))
-
-
-@converter("softplus", into="softplus")
-def softplus(b: Builder, op: Call) -> Value:
-    return b.softplus(op.x, op.attribute("beta", default=1), op.attribute("threshold", default=20))
 
 
 @converter("mish", into="mish")

@@ -10,12 +10,11 @@ from cinn_py.frontend.paddle.converters.common import (
     channels_are_last,
     from_channels_last,
     pads_same,
-    rearrange,
     to_channels_last,
     window_paddings,
 )
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.composite.windows import col2im, conv_filters, conv_transpose_filters
+from cinn_py.graph.composite.windows import col2im, conv_by_im2col, conv_filters, conv_transpose_filters
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import size_of
 
@@ -24,20 +23,9 @@ from cinn_py.ir.shapes import size_of
 def conv(b: Builder, op: Call) -> Value:
     x, w = to_channels_last(b, op, op.x), op.tensor(1, "Filter")  # [outputs, inputs per group, *window]
     if not isinstance(w.shape[0], int):
-        return _conv_as_matmul(b, op, x, w)
+        y = conv_by_im2col(x, w, _geometry(op, x, w), _groups(op))
+        return b.channels_last(y) if channels_are_last(op) else y
     return from_channels_last(b, op, b.conv(x, conv_filters(w), *_geometry(op, x, w), _groups(op)))
-
-
-def _conv_as_matmul(b: Builder, op: Call, x: Value, w: Value) -> Value:
-    """Convolve by im2col and a GEMM, for a number of filters that is known only at run time."""
-    groups, (outputs, *per_filter) = _groups(op), w.shape
-    windows = b.unfold(x, w.shape[2:], *_geometry(op, x, w))
-    batch, *grid = windows.shape[: x.rank - 1]
-    order = [0, -1, *range(x.rank - 1, windows.rank - 1), *range(1, x.rank - 1)]
-    columns = rearrange(b, windows, windows.shape, order, [batch, groups, size_of(per_filter), size_of(grid)])
-    rows = b.reshape(w, [groups, outputs // groups, size_of(per_filter)])
-    y = b.reshape(rows @ columns, [batch, outputs, *grid])
-    return b.channels_last(y) if channels_are_last(op) else y
 
 
 @converter("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose", into="conv_transpose")

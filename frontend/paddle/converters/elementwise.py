@@ -23,6 +23,7 @@ _ON_FLOATS = {
     **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"), ()),
     **dict.fromkeys(("asinh", "acosh", "atanh", "sigmoid", "silu", "softsign"), ()),
     "log_sigmoid": ("logsigmoid",),
+    "lgamma": ("lgamma", "gammaln"),
 }
 _ROUNDING = dict.fromkeys(("floor", "ceil", "trunc", "rint"), ())
 _UNARY = {

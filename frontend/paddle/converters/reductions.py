@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Sequence
 
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import axes_of
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.broadcasts import broadcast_together
+from cinn_py.graph.composite.norms import vector_norm
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of, without
@@ -107,12 +106,12 @@ def extreme_with_position(b: Builder, op: Call) -> tuple[Value, Value]:
 @converter("p_norm", "frobenius_norm", into="reduce_sum")
 def p_norm(b: Builder, op: Call) -> Value:
     op.ignore("epsilon")  # It is for the gradient.
-    return _norm(b, _operand(b, op, op.x.dtype), op.attribute("porder", default=2), *_axes_and_keepdims(op))
+    return vector_norm(_operand(b, op, op.x.dtype), op.attribute("porder", default=2), *_axes_and_keepdims(op))
 
 
 @converter("l1_norm", into="reduce_sum")
 def l1_norm(b: Builder, op: Call) -> Value:
-    return _norm(b, op.x, 1)
+    return vector_norm(op.x, 1)
 
 
 @converter("squared_l2_norm", into="reduce_sum")
@@ -122,32 +121,20 @@ def squared_l2_norm(b: Builder, op: Call) -> Value:
 
 @converter("dist", into="reduce_sum")
 def distance(b: Builder, op: Call) -> Value:
-    return _norm(b, b.subtract(*broadcast_together(op.x, op.y)), op.attribute("p"))
+    return vector_norm(b.subtract(*broadcast_together(op.x, op.y)), op.attribute("p"))
 
 
 @converter("clip_by_norm", into="reduce_sum")
 def clip_by_norm(b: Builder, op: Call) -> Value:
-    return _clip_norm(b, op, _norm(b, op.x, 2))
+    return _clip_norm(b, op, vector_norm(op.x, 2))
 
 
 @converter("renorm", into="reduce_sum")
 def renorm(b: Builder, op: Call) -> Value:
     others = without(range(op.x.rank), normal_axis(op.integer("axis"), op.x.rank))
-    return _clip_norm(b, op, _norm(b, op.x, op.attribute("p"), others, keepdims=True))
+    return _clip_norm(b, op, vector_norm(op.x, op.attribute("p"), others, keepdims=True))
 
 
 def _clip_norm(b: Builder, op: Call, norm: Value) -> Value:
     limit = op.attribute("max_norm")
     return op.x * b.where(b.greater(norm, limit), limit / norm, 1)
-
-
-def _norm(b: Builder, x: Value, p: float, axes: Sequence[int] | None = None, keepdims: bool = False) -> Value:
-    if math.isinf(p):
-        return (b.reduce_max if p > 0 else b.reduce_min)(b.abs(x), axes, keepdims)
-    if p == 0:
-        return b.reduce_sum(b.cast(b.not_equal(x, 0), x.dtype), axes, keepdims)
-    if p == 1:
-        return b.reduce_sum(b.abs(x), axes, keepdims)
-    if p == 2:
-        return b.sqrt(b.reduce_sum(b.square(x), axes, keepdims))
-    return b.power(b.reduce_sum(b.power(b.abs(x), p), axes, keepdims), 1 / p)

@@ -23,11 +23,6 @@ def erfinv(b: Builder, op: Call) -> Value:
     return b.erfinv(b.clip(as_float(op.x), -1, 1))
 
 
-@converter("lgamma", "gammaln", into="lgamma")
-def lgamma(b: Builder, op: Call) -> Value:
-    return b.lgamma(as_float(op.x))
-
-
 @converter("digamma", into="digamma")
 def digamma(b: Builder, op: Call) -> Value:
     """Paddle 2 gives NaN at 0 too."""

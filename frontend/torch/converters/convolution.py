@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from cinn_py import ir
 from cinn_py.frontend.torch.converters.common import b, fill, require_fixed
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.composite.layers import along, widen
-from cinn_py.graph.composite.windows import col2im, conv_filters, conv_transpose_filters
+from cinn_py.graph.composite.windows import col2im, conv_by_im2col, conv_filters, conv_transpose_filters
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
-from cinn_py.ir.shapes import size_of
 from cinn_py.ops.windows import per_axis, window_axes
 
 
@@ -27,24 +26,14 @@ def _conv_transpose(x: Value, w: Value, shape: ir.Shape, geometry: Sequence[Any]
     zeros = fill([x.shape[0], *((s.extent - 1) * s.stride + 1 for s in axes), x.shape[-1]], 0, x.dtype)
     apart = b.slice_assign(zeros, x, spatial, [0] * len(axes), x.shape[1:-1], [s.stride for s in axes])
     halos = [(s.span - 1 - s.before, s.span - 1 - s.before + n) for s, n in zip(axes, extras, strict=True)]
-    flipped = b.flip(w, range(len(axes)))
-    return b.channels_first(_integer_conv(b.pad(apart, spatial, halos), flipped, 1, 0, geometry[2], groups))
+    flipped = b.moveaxis(b.flip(w, range(len(axes))), [-1, -2], [0, 1])
+    return conv_by_im2col(b.pad(apart, spatial, halos), flipped, (1, 0, geometry[2]), groups)
 
 
 def _conv(x: Value, w: Value, geometry: Sequence[Any], groups: int) -> Value:
-    conv: Callable[..., Value] = b.conv if x.dtype in dtypes.FLOATS else _integer_conv
-    return b.channels_first(conv(b.channels_last(x), conv_filters(w), *geometry, groups))
-
-
-def _integer_conv(x: Value, w: Value, strides: Any, paddings: Any, dilations: Any, groups: int) -> Value:
-    """Convolve integers by im2col and a GEMM for each group, since our `conv` takes only floats."""
-    *window, inputs, outputs = w.shape
-    windows, taps = b.unfold(x, window, strides, paddings, dilations), size_of(window)
-    places = windows.shape[: x.rank - 1]
-    rows = b.transpose(b.reshape(windows, [size_of(places), taps, groups, inputs]), [2, 0, 1, 3])
-    columns = b.transpose(b.reshape(w, [taps * inputs, groups, outputs // groups]), [1, 0, 2])
-    products = b.reshape(rows, [groups, size_of(places), taps * inputs]) @ columns
-    return b.reshape(b.transpose(products, [1, 0, 2]), [*places, outputs])
+    if x.dtype not in dtypes.FLOATS:
+        return conv_by_im2col(b.channels_last(x), w, geometry, groups)
+    return b.channels_first(b.conv(b.channels_last(x), conv_filters(w), *geometry, groups))
 
 
 @converter("convolution")

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from cinn_py import ir
-from cinn_py.frontend.torch.converters.common import as_value, b, crop, fill
+from cinn_py.frontend.torch.converters.common import b, crop, fill
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.composite.layers import along, widen
+from cinn_py.graph.composite.norms import vector_norm
 from cinn_py.graph.nodes import Value
 from cinn_py.ir.shapes import as_extent
 
@@ -31,15 +32,10 @@ def cdist(op: AtenCall, x: Value, y: Value, p: float, _mode: int | None) -> Valu
 
 
 def norms_of(x: Value, p: float) -> Value:
-    """The p-norms along the last axis."""
-    gaps = b.abs(x)
-    if p in (0, 1):
-        return b.reduce_sum(b.sign(gaps) if p == 0 else gaps, -1)
-    if p == math.inf:
-        return b.reduce_max(gaps, -1)
-    if p == 2:
-        return b.sqrt(b.reduce_sum(b.square(gaps), -1))
-    return as_value(b.power(b.reduce_sum(b.power(b.cast(gaps, "float64"), p), -1), 1 / p), x.dtype)
+    """The p-norms along the last axis. As in PyTorch, the 0-norm keeps a NaN, and general powers are float64."""
+    if p == 0:
+        return b.reduce_sum(b.sign(b.abs(x)), -1)
+    return vector_norm(x if p in (1, 2, math.inf) else x.astype("float64"), p, [-1]).astype(x.dtype)
 
 
 @converter("_cdist_backward")
