@@ -17,6 +17,7 @@ from cinn_py.ir.stmt import AUTOMATIC, Accumulate, Allocate, Body, Mode, Store
 from cinn_py.ir.tensor import Role, Tensor
 from cinn_py.ir.tightening import tighten_all
 from cinn_py.ir.values import all_of, conjuncts
+from cinn_py.schedules.jamming import jammed
 from cinn_py.schedules.nest import Binding, Loop, Nest
 from cinn_py.schedules.peeling import branch_on, peeled_loop, plain_loop
 from cinn_py.schedules.primitives.prefetch import prefetches
@@ -173,6 +174,8 @@ def _in_spatial_loops(nest: Nest, depths: _Depths, outermost: int, body: Body) -
 
 def _loop(nest: Nest, depths: _Depths, loop: Loop, body: Body) -> Body:
     mode = nest.mode(loop)
+    if mode is Mode.UNROLLED and loop in nest.jammed and loop.extent != 1:
+        return jammed(loop.var, body)
     vectors = nest.vectors if mode is Mode.VECTOR else AUTOMATIC
     if loop.var in nest.peeled:
         return peeled_loop(loop.var, mode, vectors, body, depths.host_vars)

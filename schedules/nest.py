@@ -72,6 +72,7 @@ class Nest:
     """The bindings, oldest first. Each is in terms of loops, or of the variables of later bindings."""
     modes: Mapping[Loop, Mode] = field(default_factory=dict)
     vectors: Vectors = AUTOMATIC
+    jammed: frozenset[Loop] = frozenset()
     peeled: frozenset[Var] = frozenset()
     prefetches: tuple[PrefetchHint, ...] = ()
     site: Loop | None = None

@@ -35,7 +35,7 @@ class Tail(Enum):
     """All tiles share one piece of code, which tests its bounds."""
 
 
-_DEFAULTS = {"tail": Tail.PEEL, "offset": 0, "ahead": 0}
+_DEFAULTS = {"tail": Tail.PEEL, "offset": 0, "ahead": 0, "jam": False}
 """The keyword defaults, which a replay leaves out."""
 
 
@@ -132,9 +132,12 @@ class Schedule:
         state = looping.vectorize(self._state, loop, Vectors(lanes, interleave))
         self._take(state, "vectorize", loop, lanes=lanes, interleave=interleave)
 
-    def unroll(self, *loops: Loop) -> None:
-        """Repeat the body for each step, which makes the step's position a constant."""
-        self._take(looping.unroll(self._state, loops), "unroll", *loops)
+    def unroll(self, *loops: Loop, jam: bool = False) -> None:
+        """Repeat the body for each step, which makes the step's position a constant.
+
+        With `jam`, the steps share the serial loops inside, even a routine's own, and each has its own locals.
+        """
+        self._take(looping.unroll(self._state, loops, jam), "unroll", *loops, jam=jam)
 
     def peel(self, loop: Loop) -> None:
         """Give the first and last steps code of their own, so that those between need no bounds tests."""

@@ -11,6 +11,7 @@ from cinn_py.cpu import (
     foreach,
     gemm,
     pdist,
+    rnn,
     sort,
     transposed_conv,
     winograd,
@@ -27,5 +28,6 @@ IMPLEMENTATIONS = (  # for each node, the first that applies wins
     transposed_conv.TRANSPOSED_CONV,
     sort.SORT,
     pdist.PDIST,
+    rnn.RNN,
     foreach.FOREACH,
 )

@@ -16,8 +16,6 @@ Cell = Literal["tanh", "relu", "gru", "lstm"]
 GATES: dict[Cell, int] = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4}
 PANEL = 32
 """Columns of the weights whose sums are kept in registers together."""
-_MOST_ROWS = 3
-"""Sequences that advance together, and so share each load of the weights."""
 
 
 @op(hidden=True)
@@ -42,47 +40,43 @@ def recurrence(
         agree(*pair, message)
     outputs = ir.buffer((steps, batch, hidden), dtype, "outputs")
     finals = [ir.buffer((batch, hidden), dtype, "final") for _ in initial]
-    rows = max(min(ir.estimate(batch), _MOST_ROWS), 1)
 
-    with ir.stage([ceil_div(batch, rows)], name=cell) as (group,):
-        states = [ir.local((rows, hidden), dtype, "state") for _ in initial]
-        fed_back = ir.local((rows, panels.shape[0] * PANEL), dtype, "fed_back")
-        with ir.loop(0, rows) as row, ir.loop(0, hidden, Mode.VECTOR) as i:
+    with ir.stage([batch], name=cell) as (sequence,):
+        states = [ir.local((hidden,), dtype, "state") for _ in initial]
+        fed_back = ir.local((panels.shape[0] * PANEL,), dtype, "fed_back")
+        with ir.loop(0, hidden, Mode.VECTOR) as i:
             for state, start in zip(states, initial, strict=True):
-                state[row, i] = start[ir.minimum(group * rows + row, batch - 1), i]
-        present = ir.minimum(batch - group * rows, rows)
+                state[i] = start[sequence, i]
         with ir.loop(0, steps) as count:
             _multiply(states[0], panels, bias, fed_back)
-            with ir.loop(0, present) as row:
-                t, sequence = steps - 1 - count if reverse else count, group * rows + row
-                with ir.when(t < lengths[sequence].astype(ir.INDEX)), ir.loop(0, hidden, Mode.VECTOR) as i:
-                    following = _step(
-                        cell,
-                        lambda gate: projected[t, sequence, gate * hidden + i],
-                        lambda gate: fed_back[row, gate * hidden + i],
-                        [state[row, i] for state in states],
-                    )
-                    for state, value in zip(states, following, strict=True):
-                        state[row, i] = value
-                    outputs[t, sequence, i] = following[0]
-                with ir.otherwise(), ir.loop(0, hidden, Mode.VECTOR) as i:
-                    outputs[t, sequence, i] = 0
-        with ir.loop(0, present) as row, ir.loop(0, hidden, Mode.VECTOR) as i:
+            t = steps - 1 - count if reverse else count
+            with ir.when(t < lengths[sequence].astype(ir.INDEX)), ir.loop(0, hidden, Mode.VECTOR) as i:
+                following = _step(
+                    cell,
+                    lambda gate: projected[t, sequence, gate * hidden + i],
+                    lambda gate: fed_back[gate * hidden + i],
+                    [state[i] for state in states],
+                )
+                for state, value in zip(states, following, strict=True):
+                    state[i] = value
+                outputs[t, sequence, i] = following[0]
+            with ir.otherwise(), ir.loop(0, hidden, Mode.VECTOR) as i:
+                outputs[t, sequence, i] = 0
+        with ir.loop(0, hidden, Mode.VECTOR) as i:
             for final, state in zip(finals, states, strict=True):
-                final[group * rows + row, i] = state[row, i]
+                final[sequence, i] = state[i]
     return [outputs, *finals]
 
 
 def _multiply(state: Tensor, panels: Tensor, bias: Tensor, result: Tensor) -> None:
-    rows, hidden = state.shape
     with ir.loop(0, panels.shape[0]) as panel:
-        sums = ir.local((rows, PANEL), state.dtype, "sums")
-        with ir.loop(0, rows, Mode.UNROLLED) as row, ir.loop(0, PANEL, Mode.VECTOR) as j:
-            sums[row, j] = bias[panel * PANEL + j]
-        with ir.loop(0, hidden) as k, ir.loop(0, rows, Mode.UNROLLED) as row, ir.loop(0, PANEL, Mode.VECTOR) as j:
-            sums[row, j] = ir.fma(state[row, k], panels[panel, k, j], sums[row, j])
-        with ir.loop(0, rows, Mode.UNROLLED) as row, ir.loop(0, PANEL, Mode.VECTOR) as j:
-            result[row, panel * PANEL + j] = sums[row, j]
+        sums = ir.local((PANEL,), state.dtype, "sums")
+        with ir.loop(0, PANEL, Mode.VECTOR) as j:
+            sums[j] = bias[panel * PANEL + j]
+        with ir.loop(0, state.shape[0]) as k, ir.loop(0, PANEL, Mode.VECTOR) as j:
+            sums[j] = ir.fma(state[k], panels[panel, k, j], sums[j])
+        with ir.loop(0, PANEL, Mode.VECTOR) as j:
+            result[panel * PANEL + j] = sums[j]
 
 
 def _step(cell: Cell, x: Callable[[int], Expr], h: Callable[[int], Expr], states: Sequence[Expr]) -> list[Expr]:

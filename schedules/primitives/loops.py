@@ -145,7 +145,7 @@ def vectorize(state: ScheduleState, loop: Loop, vectors: Vectors) -> ScheduleSta
     return state.with_nests(nest.scheduled(modes={**others, loop: Mode.VECTOR}, vectors=vectors))
 
 
-def unroll(state: ScheduleState, loops: Sequence[Loop]) -> ScheduleState:
+def unroll(state: ScheduleState, loops: Sequence[Loop], jam: bool) -> ScheduleState:
     nest = state.nest_of("unroll", *loops)
     for loop in loops:
         if not _can_unroll(loop):
@@ -153,7 +153,10 @@ def unroll(state: ScheduleState, loops: Sequence[Loop]) -> ScheduleState:
                 f"cannot unroll {loop}: it has {loop.extent} steps, not a constant of up to {LONGEST_UNROLL}; "
                 "split it and unroll the inner loop"
             )
-    return state.with_nests(nest.scheduled(modes={**nest.modes, **dict.fromkeys(loops, Mode.UNROLLED)}))
+        if jam and loop.role is not Role.SPATIAL:
+            raise ScheduleError(f"cannot jam {loop}: its steps are not independent; pick a spatial loop")
+    jammed = nest.jammed.union(loops) if jam else nest.jammed.difference(loops)
+    return state.with_nests(nest.scheduled(modes={**nest.modes, **dict.fromkeys(loops, Mode.UNROLLED)}, jammed=jammed))
 
 
 def _can_unroll(loop: Loop) -> bool:

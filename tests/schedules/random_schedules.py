@@ -70,7 +70,7 @@ class Scheduler:
                 loop = loop if loop.role is Role.SPATIAL else pick(loops)
                 return [loop], {}, loop.role is Role.SPATIAL
             case "unroll" if isinstance(loop.extent, int) and loop.extent <= 8:
-                return [loop], {}, False
+                return [loop], {"jam": pick([False, loop.role is Role.SPATIAL])}, False
             case "peel":
                 return [loop], {}, True
             case "compute_inline" if producers := [stage for stage in producers if not stage.init]:

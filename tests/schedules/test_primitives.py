@@ -267,6 +267,7 @@ REFUSALS = [
     (stencil_chain, None, lambda s: s.reverse_compute_at("down", s.loops("across")[0]), "compute across at one of"),
     (matmul, None, lambda s: s.vectorize(s.loops("D")[1], lanes=6), "lanes=6: give one of"),
     (matmul, None, lambda s: s.vectorize(s.loops("D")[1], interleave=0), "interleave=0: give one of"),
+    (matmul, None, lambda s: s.unroll(s.loops("C")[2], jam=True), "cannot jam C.r: its steps are not independent"),
     (scan, None, lambda s: s.vectorize(s.loops("totals")[1]), "pick a spatial loop"),
 ]
 

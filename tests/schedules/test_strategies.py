@@ -12,6 +12,7 @@ from cinn_py.compiler.request import request_for
 from cinn_py.cpu import IMPLEMENTATIONS, winograd
 from cinn_py.cpu.winograd import Tiling
 from cinn_py.frontend.builder import Builder
+from cinn_py.graph.composite.rnn import recurrent_layer
 from cinn_py.graph.foreach import map_rows
 from cinn_py.ir.entry import LENGTH
 from cinn_py.ir.shapes import strides_of
@@ -31,6 +32,11 @@ PAD = [(1, 1), (1, 1)]
 
 def weights(b, *shape):
     return b.constant(np.random.default_rng(0).integers(-2, 3, shape).astype("float32"))
+
+
+def gru(b, x):
+    layer = [b.multiply(weights(b, *shape), 0.25) for shape in ((9, 2), (9, 3), (9,), (9,))]
+    return recurrent_layer("gru", x, [b.full([x.shape[1], 3], 0.5, "float32")], layer)[0]
 
 
 # The size that may be free, the shape of the input with None for that size, and the program.
@@ -59,6 +65,7 @@ CASES = {
     "scan": (4, (None, 9), lambda b, x: b.cumsum(x, 0)),
     "argsort": (6, (2, None), lambda b, x: b.argsort(x)),
     "pdist": (33, (None, 2), lambda b, x: b.pdist(x)),
+    "rnn": (4, (2, None, 2), gru),
     "foreach": (3, (None, 7), lambda b, x: map_rows("abs", [[x]])[0]),
     "repeat": (19, (2, None), lambda b, x: b.repeat(x, 3, 1)),
 }
@@ -101,6 +108,18 @@ def test_a_strategy_verifies_and_changes_no_result(name, is_free, cpu):
         for results in (ir.interpret(function, *arrays), compiled(*arrays)):
             for result, wanted in zip(results, expected, strict=True):
                 np.testing.assert_allclose(result, wanted, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["rnn"])
+def test_the_height_of_a_tile_is_a_knob_that_changes_no_bit(name):
+    (*_, workload), sizes = workloads(name, True, host())
+    results = []
+    for knobs in (Knobs(), Knobs({"rows": 2})):
+        s, inputs = workload.schedule(knobs, host())
+        assert f", {knobs.chosen['rows']}, tail=" in str(s) and "jam=True" in str(s) and not knobs.ignored
+        run = Executable(kernel_program(s.lower(inputs)).image(host()), 2)
+        results.append([y.tobytes() for y in run(*Kernel(inputs, s.outputs, sizes).arrays())])
+    assert results[0] == results[1]
 
 
 def test_the_cases_reach_every_strategy():
