@@ -29,13 +29,15 @@ _SMALLEST_PART, _FEWEST_STEPS = 2**15, 128
 """The least that one part of a parallel reduction reads: elements in all, and elements for each result."""
 
 
-def by_structure(s: Schedule, knobs: Knobs, cpu: Target, stored: Collection[Stage] = ()) -> None:
+def by_structure(
+    s: Schedule, knobs: Knobs, cpu: Target, stored: Collection[Stage] = (), scheduled: Collection[Stage] = ()
+) -> None:
     for stage in reversed(s.stages):
         if stage not in stored and _is_worth_inlining(s, stage):
             s.compute_inline(stage)
     placed = {stage for stage in s.stages if stage.init and _reduce_in_parts(s, stage, knobs, cpu)}
     for stage in reversed(s.stages):
-        if stage not in placed:
+        if stage not in placed and stage not in scheduled:
             attached, shared = _attachable_to(s, stage)
             if attached and _has_short_rows(s, stage, shared, cpu):
                 attached = []

@@ -294,6 +294,8 @@ class Checker:
             touches = [touch for touch in touches if not touch.is_accumulation or loop.var in touch.access.free]
         if loop.var in self._loops_of_routines:  # like their bounds, these are up to the routine's author
             touches = [touch for touch in touches if touch.access.tensor not in self._unfollowed]
+        # Cursors alone place these, and a built-in routine keeps them apart by an invariant.
+        touches = [t for t in touches if not (t.access.args and all(i.free & self._trusted for i in t.access.args))]
         for position, write in enumerate(touches):
             for i, other in enumerate(touches if write.is_write else ()):
                 if other.access.tensor is write.access.tensor and (i >= position or not other.is_write):

@@ -110,7 +110,7 @@ def test_a_strategy_verifies_and_changes_no_result(name, is_free, cpu):
                 np.testing.assert_allclose(result, wanted, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["rnn"])
+@pytest.mark.parametrize("name", ["rnn", "pdist"])
 def test_the_height_of_a_tile_is_a_knob_that_changes_no_bit(name):
     (*_, workload), sizes = workloads(name, True, host())
     results = []
