@@ -20,7 +20,7 @@ from cinn_py.frontend.netbuilder.targets import Target, check_target
 from cinn_py.frontend.netbuilder.variables import Variable
 from cinn_py.frontend.paddle import Importer, read_model
 from cinn_py.frontend.paddle.legacy import BOOKKEEPING
-from cinn_py.frontend.paddle.model import Format, Op, Slots
+from cinn_py.frontend.paddle.model import Format, Op, Slots, names_in
 from cinn_py.graph.nodes import Value, nodes_of
 
 _IN_PLACE = "@InplaceOut"
@@ -100,7 +100,7 @@ class PaddleModelConvertor:
         return self._latest[name] if name in self._latest else self._fetches[name]
 
     def _append(self, op: Op, format: Format) -> None:
-        read = [name for names in op.operands.values() for name in names]
+        read = names_in(op.operands)
         written: list[str] = []  # known once the rule has run, which is before the results are named
 
         def rule(arguments: dict[str, Any]) -> list[Value]:

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from cinn_py.frontend.paddle.model import Block, Op, PaddleModel, Slots
+from cinn_py.frontend.paddle.model import Block, Op, PaddleModel, Slots, names_in
 
 _WRITTEN_OPERANDS = {"assign_out_": 1, "where_": 1, "array_pop": 0}
-"""Those of other ops whose names end in an underscore come first."""
+"""The position of the operand that the op overwrites. For other in-place ops, it is 0."""
 _ONLY_UPDATE_TRAINING_STATE = ("batch_norm_", "rnn_")
 
 
@@ -27,7 +27,7 @@ def with_one_name_per_tensor(model: PaddleModel) -> tuple[PaddleModel, dict[str,
         return model, {}
     first_names = {name: aliases.first(name) for name in aliases.earlier}
     fetches = tuple([replace(fetch, value=aliases.first(fetch.value)) for fetch in model.fetches])
-    return replace(model, ops=aliases.renamed_ops(model.ops), fetches=fetches), first_names
+    return replace(model, ops=aliases.rename_ops(model.ops), fetches=fetches), first_names
 
 
 class _Aliases:
@@ -44,13 +44,13 @@ class _Aliases:
         for op in ops:
             for block in op.blocks:
                 self.find(block.ops)
-            for result, target in zip(op.results_in(0)[:1], self._renamed(_written_by(op)), strict=False):
+            for result, target in zip(op.results_in(0)[:1], self._rename(_written_by(op)), strict=False):
                 self.earlier[result] = target
                 if op.type != "share_data_" and not op.type.startswith("array_"):  # A loop copies a tensor array.
                     self._written.add(target)
             if op.type == "if":
-                sides = (self._renamed(block.results) for block in op.blocks)
-                for result, *yielded in zip(_flat(op.results), *sides, strict=False):
+                sides = (self._rename(block.results) for block in op.blocks)
+                for result, *yielded in zip(names_in(op.results), *sides, strict=False):
                     if len(set(yielded)) == 1:
                         self.earlier[result] = yielded[0]
             elif op.type == "while" and len(op.blocks) == 1:
@@ -58,7 +58,7 @@ class _Aliases:
 
     def _find_in_loop(self, op: Op, body: Block) -> None:
         """A loop shares its operands with its body, so what the body updates in place is the tensor outside."""
-        columns = _flat(op.operands)[1:], body.arguments, body.results[1:], _flat(op.results)
+        columns = names_in(op.operands)[1:], body.arguments, body.results[1:], names_in(op.results)
         for operand, argument, yielded, result in zip(*columns, strict=False):
             if argument in self._written and self.first(yielded) == argument:
                 self.earlier[argument] = self.earlier[result] = self.first(operand)
@@ -68,26 +68,26 @@ class _Aliases:
         """A legacy variable may be assigned anew, which ends an alias. So only those assigned once are followed."""
         updates = [op for op in ops if op.type == "set_value" and op.operands_in("Input") == op.results_in("Out")]
         updated = Counter(name for op in updates for name in op.results_in("Out"))
-        assignments = Counter(name for op in ops if not op.blocks for name in _flat(op.results)) - updated
+        assignments = Counter(name for op in ops if not op.blocks for name in names_in(op.results)) - updated
         for op in ops:
             for source, alias in zip(op.operands_in("X"), op.results_in("Out"), strict=False):
                 is_shared = op.type == "share_data" and (source in updated or alias in updated)
                 if is_shared and assignments[source] <= 1 and assignments[alias] == 1 and self.first(source) != alias:
                     self.earlier[alias] = source
 
-    def renamed_ops(self, ops: Iterable[Op]) -> tuple[Op, ...]:
-        return tuple([self._renamed_op(op) for op in ops if op.type != "share_data_" or not _written_by(op)])
+    def rename_ops(self, ops: Iterable[Op]) -> tuple[Op, ...]:
+        return tuple([self._rename_op(op) for op in ops if op.type != "share_data_" or not _written_by(op)])
 
-    def _renamed_op(self, op: Op) -> Op:
+    def _rename_op(self, op: Op) -> Op:
         if op.type in ("if", "while") and any(block.results for block in op.blocks):
             op = self._without_aliased_results(op)
         operands = {} if op.type == "full_" else op.operands  # Its one operand is only the target.
-        blocks = [Block(self.renamed_ops(b.ops), b.arguments, self._renamed(b.results)) for b in op.blocks]
+        blocks = [Block(self.rename_ops(b.ops), b.arguments, self._rename(b.results)) for b in op.blocks]
         return replace(op, operands=self._slots(operands), results=self._slots(op.results), blocks=tuple(blocks))
 
     def _without_aliased_results(self, op: Op) -> Op:
         """The blocks assign to those tensors under their first names, so they need not be handed on as well."""
-        dropped = {position for position, name in enumerate(_flat(op.results)) if name in self.earlier}
+        dropped = {position for position, name in enumerate(names_in(op.results)) if name in self.earlier}
         if not dropped:
             return op
 
@@ -97,14 +97,14 @@ class _Aliases:
         start = -1 if op.type == "while" else 0  # A loop's condition comes before its values.
         blocks = tuple([Block(b.ops, kept(b.arguments), kept(b.results, start)) for b in op.blocks])
         return replace(
-            op, operands={0: kept(_flat(op.operands), -1)}, results={0: kept(_flat(op.results))}, blocks=blocks
+            op, operands={0: kept(names_in(op.operands), -1)}, results={0: kept(names_in(op.results))}, blocks=blocks
         )
 
-    def _renamed(self, names: Iterable[str]) -> tuple[str, ...]:
+    def _rename(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(map(self.first, names))
 
     def _slots(self, slots: Slots) -> Slots:
-        return {slot: self._renamed(names) for slot, names in slots.items()}
+        return {slot: self._rename(names) for slot, names in slots.items()}
 
 
 def _written_by(op: Op) -> tuple[str, ...]:
@@ -112,7 +112,3 @@ def _written_by(op: Op) -> tuple[str, ...]:
     if not is_in_place or op.type.endswith(_ONLY_UPDATE_TRAINING_STATE):
         return ()
     return op.operands_in(_WRITTEN_OPERANDS.get(op.type, 0))
-
-
-def _flat(slots: Slots) -> list[str]:
-    return [name for names in slots.values() for name in names]

@@ -11,7 +11,7 @@ import numpy as np
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.arrays import TensorArray
-from cinn_py.frontend.paddle.model import Block, Op, Slots
+from cinn_py.frontend.paddle.model import Block, Op, names_in
 from cinn_py.graph.composite.control_flow import Held
 from cinn_py.graph.nodes import Constant, Value
 
@@ -45,7 +45,7 @@ def _if(scope: Scope, op: Op) -> Assignments:
         lambda: scope.convert_block(then, {}, [*then.results, *changed]),
         lambda: scope.convert_block(otherwise, {}, [*otherwise.results, *changed]),
     )
-    return dict(zip([*_names_in(op.results), *changed], results, strict=True))
+    return dict(zip([*names_in(op.results), *changed], results, strict=True))
 
 
 def _conditional_block(scope: Scope, op: Op) -> Assignments:
@@ -78,8 +78,8 @@ def _branches(
 def _while(scope: Scope, op: Op) -> Assignments:
     """PIR passes values through the block's arguments and results. Legacy has none, and assigns to its condition."""
     (block,), changed = op.blocks, _changed_by(scope, op)
-    condition, *passed = op.operands_in("Condition") or _names_in(op.operands)
-    results = _names_in(op.results) if block.results else []
+    condition, *passed = op.operands_in("Condition") or names_in(op.operands)
+    results = names_in(op.results) if block.results else []
     names, wanted = [*block.arguments, *changed], [*(block.results or [condition]), *changed]
 
     def body(*held: Held) -> tuple[Value, list[Held]]:
@@ -118,12 +118,8 @@ def _values_before(scope: Scope, op: Op) -> Assignments:
 def _item_assignments(op: Op) -> set[str]:
     """The new variables that legacy item assignments make, in `op` or in its blocks."""
     if op.type in ("set_value", "index_put"):
-        return {*op.results_in("Out", "out")} - {*_names_in(op.operands)}
+        return {*op.results_in("Out", "out")} - {*names_in(op.operands)}
     return {name for block in op.blocks for inner in block.ops for name in _item_assignments(inner)}
-
-
-def _names_in(slots: Slots) -> list[str]:
-    return [name for names in slots.values() for name in names]
 
 
 def _unpack(values: Iterable[Value]) -> list[Held]:

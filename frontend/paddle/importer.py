@@ -19,7 +19,7 @@ from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.feeds import RankGuesses, feed_shapes
 from cinn_py.frontend.paddle.files import model_name
 from cinn_py.frontend.paddle.known import Evaluator
-from cinn_py.frontend.paddle.model import Block, Fetch, Format, Op, PaddleModel, StoredWeights, Variable
+from cinn_py.frontend.paddle.model import Block, Fetch, Format, Op, PaddleModel, StoredWeights, Variable, names_in
 from cinn_py.frontend.paddle.registry import Converter, find_converter
 from cinn_py.graph.composite.broadcasts import settled_extents
 from cinn_py.graph.nodes import Result, Value, dims_in
@@ -174,7 +174,7 @@ class Importer:
         """The variables that the ops in its blocks assign to."""
         names: list[str] = []
         for inner in (inner for block in op.blocks for inner in block.ops):
-            names += [*(name for slot in inner.results.values() for name in slot), *self.assigned_in(inner)]
+            names += [*names_in(inner.results), *self.assigned_in(inner)]
         return list(dict.fromkeys(names))
 
     def known(self, value: Value) -> list[Any] | None:
@@ -189,7 +189,7 @@ class Importer:
             except (UnsupportedError, _Skipped) as error:
                 if isinstance(error, UnsupportedError):
                     self._refusals.setdefault(f"{op.type}: {error}", []).append(op.layer)
-                self._refused.update(name for names in op.results.values() for name in names)
+                self._refused.update(names_in(op.results))
                 has_all = False
         return has_all
 

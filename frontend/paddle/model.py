@@ -159,6 +159,10 @@ class PaddleModel:
         return _walk(self.ops)
 
 
+def names_in(slots: Slots) -> list[str]:
+    return [name for names in slots.values() for name in names]
+
+
 def _walk(ops: tuple[Op, ...]) -> Iterator[Op]:
     for op in ops:
         yield op

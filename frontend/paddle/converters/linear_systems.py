@@ -37,30 +37,30 @@ def cholesky_solve(b: Builder, op: Call) -> Value:
 
 @converter("inverse", into="triangular_solve")
 def inverse(b: Builder, op: Call) -> Value:
-    return _solved(b, op.x, b.eye(op.x.shape[-1], dtype=op.x.dtype))
+    return _solve(b, op.x, b.eye(op.x.shape[-1], dtype=op.x.dtype))
 
 
 @converter("solve", into="triangular_solve")
 def solve(b: Builder, op: Call) -> Value:
     x, y = op.x, op.y
     if y.rank == 1 or y.shape == x.shape[:-1]:  # Vectors
-        return b.squeeze(_solved(b, x, b.expand_dims(y, -1)), -1)
-    return _solved(b, x, y)
+        return b.squeeze(_solve(b, x, b.expand_dims(y, -1)), -1)
+    return _solve(b, x, y)
 
 
 @converter("det", "determinant", into="reduce_prod")
 def determinant(b: Builder, op: Call) -> Value:
-    upper, sign = _eliminated(b, op.x)
+    upper, sign = _eliminate(b, op.x)
     return b.reduce_prod(b.diagonal(upper, 0, -2, -1), -1) * sign
 
 
-def _solved(b: Builder, x: Value, y: Value) -> Value:
+def _solve(b: Builder, x: Value, y: Value) -> Value:
     batch = joint_shape(x.shape[:-2], y.shape[:-2])
     joined = b.concat([expand(side, [*batch, *side.shape[-2:]]) for side in (x, y)], -1)
-    return b.triangular_solve(*b.split(_eliminated(b, joined)[0], [x.shape[-1], y.shape[-1]], -1), upper=True)
+    return b.triangular_solve(*b.split(_eliminate(b, joined)[0], [x.shape[-1], y.shape[-1]], -1), upper=True)
 
 
-def _eliminated(b: Builder, x: Value) -> tuple[Value, Value]:
+def _eliminate(b: Builder, x: Value) -> tuple[Value, Value]:
     """Gaussian elimination with partial pivoting, unrolled: the upper triangle, and the sign of the row swaps."""
     if (size := require_fixed(x.shape[-2])) > _LARGEST_UNROLLED:
         raise UnsupportedError(f"matrices of more than {_LARGEST_UNROLLED} rows are not implemented")
