@@ -38,7 +38,7 @@ class PaddleSpelling(Spelling):
         return self.functional.gelu(x, approximate)
 
     def layer_norm(self, rows, epsilon):
-        return paddle._C_ops.layer_norm(rows, None, None, epsilon, rows.ndim - 1)
+        return paddle._C_ops.layer_norm(rows.unsqueeze(0), None, None, epsilon, rows.ndim)
 
     def counting(self, count_padding):
         return {"exclusive": not count_padding}
