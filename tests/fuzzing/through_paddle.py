@@ -22,6 +22,7 @@ class PaddleSpelling(Spelling):
         zeros = paddle.nn.initializer.Constant()
         weight = paddle.static.create_parameter(array.shape, array.dtype.name, default_initializer=zeros)
         paddle.static.global_scope().var(weight.name).get_tensor().set(array, paddle.CPUPlace())
+        weight.stop_gradient = True
         return weight
 
     def shape(self, x):
