@@ -112,6 +112,22 @@ def test_updates_take_no_extra_pass_or_memory():
     assert not any("identity" in kernel for kernel in kernels_of(executable))
 
 
+@pytest.mark.parametrize("overwrites", [None, lambda x: [[x]]], ids=["undeclared", "declared"])
+def test_an_op_that_is_not_element_wise_updates_in_place_only_if_it_declares_so(overwrites, monkeypatch):
+    def plus_position(x: ir.Tensor) -> ir.Tensor:
+        return ir.compute(x.shape, lambda i: x[i] + i.astype(x.dtype))
+
+    def step(b, x):
+        b.assign(x, b.plus_position(x))
+        return []
+
+    monkeypatch.setitem(cinn.ops.OPS, "plus_position", cinn.ops.op(hidden=True, overwrites=overwrites)(plus_position))
+    executable = compiled(step, x := np.ones(40, "float32"))
+    executable(x)
+    assert_array_equal(x, np.arange(1, 41))
+    assert kernels_of(executable) == ["plus_position", *([] if overwrites else ["foreach_identity"])]
+
+
 def test_an_update_that_is_asked_for_comes_as_a_copy():
     b = cinn.NetBuilder()
     x, total = b.create_input("int64", [ir.Dim("n"), 2], "x"), b.create_input("int64", [], "total")
