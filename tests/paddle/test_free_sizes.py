@@ -142,3 +142,9 @@ def test_shapes_lets_a_slice_of_one_element_be_empty(tmp_path):
     with pytest.raises(ShapeError, match="`shapes=`"):
         saved.check([(2, 4)])(*ones((2, 3)))
     saved.check([(2, 3)], shapes={"x0": (2, 3)})
+
+
+def test_the_limit_of_int32_is_no_bound_only_on_an_axis_that_it_covers(tmp_path):
+    executable = Saved(tmp_path, lambda x: x[:, 1 : 2**31 - 1] * 2, FREE).check([(2, 4)])
+    with pytest.raises(ShapeError, match=r"longer than the slice's bound of 2\*\*31"):
+        executable(np.zeros((0, 2**31), "float32"))
