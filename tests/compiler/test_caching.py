@@ -15,7 +15,7 @@ from cinn_py import demo, ir
 from tests.graph.running import compiled, program_of, random
 
 START = """
-import sys, numpy as np, cinn_py as cinn
+import os, sys, numpy as np, cinn_py as cinn
 images = np.linspace(0, 1, 128, dtype="float32").reshape(2, 1, 8, 8)
 def loaded(): return cinn.load_paddle_model(sys.argv[1])
 def compiled(program, batch=2): return cinn.compile(program, shapes={program.inputs[0].name: (batch, 1, 8, 8)})
@@ -95,6 +95,7 @@ def test_a_second_process_runs_the_weights_that_it_loaded(first_result, model):
         program = loaded()
         open(sys.argv[1] + "/model.pdiparams", "w").close()
         print(compiled(program)(images))
+        os.environ["CINN_PY_CACHE"] = sys.argv[1] + "/empty"  # so that it must read the weights
         try:
             compiled(program, batch=3)
         except cinn.ModelFormatError as error:

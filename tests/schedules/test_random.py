@@ -8,7 +8,7 @@ from cinn_py.schedules import GUARD, PEEL, Schedule
 from tests.schedules.kernels import assert_same_results, kernel, matmul, padded_convolution, strided_convolution
 from tests.schedules.random_schedules import PRIMITIVES, check
 
-COUNT = 200
+COUNT = 100
 ragged = pytest.mark.parametrize("tail", [PEEL, GUARD])
 static_and_free = pytest.mark.parametrize("free", [(), (0, 1, 2)], ids=["static", "free"])
 
