@@ -33,7 +33,7 @@ def embedding_renorm(_: AtenCall, table: Value, ids: Value, longest: float, p: f
     ids = ids.flatten()
     rows = widen(b.take(table, ids))
     lengths = b.expand_dims(promoted(norms_of(rows, p), table.dtype), 1)
-    shortened = b.where(b.greater(lengths, longest), rows * (longest / (lengths + 1e-7)), rows)
+    shortened = b.where(b.greater(lengths, longest), rows * promoted(longest / (lengths + 1e-7), table.dtype), rows)
     return b.scatter_slices(table, ids, as_value(shortened, table.dtype), 0)
 
 
