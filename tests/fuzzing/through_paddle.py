@@ -62,6 +62,10 @@ class Paddle(Framework):
     def spells(self, name, x, *args):
         if name == "conv_transpose" and any(args[-1]) and not all(isinstance(n, int) for n in x.shape[1:-1]):
             return False  # Paddle adds the output padding to the -1 of a free axis, and takes the sum for a size.
+        if name == "matmul":  # Where a free batch axis meets one of size 1, Paddle writes 1 into the export.
+            batches = zip(x.shape[-3::-1], args[0].shape[-3::-1], strict=False)
+            if any({isinstance(n, int) and n for n in pair} == {False, 1} for pair in batches):
+                return False
         lacks_kernel = name in _ONLY_FOR_NUMBERS and x.dtype == "bool"
         return super().spells(name, x, *args) and not lacks_kernel
 
