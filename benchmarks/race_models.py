@@ -5,7 +5,8 @@
 setup_peers.sh makes the peers and the models. Every engine gets its own process, float32, the same
 thread count, and the model as exported: its free dimensions stay free, with no hints, unless
 --fixed-shapes is given. Rounds are interleaved and each engine keeps its best median.
-A result counts only if it matches Paddle's. "speed" is the fastest peer's time over ours.
+A result counts only if it matches Paddle's. "speed" is the fastest peer's time over ours;
+in the mean, a lead counts for at most 3.
 """
 
 import argparse
@@ -175,7 +176,7 @@ def main() -> int:
         return 0
     speeds, overs = zip(*(race(folder, args) for folder in folders), strict=True)
     exceeded = [f"over the limit: {item}" for over in overs for item in over]
-    mean = statistics.geometric_mean(speeds) if all(speeds) else 0.0
+    mean = statistics.geometric_mean(min(speed, 3) for speed in speeds) if all(speeds) else 0.0
     print(
         f"speed against the fastest peer, {args.threads} threads: geometric mean {mean:.2f}, lowest {min(speeds):.2f}",
         *exceeded,
