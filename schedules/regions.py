@@ -15,6 +15,9 @@ from cinn_py.ir.tensor import Stage
 from cinn_py.schedules.nest import Loop, Nest, Span
 from cinn_py.schedules.state import ScheduleState
 
+_LONGEST_TILE = 16
+"""A symbolic extent that is never longer than this is rounded up to a constant, as a register tile needs."""
+
 
 def resolution(values: Mapping[Var, Expr]) -> Rewrite:
     """Substitutes a binding's values, and recombines the quotients and remainders of a fused loop."""
@@ -61,7 +64,10 @@ def _span(ranges: Sequence[tuple[Expr | None, Expr | None]], whole: Extent) -> S
     if len(lows) == len(highs) == len(ranges):
         start = functools.reduce(indices.minimum, lows)
         width = functools.reduce(indices.maximum, highs) - start + 1
-        extent = as_extent(width) if is_size(width) and width.lo >= 0 else ceiling(width)
-        if extent is not None and not indices.is_nonnegative(indices.ZERO + extent - whole):
+        is_exact = is_size(width) and width.lo >= 0 and width.hi > _LONGEST_TILE
+        extent = as_extent(width) if is_exact else ceiling(width)
+        # A constant extent can be unrolled, so it is kept even where a symbolic axis is never longer.
+        is_unrollable = isinstance(extent, int) and not isinstance(whole, int)
+        if extent is not None and (is_unrollable or not indices.is_nonnegative(indices.ZERO + extent - whole)):
             return Span(start, extent)
     return Span(indices.ZERO, whole)

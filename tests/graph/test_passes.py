@@ -242,3 +242,18 @@ def test_the_arena_of_a_chain_holds_two_values():
 
     inputs, [(_, output)] = graph_of(program_of(chain, (16, 64)), None)
     assert plan_arena(place(inputs, [output], fuse([output], ())))[1] == 2 * 16 * 64 * 4
+
+
+@pytest.mark.parametrize("hint", [3, 8])
+def test_windows_on_a_free_axis_that_a_slice_keeps_shorter_than_a_tile(hint):
+    w = random(1, 2, 3, 8)
+
+    def graph(b, x):
+        short = b.slice(x, [2], [None], [4], [1])
+        return [b.max_pool(short, [1, 2], 1), b.conv(short, w)]
+
+    exe = compiled(graph, (1, 2, ir.Dim("w", hint), 3))
+    for x in (random(1, 2, 2, 3), random(1, 2, 9, 3)):
+        short, (pooled, convolved) = x[:, :, :4], exe(x)
+        np.testing.assert_array_equal(pooled, np.maximum(short[:, :, :-1], short[:, :, 1:]))
+        assert_close(convolved, conv(short, w, [(0, 0)] * 2))
