@@ -1,7 +1,5 @@
 """The least and greatest values that an index takes while some of its variables run."""
 
-from __future__ import annotations
-
 import bisect
 import functools
 import math

@@ -1,7 +1,5 @@
 """Tensors defined element by element."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 

@@ -1,7 +1,5 @@
 """Element types, known by their NumPy names."""
 
-from __future__ import annotations
-
 from typing import Final
 
 from cinn_py.errors import DTypeError

@@ -29,9 +29,6 @@ if TYPE_CHECKING:
     from cinn_py.ir.tensor import Tensor
 
 Number: TypeAlias = bool | int | float
-Operand: TypeAlias = "Expr | Number"
-Extent: TypeAlias = "int | Expr"
-Shape: TypeAlias = "tuple[Extent, ...]"
 
 _interned = Interned()
 _serials = itertools.count()
@@ -143,6 +140,11 @@ class Expr:
     def __abs__(self) -> Expr: return values.apply("abs", self)
     def __invert__(self) -> Expr: return values.apply("not", self)
     # fmt: on
+
+
+Operand: TypeAlias = Expr | Number
+Extent: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Extent, ...]
 
 
 class Const(Expr):

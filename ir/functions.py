@@ -1,7 +1,5 @@
 """Mathematical functions of expressions. Code generation expands them into inline vector arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

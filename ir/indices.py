@@ -5,8 +5,6 @@ quotients, remainders, minima, maxima and data. Because equal polynomials are th
 node knows its bounds, the few rules here are all the simplification the compiler needs.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -6,8 +6,6 @@ A key must name its node's operands by `id`, which is safe since a live node kee
 node too, as an operand may be a load of the very tensor that the node computes.
 """
 
-from __future__ import annotations
-
 import threading
 import weakref
 from typing import Any, TypeVar

@@ -4,8 +4,6 @@ Where native code would go silently wrong, it raises: on an access outside a ten
 element that was never written, and an output that is left incomplete.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

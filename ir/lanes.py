@@ -1,7 +1,5 @@
 """Which of the loops that are marked as vector can really run in lanes."""
 
-from __future__ import annotations
-
 from cinn_py.ir.rewriting import statements
 from cinn_py.ir.stmt import Accumulate, Allocate, For, Function, Let, Mode, While
 

@@ -5,8 +5,6 @@ operands whole. An index made of positions and sizes is shown to fit by a requir
 holds data or a huge constant is *wide* wherever its range exceeds 64 bits, and gets as many bits as that takes.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

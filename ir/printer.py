@@ -1,7 +1,5 @@
 """Expressions and loop trees as Python-like text."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Reductions over one value or a tuple of values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, overload

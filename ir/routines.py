@@ -7,8 +7,6 @@
 The axes of a stage are scheduled like any others. Several stages may write one buffer, in turn.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

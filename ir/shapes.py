@@ -1,7 +1,5 @@
 """Shapes and positions are plain tuples. An extent is an int, or an expression of free dimensions."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterable, Sequence

@@ -4,8 +4,6 @@ Each side of a select on indices is verified and emitted under its own condition
 `v = select(i > k, v * 2, v)`, that would double the work at each link.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 
 from cinn_py.ir.dtypes import BOOL, INDEX

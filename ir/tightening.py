@@ -1,7 +1,5 @@
 """Turns a condition that guards a whole loop body into the loop's bounds."""
 
-from __future__ import annotations
-
 from collections.abc import Set
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The context in which an op's function runs: its name, and the conditions it puts on free dimensions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

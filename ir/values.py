@@ -6,8 +6,6 @@ shift by the width or more, or by a negative count, shifts every bit out. On flo
 are correctly rounded, and the half types compute in float32 and round after each operation.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

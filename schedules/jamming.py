@@ -1,7 +1,5 @@
 """Unroll-and-jam: sinks a loop of independent steps into its own body, so that the steps share its inner loops."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from itertools import groupby
 

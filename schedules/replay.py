@@ -1,7 +1,5 @@
 """Prints the steps of a schedule as the Python that replays them."""
 
-from __future__ import annotations
-
 import keyword
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The primitives. They change the order and place in which elements are computed, never their values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from enum import Enum

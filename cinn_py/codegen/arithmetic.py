@@ -1,7 +1,5 @@
 """LLVM instructions for the operations of `ir/values.py`, on scalars and vectors alike. None of them traps."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """The record that the runtime passes to generated code, as `runtime/shim.ll` lays it out."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 from cinn_py.codegen.builder import Builder

@@ -1,7 +1,5 @@
 """Emits a whole program: its kernels, and the two functions that `runtime/image.py` describes."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 

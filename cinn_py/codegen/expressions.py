@@ -4,8 +4,6 @@ A value is emitted once and reused until something it reads is written. Index ar
 outermost scope in which its variables are known. Inside a vector loop, only what depends on the lane is a vector.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator

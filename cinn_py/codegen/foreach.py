@@ -5,8 +5,6 @@ sizes. The list is a table of data, with a row for each tensor: its length, and 
 each of the kernel's addresses. So the code is the same for any number of tensors.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from cinn_py import ir

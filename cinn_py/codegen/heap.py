@@ -1,7 +1,5 @@
 """The buffers that a run allocates. Each has a record of its address and its capacity, in a table on the stack."""
 
-from __future__ import annotations
-
 from cinn_py.codegen import context, llvm
 from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.llvm import I1, I64

@@ -4,8 +4,6 @@ LLVM's strength reduction finds the best counters for a short innermost loop. In
 counters are hidden from it. A long innermost loop gets one for each stride at which it walks through memory.
 """
 
-from __future__ import annotations
-
 from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.llvm import I64
 from cinn_py.codegen.module import Value

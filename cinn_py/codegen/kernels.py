@@ -1,7 +1,5 @@
 """Collects the kernels of a program, and hands them to LLVM in parts while Python makes the next ones."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """LLVM's types and constants for our dtypes."""
 
-from __future__ import annotations
-
 import functools
 import struct
 from collections.abc import Sequence

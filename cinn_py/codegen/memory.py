@@ -1,7 +1,5 @@
 """LLVM instructions that read and write one element, or a vector of them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from cinn_py.codegen import llvm

@@ -1,7 +1,5 @@
 """Where a kernel's own tensors live: small ones on the stack, the others in its scratch area of the arena."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Set

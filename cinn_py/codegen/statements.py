@@ -1,7 +1,5 @@
 """Emits a kernel: one LLVM function, and one more for the body of each parallel loop."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

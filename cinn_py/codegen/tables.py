@@ -1,7 +1,5 @@
 """Arrays of int64, in which the cells that are known at compile time are data and cost no instructions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -10,7 +8,7 @@ from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.llvm import I1, I64
 from cinn_py.codegen.module import POINTER, VOID, Value
 
-Cell: TypeAlias = "int | Value"
+Cell: TypeAlias = int | Value
 
 
 def table_of(b: Builder, cells: Sequence[Cell]) -> Value:

@@ -1,7 +1,5 @@
 """Turns loads that walk down the columns of a square into row loads and an in-register transpose."""
 
-from __future__ import annotations
-
 from cinn_py.ir import indices
 from cinn_py.ir.expr import Const, Expr, Load, Prim
 from cinn_py.ir.rewriting import rewrite_body, rewriter, subexpressions, written

@@ -1,7 +1,5 @@
 """From calls of scheduled kernels to an image."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The name under which a compiled program is cached: a digest of everything that its code depends on."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Schedules the kernels of each piece of a program, and collects their calls, constants and checks."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """A program for use without Python: an object file with its code, weights and thread pool, and a C header."""
 
-from __future__ import annotations
-
 import os
 import re
 import string

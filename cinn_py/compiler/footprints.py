@@ -1,7 +1,5 @@
 """Whether a kernel's results can stay in the caches. Only the graph knows which of them overwrite an operand."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from cinn_py.cpu.model import MODEL

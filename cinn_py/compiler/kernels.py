@@ -1,7 +1,5 @@
 """From a group of nodes to a scheduled loop tree."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ A chain of slices or concats on a free axis makes each extent a formula of the l
 out, the code would grow with the square of the chain. The entry function computes each once, and passes it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace

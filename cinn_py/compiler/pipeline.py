@@ -3,8 +3,6 @@
 To add a graph pass, write it in `graph/passes/` and give it a line in `GRAPH_PASSES`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """What tuning has found, as JSON Lines. A record is plain data: it can only pick among a strategy's own options."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -1,7 +1,5 @@
 """What a graph asks of the sizes that are not known until it is called."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from cinn_py import ir

@@ -1,7 +1,5 @@
 """Arrays to run code on when the user gives none, and how far two results are apart."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

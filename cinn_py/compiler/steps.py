@@ -1,7 +1,5 @@
 """The work of a kernel call: at the hints when it is compiled, and at the sizes of a run when it is profiled."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence

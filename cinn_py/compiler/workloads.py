@@ -1,7 +1,5 @@
 """A workload is a kernel whose knobs are still open: what the tuner searches, and what a record is about."""
 
-from __future__ import annotations
-
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence

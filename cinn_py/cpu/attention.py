@@ -1,7 +1,5 @@
 """Attention: a GEMM, a softmax along its rows and a second GEMM, with no matrix of scores in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from cinn_py import ops

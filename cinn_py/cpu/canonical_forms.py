@@ -1,7 +1,5 @@
 """Rewrites that bring an op into a form that another implementation, or the structural strategy, is fast on."""
 
-from __future__ import annotations
-
 from cinn_py import ops
 from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.nodes import Node, Value, apply

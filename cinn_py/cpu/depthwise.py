@@ -3,8 +3,6 @@
 A cheap GEMM or convolution with a large result is fused in as a producer, computed in bands of rows that stay in L2.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from cinn_py import ir, ops

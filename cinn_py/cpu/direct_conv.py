@@ -1,7 +1,5 @@
 """Dense and grouped convolutions, computed directly with packed filters. It applies where no other algorithm does."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from cinn_py import ir, ops

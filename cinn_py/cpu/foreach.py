@@ -1,7 +1,5 @@
 """A `foreach` is one vector loop over a contiguous chunk, batched over the tensors of its lists."""
 
-from __future__ import annotations
-
 from cinn_py.graph.implementation import Batch, Implementation
 from cinn_py.graph.nodes import Input, Node, make_node
 from cinn_py.ir.entry import LENGTH

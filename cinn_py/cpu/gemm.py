@@ -5,8 +5,6 @@ its own, which constant folding removes for weights. The micro-kernel keeps a ti
 whole reduction, and then runs the epilogue on it. A slab is a block of the reduction axis (kc in BLIS).
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

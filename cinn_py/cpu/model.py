@@ -1,7 +1,5 @@
 """The constants of the cost models. They were fitted on x86-64 servers, and serve every target."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Distances between all pairs of rows, tiled like a GEMM of the rows with their packed transpose."""
 
-from __future__ import annotations
-
 import math
 
 from cinn_py import ir, ops

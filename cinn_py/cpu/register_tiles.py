@@ -3,8 +3,6 @@
 The selection rules need it to pack weights, and the strategies need it to tile the loops that read them.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A recurrent layer. Several sequences advance together, so each step's GEMM loads a weight once for all of them."""
 
-from __future__ import annotations
-
 from cinn_py.graph.implementation import Implementation
 from cinn_py.ir import estimate
 from cinn_py.ops.recurrence import recurrence

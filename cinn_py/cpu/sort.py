@@ -1,7 +1,5 @@
 """Sorts and top-k. `ops/sorting/` defines them for any vector width, and these rules give them the target's."""
 
-from __future__ import annotations
-
 from cinn_py import ops
 from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.nodes import Node, Value, apply

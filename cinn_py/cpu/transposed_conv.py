@@ -1,7 +1,5 @@
 """Transposed convolutions, as one plain convolution whose channels are then interleaved into pixels."""
 
-from __future__ import annotations
-
 from cinn_py import ir, ops
 from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.nodes import Node, Value, apply

@@ -1,7 +1,5 @@
 """Builds the `foreach` nodes that apply one element-wise op to lists of tensors."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The interface between the passes and a fast kernel. The passes name no kernel: `cinn_py/cpu/` has the list."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Shape inference: an op's result types and requirements, found by running its function on placeholders."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field

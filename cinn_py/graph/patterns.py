@@ -1,7 +1,5 @@
 """Classifies an op as injective, element-wise and so on, from its computes. This decides what fuses with what."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator

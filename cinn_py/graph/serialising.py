@@ -10,8 +10,6 @@ An argument is JSON, in which `{"size": i}` and `{"value": i}` refer to earlier 
 for each result. Constants lie end to end in the weights, little-endian. Saved files hold this, so it may only grow.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`Tensor`: the handle of a predictor's input or output."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import sys

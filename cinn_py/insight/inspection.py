@@ -1,7 +1,5 @@
 """What the compiler makes of a program, at each level from the graph to assembly."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

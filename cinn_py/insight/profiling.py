@@ -1,7 +1,5 @@
 """Where the time of a run goes, and how near each kernel comes to what the machine can do."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import pathlib

@@ -1,7 +1,5 @@
 """The roofline of this machine: peak arithmetic rate and bandwidths, measured with kernels that do nothing else."""
 
-from __future__ import annotations
-
 import functools
 import time
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Says which loops of a kernel run in vector lanes, and why the others do not."""
 
-from __future__ import annotations
-
 from cinn_py.ir.rewriting import statements
 from cinn_py.ir.stmt import For, Mode
 from cinn_py.ir.tensor import Role

@@ -4,8 +4,6 @@ Asking the optimised program for all its values would undo the fusion that is un
 short instead, by bisection, and asked only for the values that cross the cut.
 """
 
-from __future__ import annotations
-
 import bisect
 import functools
 import numbers

@@ -1,7 +1,5 @@
 """Activation functions. Each has an error bound rather than a fixed order of roundings."""
 
-from __future__ import annotations
-
 import math
 
 from cinn_py import ir

@@ -1,7 +1,5 @@
 """Resizing with a filter that widens as the axis shrinks, so that every element counts."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal
 

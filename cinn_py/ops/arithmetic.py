@@ -1,7 +1,5 @@
 """Element-wise arithmetic. Operands broadcast and have one dtype."""
 
-from __future__ import annotations
-
 import operator
 
 from cinn_py import ir

@@ -1,7 +1,5 @@
 """Ops on the bits of elements. A shift by the width or more, or by a negative count, shifts every bit out."""
 
-from __future__ import annotations
-
 import functools
 import operator
 

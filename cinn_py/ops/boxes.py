@@ -1,7 +1,5 @@
 """Pooling a feature map inside boxes."""
 
-from __future__ import annotations
-
 import itertools
 import math
 

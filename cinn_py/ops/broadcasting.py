@@ -1,7 +1,5 @@
 """NumPy's broadcasting, and the compute that every element-wise op is built from."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """Comparisons and logic, which give bool, and the choice between two tensors."""
 
-from __future__ import annotations
-
 import operator
 
 from cinn_py import ir

@@ -5,8 +5,6 @@ The graph stays flat. A branch or a loop body is whatever its results need that 
 `Dim` like any other, defined by the node that lists it in `defines`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 

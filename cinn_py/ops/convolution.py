@@ -4,8 +4,6 @@ Data is [batch, *spatial, channels] and filters are [*window, input channels per
 These are the plain definitions; `cinn_py/cpu/` replaces them with faster forms.
 """
 
-from __future__ import annotations
-
 from cinn_py import ir
 from cinn_py.errors import ShapeError
 from cinn_py.ir import Expr, Tensor

@@ -1,7 +1,5 @@
 """Tensors made from nothing but numbers."""
 
-from __future__ import annotations
-
 import math
 
 from cinn_py import ir

@@ -1,7 +1,5 @@
 """Sequence decoding: Viterbi for a conditional random field, and backtracking for beam search."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

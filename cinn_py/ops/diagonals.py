@@ -1,7 +1,5 @@
 """Diagonals and triangles of matrices. Diagonal 0 is the main one, and positive ones lie above it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from cinn_py import ir

@@ -1,7 +1,5 @@
 """Distances between rows."""
 
-from __future__ import annotations
-
 import math
 
 from cinn_py import ir

@@ -1,7 +1,5 @@
 """Reading at positions that are data. A negative index wraps once, and one that is still out of range is an error."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from cinn_py import ir

@@ -1,7 +1,5 @@
 """Gradients of convolution and pooling, channels-last. The gradient of a convolution's data is `conv_transpose`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Named layouts. In `NCHW16c`, a capital is an axis, and `16c` is a block of 16 that is split off `C`."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import dataclass

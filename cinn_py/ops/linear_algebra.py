@@ -1,7 +1,5 @@
 """Factorising and solving, for each matrix in the last two axes."""
 
-from __future__ import annotations
-
 from cinn_py import ir
 from cinn_py.ir import Expr, Extent, Tensor, dtypes
 from cinn_py.ops.broadcasting import agree, broadcast_position, broadcast_shapes, same_dtype, widen

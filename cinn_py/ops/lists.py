@@ -1,7 +1,5 @@
 """One element-wise formula over many tensors. A list is one node and one kernel, however long it is."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar
 

@@ -1,7 +1,5 @@
 """Ops that move elements without changing them."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from cinn_py import ir

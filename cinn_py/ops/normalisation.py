@@ -1,7 +1,5 @@
 """Softmax and the norms. Their statistics are stages of their own, which strategies compute row by row."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from cinn_py import ir

@@ -1,7 +1,5 @@
 """The annotations of an op's parameters, which check and normalise its arguments before its function runs."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass

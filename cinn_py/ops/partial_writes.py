@@ -1,7 +1,5 @@
 """Ops that write only part of a result of `shape`. The rest is whatever its buffer held before."""
 
-from __future__ import annotations
-
 from cinn_py import ir
 from cinn_py.ir import Tensor
 from cinn_py.ops.definition import op

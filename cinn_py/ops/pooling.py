@@ -1,7 +1,5 @@
 """Pooling over any number of spatial axes, on data of [batch, *spatial, channels]."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

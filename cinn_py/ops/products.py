@@ -1,7 +1,5 @@
 """Matrix multiplication. This is the plain definition; `cpu/gemm.py` has the fast kernel."""
 
-from __future__ import annotations
-
 from cinn_py import ir
 from cinn_py.errors import ShapeError
 from cinn_py.ir import Expr, Tensor

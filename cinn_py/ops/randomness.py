@@ -1,7 +1,5 @@
 """Random numbers. Each is a hash of the seed and its position, so a seed gives the same tensor on every run."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """The part of a recurrent layer that must run step by step. `graph/composite/rnn.py` does the rest in large GEMMs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Literal
 

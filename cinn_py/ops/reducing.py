@@ -1,7 +1,5 @@
 """Reductions over axes. `axes=None` means all of them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from cinn_py import ir

@@ -1,7 +1,5 @@
 """Conditions that a front end puts on free dimensions and on data."""
 
-from __future__ import annotations
-
 from cinn_py import ir
 from cinn_py.ir import Expr, Tensor, dtypes
 from cinn_py.ir.expr import Checked, Const

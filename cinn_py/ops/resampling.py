@@ -1,7 +1,5 @@
 """Reading a tensor between its elements. Element `i` of an axis lies at position `i`."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Rounding to whole numbers. The result keeps its dtype, so integers stay as they are."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from cinn_py import ir

@@ -1,7 +1,5 @@
 """Scans (prefix sums and products) along an axis, in one pass."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 

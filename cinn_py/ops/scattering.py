@@ -3,8 +3,6 @@
 Updates that may meet run in order, so the last duplicate wins and sums have the same bits on every run.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Literal

@@ -1,7 +1,5 @@
 """Ops that find positions: binary search, and the positions that a mask or a vector of counts selects."""
 
-from __future__ import annotations
-
 from cinn_py import ir
 from cinn_py.ir import Tensor
 from cinn_py.ir.routines import cursor

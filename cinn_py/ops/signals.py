@@ -1,7 +1,5 @@
 """The parts of signal processing that `graph/composite/fft.py` cannot make from other ops."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

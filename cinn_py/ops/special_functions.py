@@ -3,8 +3,6 @@
 `docs/arithmetic.md` gives their errors.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Non-maximum suppression. A box is (left, top, right, bottom)."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Exponentials, logarithms and trigonometry, element by element."""
 
-from __future__ import annotations
-
 from cinn_py import ir
 from cinn_py.ir import Tensor
 from cinn_py.ops.broadcasting import elementwise

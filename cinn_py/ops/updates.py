@@ -1,7 +1,5 @@
 """The new values that updates in place compute. `graph/passes/inplace.py` decides where they are written."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from cinn_py import ir

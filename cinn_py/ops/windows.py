@@ -1,7 +1,5 @@
 """The geometry that convolution and pooling share. Their tensors are channels-last: [batch, *spatial, channels]."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar

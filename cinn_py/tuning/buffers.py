@@ -1,7 +1,5 @@
 """The memory on which all the candidates for one workload run."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Measures on the workers of a Dask cluster, in a sandbox on each."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import functools

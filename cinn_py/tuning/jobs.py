@@ -1,7 +1,5 @@
 """What passes between the tuner and the processes that measure for it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

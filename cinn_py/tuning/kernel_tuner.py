@@ -3,8 +3,6 @@
 A trial only nominates a candidate. It wins by beating the default again, in a final of many interleaved rounds.
 """
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Packs a problem for the process that measures it, with the user's own code inside."""
 
-from __future__ import annotations
-
 import io
 import sys
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Shows on standard error how tuning goes: as a bar on a terminal, and elsewhere as a line now and then."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 

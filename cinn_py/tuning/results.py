@@ -1,7 +1,5 @@
 """What `tune` gives back."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from dataclasses import dataclass

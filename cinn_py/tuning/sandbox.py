@@ -4,8 +4,6 @@ It is started afresh and not forked, since the user's process may have threads; 
 which would run the user's script again, and which a Dask worker may not use.
 """
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess

@@ -3,8 +3,6 @@
 The options of a knob may depend on other knobs, so the space is learnt as candidates declare it.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import random

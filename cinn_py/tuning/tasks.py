@@ -1,7 +1,5 @@
 """From a program, an op or a user's kernel to the workloads that it has to tune."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

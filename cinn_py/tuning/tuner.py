@@ -1,7 +1,5 @@
 """Shares the budget among the workloads, and keeps back enough of it for their finals."""
 
-from __future__ import annotations
-
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence

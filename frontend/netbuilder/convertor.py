@@ -1,7 +1,5 @@
 """CINN's PaddleModelConvertor: the Paddle importer, recording one instruction for each op."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence

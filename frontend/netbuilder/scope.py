@@ -1,7 +1,5 @@
 """Where CINN's programs keep their data."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

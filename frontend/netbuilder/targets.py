@@ -1,7 +1,5 @@
 """CINN's targets. Code is always generated for the processor at hand, so a target is only checked."""
 
-from __future__ import annotations
-
 import copy
 import enum
 import platform

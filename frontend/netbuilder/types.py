@@ -1,7 +1,5 @@
 """CINN's element types. Everywhere else in cinn_py a dtype is just its name."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from cinn_py.errors import DTypeError

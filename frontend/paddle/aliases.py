@@ -1,7 +1,5 @@
 """Several names for one tensor: an in-place op's result and operand, those of `detach`, and what a block hands on."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Axes that arrive as data. The op is converted once for each axis that it may get, and the run takes one of those."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
 

@@ -1,7 +1,5 @@
 """Paddle's control flow. A block may assign to the variables around it: by name in legacy, and in place in PIR."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol

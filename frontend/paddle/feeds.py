@@ -1,7 +1,5 @@
 """The free dimensions of a model's inputs: their names, and the sizes that kernels are tiled for by default."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

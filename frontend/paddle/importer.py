@@ -1,7 +1,5 @@
 """From Paddle's ops to a graph."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence

@@ -5,8 +5,6 @@ tensor as a setting asks here for its elements, and the nodes behind them are th
 only a run can tell becomes a dimension from data.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterable

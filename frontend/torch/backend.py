@@ -1,7 +1,5 @@
 """`torch.compile(model, backend="cinn_py")`. PyTorch finds `backend` through the package's entry point."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any

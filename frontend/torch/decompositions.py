@@ -1,7 +1,5 @@
 """What PyTorch is asked to rewrite into simpler ops before a graph is converted."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

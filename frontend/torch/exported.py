@@ -1,7 +1,5 @@
 """Programs from `torch.export`."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import warnings

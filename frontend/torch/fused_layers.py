@@ -1,7 +1,5 @@
 """The ops that PyTorch's modules use in place of a whole layer for inference, spelled out again."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

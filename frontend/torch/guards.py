@@ -1,7 +1,5 @@
 """What an export has assumed of the sizes of its inputs. Its graph may be wrong for any others."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import math

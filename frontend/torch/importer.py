@@ -1,7 +1,5 @@
 """From a functional graph of ATen ops to ours."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Our arrays are dense and row-major. A tensor with other strides is such an array with its axes in another order."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """One graph of `torch.compile` as native code that reads and writes PyTorch's tensors where they lie."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any

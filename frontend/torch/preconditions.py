@@ -1,7 +1,5 @@
 """The checks on elements and numbers that PyTorch's kernels make, and that its tracing and decompositions leave out."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The table of converters, and what a converter is told about its call."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module

@@ -1,7 +1,5 @@
 """PyTorch's symbolic sizes as expressions of free dimensions."""
 
-from __future__ import annotations
-
 import functools
 import operator
 import re

@@ -1,7 +1,5 @@
 """PyTorch's tensors as arrays, and back. Neither way copies."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import sys

@@ -1,7 +1,5 @@
 """Which of PyTorch's tensors share memory. Our values never do, so only its graph can tell."""
 
-from __future__ import annotations
-
 import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence

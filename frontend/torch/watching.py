@@ -5,8 +5,6 @@ PyTorch clears that mark, and copies nothing, whenever it hands out the memory f
 resizes a storage, which can then never be written again, so buffers are not marked.
 """
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Hashable
 from weakref import WeakKeyDictionary

@@ -1,7 +1,5 @@
 """The primitives that add storage: copies of what is read, tiles of what is written, and partial results."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from cinn_py.errors import ScheduleError

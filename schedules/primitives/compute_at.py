@@ -1,7 +1,5 @@
 """The primitives that move one stage into another: into its expressions, or into one of its loops."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from cinn_py.errors import ScheduleError

@@ -1,7 +1,5 @@
 """The primitives that change the loops of one stage."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The statements that a `prefetch` turns into."""
 
-from __future__ import annotations
-
 from collections.abc import Set
 
 from cinn_py.ir import indices

@@ -1,7 +1,5 @@
 """What the structural strategy reads off a stage: its cost, and how its loops walk through memory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Steps that several strategies share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Sequence
 

@@ -1,7 +1,5 @@
 """Software prefetches, for the accesses that the hardware prefetcher would not predict in time."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Uses non-temporal stores for results that could not stay in the cache, which saves reading their old contents."""
 
-from __future__ import annotations
-
 from cinn_py.ir import Mode, Tensor, dtypes, estimate
 from cinn_py.ir.expr import Const
 from cinn_py.schedules.schedule import Schedule

@@ -4,8 +4,6 @@ Cheap stages are inlined. The others are computed a row, or a strip of columns, 
 `vector_loops.py` then arranges the inner loops of each stage.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 from cinn_py.ir import Var, estimate

@@ -1,7 +1,5 @@
 """The inner loops of one stage: which of them goes in the vector lanes, and how the others are tiled around it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Proofs, with isl, that a kernel stays inside its tensors, has no races, and writes whatever is read or returned."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace

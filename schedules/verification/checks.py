@@ -1,7 +1,5 @@
 """Run-time checks for the accesses that are not proved to stay inside their tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Set
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ Every loop position and free dimension is an isl parameter. So is whatever isl c
 unknown, of which only its range is known.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -4,8 +4,6 @@ isl cannot multiply or divide by a symbol, as a reshape or a fused loop does. Wi
 exact again, and a fault that it finds is real.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 from cinn_py.ir.dtypes import INDEX

@@ -4,8 +4,6 @@ The ops themselves broadcast only an extent that is known to be 1. Here an opera
 but only along axes where some call could need it, since that prevents fusing an epilogue into its anchor op.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Builds data-dependent sizes, branches and loops."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias

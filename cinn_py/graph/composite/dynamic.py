@@ -1,7 +1,5 @@
 """Operations with data-dependent result shapes. Each counts its results, makes that a dimension, and fills it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cinn_py import ops

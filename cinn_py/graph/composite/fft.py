@@ -1,7 +1,5 @@
 """The fast Fourier transform as a graph, in O(n log n) for every length. Its short transforms are matmuls."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Operations that are a few ops in a row. The passes then see only ops that they know, and reshapes cost nothing."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

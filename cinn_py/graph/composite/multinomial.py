@@ -1,7 +1,5 @@
 """Sampling from a categorical distribution."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from cinn_py import ir, ops

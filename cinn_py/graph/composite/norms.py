@@ -1,7 +1,5 @@
 """Batch normalisation, the steps that other normalisation layers share with it, and vector norms."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """One direction of one recurrent layer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from cinn_py import ops

@@ -1,7 +1,5 @@
 """Padding, filter layouts and index tables for convolution and pooling, in the conventions that frameworks share."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

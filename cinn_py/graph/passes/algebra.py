@@ -3,8 +3,6 @@
 No rule moves a shift past a matmul: if the shift centres the data, the two sums that result would cancel.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from cinn_py import ops

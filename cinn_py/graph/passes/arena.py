@@ -1,7 +1,5 @@
 """Memory planning: packs the intermediate values into one arena, and reuses the memory of dead ones."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, field
 

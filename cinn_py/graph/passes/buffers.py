@@ -1,7 +1,5 @@
 """Buffer assignment. A reshape is a view of its operand, and a concat's operands are written inside its result."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias

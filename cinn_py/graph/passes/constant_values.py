@@ -1,7 +1,5 @@
 """The values of small constant expressions, for rules that are safe only for some. Folding comes after the rules."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Dependence analysis for control flow: the order of a block's steps, what each reads, and loop invariants."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Sequence
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """Constant folding: computes at compile time whatever depends on no input."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any

@@ -5,8 +5,6 @@ implementation may absorb earlier kernels. Then, from the outputs back, each gro
 only it reads. Reshapes and concats need no kernel, since they become views.
 """
 
-from __future__ import annotations
-
 import heapq
 import itertools
 from collections import defaultdict

@@ -5,8 +5,6 @@ input's array, and costs no copy, if its kernel runs after every other reader of
 that can fail. Otherwise it is copied there at the very end.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

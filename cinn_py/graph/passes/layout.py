@@ -4,8 +4,6 @@ Convolutions and pools work channels-last, so a front end wraps each in transpos
 every op that works in any layout, until it meets its inverse or an op that needs it applied.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

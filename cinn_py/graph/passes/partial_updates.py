@@ -1,7 +1,5 @@
 """Recognises the nodes that change only part of their first operand, or add to its end."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -5,8 +5,6 @@ branch or a loop. A buffer whose value is dead is reused rather than copied, so 
 changes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import cast

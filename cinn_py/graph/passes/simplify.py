@@ -1,7 +1,5 @@
 """Rewrites that keep every bit of the result."""
 
-from __future__ import annotations
-
 from cinn_py import ops
 from cinn_py.graph.nodes import Node, Result, Value, apply
 from cinn_py.graph.patterns import is_elementwise

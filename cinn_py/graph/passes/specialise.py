@@ -1,7 +1,5 @@
 """Shape specialisation: gives symbolic dimensions the sizes that the user has fixed, or other hints."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

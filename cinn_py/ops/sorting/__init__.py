@@ -1,7 +1,5 @@
 """Sorting along an axis. NaN is the largest value, and sorts that give positions are stable in both directions."""
 
-from __future__ import annotations
-
 from cinn_py import ir
 from cinn_py.ir import Tensor
 from cinn_py.ops.definition import op

@@ -1,7 +1,5 @@
 """Sort keys: maps any dtype to signed integers in the same order, so that a sort compares only integers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from cinn_py import ir

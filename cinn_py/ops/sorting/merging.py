@@ -5,8 +5,6 @@ items at the two ends. A merge takes them from there, and needs neither a revers
 make a run fall, its items are complemented while it is sorted, and complemented back as it is written.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ chooses between registers, and impossible if it chooses between lanes. So the ti
 says which bit of the rank each bit of the place stands for, and a layer shuffles its own bit out of the lanes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The internal ops that sort each row and keep its first elements, for a given vector width."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from cinn_py import ir

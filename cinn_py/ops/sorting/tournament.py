@@ -1,7 +1,5 @@
 """Ranking the scores above a threshold one at a time, so that the work follows the number that are taken."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

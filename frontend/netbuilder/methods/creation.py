@@ -1,7 +1,5 @@
 """Constants, ranges and random tensors."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 

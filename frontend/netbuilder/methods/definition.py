@@ -1,7 +1,5 @@
 """A method is one function of graph values. Its annotations check its arguments, as those of an op do."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 import inspect

@@ -1,7 +1,5 @@
 """Element-wise methods. The operands have one dtype: nothing is promoted."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from typing import Literal

@@ -1,7 +1,5 @@
 """Methods that take positions from data. A negative one wraps once, and one out of range is an error at run time."""
 
-from __future__ import annotations
-
 from cinn_py.errors import ShapeError
 from cinn_py.frontend.netbuilder.methods.definition import Integers, Numbers, Tensor, method, plain, require_shape
 from cinn_py.graph.composite import layers

@@ -1,7 +1,5 @@
 """Element-wise methods over lists of tensors. With `inplace`, the results are written into the first list."""
 
-from __future__ import annotations
-
 import inspect
 import typing
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Methods that move elements without changing them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from cinn_py import ir

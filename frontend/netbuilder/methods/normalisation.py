@@ -1,7 +1,5 @@
 """Softmax and batch normalisation."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from cinn_py.errors import ShapeError

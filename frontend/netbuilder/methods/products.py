@@ -1,7 +1,5 @@
 """Matrix products and triangular systems."""
 
-from __future__ import annotations
-
 from cinn_py.errors import ShapeError
 from cinn_py.frontend.netbuilder.methods.definition import Floats, Numbers, Tensors, composite, method, plain
 from cinn_py.graph.composite import einsum

@@ -1,7 +1,5 @@
 """Reductions and sorts."""
 
-from __future__ import annotations
-
 from cinn_py import ir, ops
 from cinn_py.errors import DTypeError
 from cinn_py.frontend.netbuilder.methods.definition import Tensor, method, plain

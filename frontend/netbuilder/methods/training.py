@@ -1,7 +1,5 @@
 """Small kernels of training."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from cinn_py.errors import DTypeError, ShapeError

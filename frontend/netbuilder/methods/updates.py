@@ -1,7 +1,5 @@
 """In-place methods. Each gives new values, and the Variables that its `targets` names are rebound to them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cinn_py import ops

@@ -1,7 +1,5 @@
 """Convolution, pooling and resizing of images. The plain ops are channels-last; a pass removes the transposes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Annotated, Literal
 

@@ -1,7 +1,5 @@
 """Activation functions."""
 
-from __future__ import annotations
-
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import axes_of, channel_axis

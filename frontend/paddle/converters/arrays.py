@@ -1,7 +1,5 @@
 """The ops on tensor arrays, and PIR's stand-in for a variable with no value."""
 
-from __future__ import annotations
-
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder

@@ -1,7 +1,5 @@
 """Making and decoding the boxes of detection models. The last axis of a box is (left, top, right, bottom)."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Conventions that many of Paddle's ops share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Ops on complex tensors. Most are linear, and are their real converter applied to each part."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Convolutions. Ours are channels-last; the layout pass and constant folding remove the transposes made here."""
 
-from __future__ import annotations
-
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call

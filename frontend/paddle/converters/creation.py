@@ -1,7 +1,5 @@
 """Tensors made from numbers and shapes."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from typing import Any

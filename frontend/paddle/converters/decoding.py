@@ -1,7 +1,5 @@
 """Decoding of conditional random fields, which tag the tokens of a sequence, and of beam searches."""
 
-from __future__ import annotations
-
 from cinn_py import ir
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder

@@ -1,7 +1,5 @@
 """Random draws from distributions other than the uniform and the normal. The numbers are not Paddle's."""
 
-from __future__ import annotations
-
 import math
 import zlib
 

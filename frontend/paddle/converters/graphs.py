@@ -1,7 +1,5 @@
 """Message passing, as graph neural networks do it."""
 
-from __future__ import annotations
-
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call

@@ -1,7 +1,5 @@
 """Reading and writing at positions that are data."""
 
-from __future__ import annotations
-
 import itertools
 
 from cinn_py.errors import UnsupportedError

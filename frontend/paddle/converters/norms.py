@@ -1,7 +1,5 @@
 """Normalisation layers, and dropout. Of the extra results for training, only the statistics are implemented."""
 
-from __future__ import annotations
-
 import functools
 
 from cinn_py.frontend.builder import Builder

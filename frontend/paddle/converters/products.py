@@ -1,7 +1,5 @@
 """Products of matrices and vectors."""
 
-from __future__ import annotations
-
 import functools
 
 from cinn_py.errors import UnsupportedError

@@ -1,7 +1,5 @@
 """The region proposals of two-stage detectors. The boxes of all images lie in one matrix, with a count for each."""
 
-from __future__ import annotations
-
 import math
 
 from cinn_py.errors import UnsupportedError

@@ -1,7 +1,5 @@
 """LSTM, GRU and simple recurrent layers."""
 
-from __future__ import annotations
-
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call

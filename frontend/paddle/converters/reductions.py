@@ -1,7 +1,5 @@
 """Reductions and norms."""
 
-from __future__ import annotations
-
 import functools
 
 from cinn_py.frontend.builder import Builder

@@ -1,7 +1,5 @@
 """Reading feature maps at positions that a detection model has computed."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 

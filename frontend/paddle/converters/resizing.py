@@ -1,7 +1,5 @@
 """Interpolation and sampling."""
 
-from __future__ import annotations
-
 import operator
 
 import numpy as np

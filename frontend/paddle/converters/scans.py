@@ -1,7 +1,5 @@
 """Scans: cumulative sums, products and extremes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from cinn_py import ir

@@ -1,7 +1,5 @@
 """Ops whose results have as many elements as the data says."""
 
-from __future__ import annotations
-
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call

@@ -1,7 +1,5 @@
 """Ops that change shapes, and join or repeat tensors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Fourier transforms, and the frames of short-time transforms."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from cinn_py.errors import ShapeError

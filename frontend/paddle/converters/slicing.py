@@ -1,7 +1,5 @@
 """Reading and writing regular parts of a tensor."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Sequence

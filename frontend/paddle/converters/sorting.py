@@ -1,7 +1,5 @@
 """Sorting, selecting by rank, and searching. Where Paddle leaves the order of ties open, the first comes first."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

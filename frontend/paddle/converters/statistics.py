@@ -1,7 +1,5 @@
 """Counting values, and the special functions of statistics."""
 
-from __future__ import annotations
-
 import math
 
 from cinn_py.errors import ArgumentError

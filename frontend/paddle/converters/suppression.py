@@ -1,7 +1,5 @@
 """Non-maximum suppression. Scores are [image, class, box]."""
 
-from __future__ import annotations
-
 import math
 
 from cinn_py.errors import UnsupportedError

@@ -1,7 +1,5 @@
 """What converters share: the op calls, and PyTorch's rules for numbers, dtypes and errors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Fourier transforms, and enough of complex arithmetic to use their results."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Convolutions and their gradients. Ours are channels-last; the layout pass removes the transposes between them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

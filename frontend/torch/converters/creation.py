@@ -1,7 +1,5 @@
 """New tensors and copies. Memory that PyTorch leaves uninitialised holds zeros."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from cinn_py import ir

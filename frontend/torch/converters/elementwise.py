@@ -1,7 +1,5 @@
 """Element-wise ops. Operands are first converted to the dtype that PyTorch promotes them to."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes

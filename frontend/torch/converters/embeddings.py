@@ -1,7 +1,5 @@
 """Embeddings and embedding bags, with their gradients."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from cinn_py.errors import UnsupportedError

@@ -1,7 +1,5 @@
 """Gathers and scatters. Only subscripts count a negative index from the end."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

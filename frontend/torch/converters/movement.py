@@ -1,7 +1,5 @@
 """Views, and the ops that move elements without changing them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

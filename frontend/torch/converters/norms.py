@@ -1,7 +1,5 @@
 """Normalisation layers and their gradients. Each also gives its mean and its inverse standard deviation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

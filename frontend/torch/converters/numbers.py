@@ -1,7 +1,5 @@
 """Python's numbers: sizes, elements read from tensors, arithmetic on those, and assertions about them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from cinn_py import ir

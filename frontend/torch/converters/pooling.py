@@ -1,7 +1,5 @@
 """Pooling and resampling, with their gradients. The batch axis is optional in PyTorch."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

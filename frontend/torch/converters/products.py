@@ -1,7 +1,5 @@
 """Matrix products and attention."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

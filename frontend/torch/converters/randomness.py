@@ -1,7 +1,5 @@
 """Random ops. They have PyTorch's distributions, but not its numbers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Reductions, scans and sorts. The importer's reshape settles whether reduced axes are kept."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
