@@ -9,10 +9,8 @@ from cinn_py.cli.cache import cache
 from cinn_py.cli.compile import compile
 from cinn_py.cli.demo import demo
 from cinn_py.cli.inspect import inspect
-from cinn_py.cli.profile import profile
-from cinn_py.cli.run import run
+from cinn_py.cli.running import profile, run, verify
 from cinn_py.cli.tune import tune
-from cinn_py.cli.verify import verify
 
 
 class _Commands(click.Group):

@@ -60,11 +60,9 @@ def _read(path: str) -> dict[str, Array]:
     try:
         with open(path, "rb") as file:
             contents = np.load(file)
-            return (
-                {"arr_0": contents}
-                if isinstance(contents, np.ndarray)
-                else {k: np.asarray(contents[k]) for k in contents}
-            )
+            if isinstance(contents, np.ndarray):
+                return {"arr_0": contents}
+            return {name: np.asarray(contents[name]) for name in contents}
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror or error}") from error
     except (ValueError, EOFError, MemoryError, BadZipFile, DecompressionError) as error:

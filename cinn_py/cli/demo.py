@@ -4,7 +4,8 @@ import click
 import numpy as np
 
 import cinn_py as cinn
-from cinn_py.cli import models, options, timing
+from cinn_py.cli import models, options
+from cinn_py.cli.running import report_latency
 from cinn_py.compiler.samples import Array
 from cinn_py.demo import MODEL_PATH, load_samples
 
@@ -22,9 +23,8 @@ def demo(threads: int | None) -> None:
     click.echo(f"A Paddle CNN reads {count} handwritten digits that it was not trained on.")
     click.echo("Data: E. Alpaydin and C. Kaynak, UCI Machine Learning Repository, CC BY 4.0\n")
 
-    executable = models.compiled(
-        program, {"shapes": {program.inputs[0].name: samples.images.shape}, "threads": threads}
-    )
+    shapes = {program.inputs[0].name: samples.images.shape}
+    executable = models.compiled(program, {"shapes": shapes, "threads": threads})
     (probabilities,) = executable(samples.images)
     shown = [samples.labels.tolist().index(digit) for digit in _SHOWN_DIGITS]
     pictures = map(_picture, samples.images[shown], _SHOWN_DIGITS, probabilities[shown])
@@ -33,7 +33,7 @@ def demo(threads: int | None) -> None:
     right = int((probabilities.argmax(axis=1) == samples.labels).sum())
     click.echo(f"Accuracy: {right / count:.1%} ({right} of {count})")
     click.echo(f"Largest difference from Paddle: {np.abs(probabilities - samples.paddle_probabilities).max():.1e}")
-    timing.report_latency(executable, [samples.images])
+    report_latency(executable, [samples.images])
 
 
 def _picture(image: Array, digit: int, probabilities: Array) -> list[str]:

@@ -13,9 +13,8 @@ _PIPE_WIDTH = 200  # wide enough that a row stays on one line for grep
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int) -> None:
     """The columns after the first `text_columns` hold numbers."""
-    headers = [
-        Column(name, justify="left" if i < text_columns else "right", overflow="fold") for i, name in enumerate(columns)
-    ]
+    headers = [Column(name, overflow="fold") for name in columns[:text_columns]]
+    headers += [Column(name, justify="right", overflow="fold") for name in columns[text_columns:]]
     table = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
         table.add_row(*row)

@@ -36,14 +36,8 @@ def tune(
         extras.require("plot")
     subject, build = models.opened(model, build)
     try:
-        tuning = cinn.tune(
-            subject,
-            budget=max(budget - (time.monotonic() - start), 1e-3),
-            records=records,
-            timeout=timeout,
-            cluster=cluster,
-            **build,
-        )
+        seconds_left = max(budget - (time.monotonic() - start), 1e-3)
+        tuning = cinn.tune(subject, budget=seconds_left, records=records, timeout=timeout, cluster=cluster, **build)
     except KeyboardInterrupt:
         click.echo(f"Interrupted. What was measured is in {records}; run the same command to resume.", err=True)
         raise click.exceptions.Exit(_INTERRUPTED) from None

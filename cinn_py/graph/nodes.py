@@ -159,9 +159,8 @@ def make_node(op: Op[Any], *args: Any, **named: Any) -> Node:
     args = tuple(map(_with_constants, args))
     named = {name: _with_constants(arg) for name, arg in named.items()}
     try:
-        return Node(
-            op, op.bind(args, named, Value, lambda number, dtype: apply(ops.full, (), number, dtype)), _layer.get()
-        )
+        bound = op.bind(args, named, Value, lambda number, dtype: apply(ops.full, (), number, dtype))
+        return Node(op, bound, _layer.get())
     except CinnError as error:
         raise type(error)(f"{_describe(op, args, named, _layer.get())}: {error}") from None
 

@@ -69,11 +69,6 @@ def only_moves(traced: TracedOp) -> bool:
     return is_injective(traced) and all(isinstance(value, Load | Const) and not value.has_check for value in values)
 
 
-@cached_analysis
-def checks_indices(traced: TracedOp) -> bool:
-    return any(e.has_check for stage in stages_of(traced.outputs) for e in expressions(stage.body))
-
-
 def may_skip_elements(node: Node) -> bool:
     """Whether the op might leave some element of a fused producer unevaluated."""
     if not is_injective(node.traced):

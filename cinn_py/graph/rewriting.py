@@ -48,14 +48,10 @@ class Rules(dict[Op[Any] | None, list[Rule]]):
 def with_operands(node: Node, change: Callable[[Value], Value]) -> Node:
     if all(change(operand) is operand for operand in node.operands):
         return node
-    if all(_is_alike(change(operand), operand) for operand in node.operands):
+    if all(change(x).dtype == x.dtype and change(x).shape == x.shape for x in node.operands):
         return Node(node.op, node.arguments(change), node.layer, node.traced)  # there is nothing new to check
     with in_layer(node.layer):
         return make_node(node.op, *node.arguments(change))
-
-
-def _is_alike(a: Value, b: Value) -> bool:
-    return a.dtype == b.dtype and a.shape == b.shape
 
 
 def replaced(outputs: Sequence[Value], replacements: Mapping[Value, Value]) -> list[Value]:

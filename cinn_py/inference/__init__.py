@@ -5,10 +5,9 @@ from typing import NoReturn
 from cinn_py import __version__
 from cinn_py.errors import UnsupportedError
 from cinn_py.inference.config import Config, XpuConfig
-from cinn_py.inference.enums import DataType, PlaceType, PrecisionType, get_num_bytes_of_data_type
 from cinn_py.inference.installing import PADDLE_VERSION, install
 from cinn_py.inference.predictor import Predictor, PredictorPool, create_predictor
-from cinn_py.inference.tensor import Tensor
+from cinn_py.inference.tensor import DataType, PlaceType, PrecisionType, Tensor, get_num_bytes_of_data_type
 
 __all__ = [
     "Config",

@@ -1,12 +1,10 @@
 """`Predictor`: compiled code, and a handle for each of its inputs and outputs."""
 
-from __future__ import annotations
-
 import copy
 import numbers
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn, overload
+from typing import Any, NoReturn, Self, overload
 
 from numpy.typing import NDArray
 
@@ -61,7 +59,7 @@ class Predictor:
             return None
         return [_paddle_tensor(*output) for output in named] if any(map(is_paddle_tensor, inputs)) else list(results)
 
-    def clone(self) -> Predictor:
+    def clone(self) -> Self:
         """A predictor with handles of its own, which shares this one's code and weights."""
         twin = copy.copy(self)
         twin._make_handles()

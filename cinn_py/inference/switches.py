@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from cinn_py.errors import UnsupportedError
-from cinn_py.inference.enums import PrecisionType
+from cinn_py.inference.tensor import PrecisionType
 
 T = TypeVar("T")
 

@@ -18,10 +18,14 @@ from cinn_py.compiler.workloads import GraphKernel, Scheduled, UserKernel, Workl
 from cinn_py.errors import ArgumentError
 from cinn_py.graph.nodes import Constant, Node, Value, nodes_of
 from cinn_py.graph.program import Program, extent_text
-from cinn_py.insight.vectorisation import explain
+from cinn_py.ir.rewriting import statements
+from cinn_py.ir.stmt import For, Mode
+from cinn_py.ir.tensor import Role
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.threads import thread_count
 from cinn_py.schedules import Schedule
+from cinn_py.schedules.nest import Nest
+from cinn_py.schedules.strategies.analysis import has_inner_loops
 from cinn_py.schedules.strategy import Knobs
 from cinn_py.support.float_mode import default_float_mode
 from cinn_py.target import Target, TargetChoice, target_from
@@ -122,9 +126,8 @@ def inspect(
         raise ArgumentError(f"`after` is one of the passes {', '.join(GRAPH_PASSES)}, not {after!r}")
     if isinstance(subject, Schedule):
         schedule, inputs = subject, subject.lower().inputs
-        return Inspection(
-            "", (KernelInspection(UserKernel(lambda _: (schedule, inputs)), (), {}, target_from(target)),)
-        )
+        workload = UserKernel(lambda _: (schedule, inputs))
+        return Inspection("", (KernelInspection(workload, (), {}, target_from(target)),))
     if callable(subject) and not isinstance(subject, Executable):
         recorded = recorded_in(records, thread_count(threads), cpu := target_from(target))
         return Inspection("", (KernelInspection(UserKernel(subject), (), recorded, cpu),))
@@ -178,3 +181,24 @@ def _shortened(argument: Any) -> Any:
 class _Verbatim(str):
     def __repr__(self) -> str:
         return str(self)
+
+
+def explain(schedule: Schedule) -> list[str]:
+    """A line for each stage, and one for each loop that the code generator cannot put in lanes after all."""
+    verdicts = [f"{stage.name}: {_verdict(schedule.nest(stage))}" for stage in schedule.stages]
+    return [*verdicts, *(f"but {line}" for line in schedule.why_not_vectorized())]
+
+
+def _verdict(nest: Nest) -> str:
+    asked = [loop.var for loop in nest.loops if nest.mode(loop) is Mode.VECTOR]
+    asked += [stmt.var for stmt in statements(nest.body) if isinstance(stmt, For) and stmt.mode is Mode.VECTOR]
+    if asked:
+        return f"vectorised along {', '.join(dict.fromkeys(var.name for var in asked))}"
+    nontrivial = [loop for loop in nest.loops if loop.extent != 1]
+    if has_inner_loops(nest):
+        return "not vectorised: it is written as statements with serial loops, which a schedule cannot reach"
+    if not nontrivial:
+        return "not vectorised: it computes one element at a time"
+    if nontrivial[-1].role is Role.ORDERED:
+        return f"not vectorised: each step of its innermost loop, {nontrivial[-1].var.name}, depends on the last"
+    return f"not vectorised: the schedule does not ask for it; try vectorize on {nontrivial[-1].var.name}"

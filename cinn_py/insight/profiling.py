@@ -81,16 +81,9 @@ class Profile:
     def save_trace(self, path: Path) -> None:
         """Write a Chrome trace, for Perfetto or chrome://tracing, with each kernel at its fastest."""
         starts = itertools.accumulate((kernel.seconds for kernel in self.kernels), initial=0.0)
+        on_one_track = {"ph": "X", "pid": 0, "tid": 0}
         events = [
-            {
-                "name": k.name,
-                "ph": "X",
-                "pid": 0,
-                "tid": 0,
-                "ts": start * 1e6,
-                "dur": k.seconds * 1e6,
-                "args": asdict(k),
-            }
+            {"name": k.name, "ts": start * 1e6, "dur": k.seconds * 1e6, "args": asdict(k), **on_one_track}
             for k, start in zip(self.kernels, starts, strict=False)
         ]
         with writing(path):

@@ -53,9 +53,8 @@ class Verification:
         if self:
             return f"{outputs}, which is within the tolerance."
         where = f"{self.op} in {self.layer}" if self.layer else self.op
-        return (
-            f"{outputs}.\nThe first to differ by more than {self.tolerance:.1e} is {where}: by {self.layer_error:.1e}."
-        )
+        first = f"The first to differ by more than {self.tolerance:.1e} is {where}: by {self.layer_error:.1e}."
+        return f"{outputs}.\n{first}"
 
 
 @default_float_mode()
@@ -81,7 +80,8 @@ def verify(
     if not isinstance(tolerance, numbers.Real) or not tolerance >= 0:
         raise ArgumentError(f"`tolerance` must be a number from 0 up, not {tolerance!r}")
     request = request_of(subject, outputs, shapes, hints, threads, target, exact, records).specialised()
-    arrays = _arrays_for(request, inputs)
+    specs = input_specs(request)
+    arrays = list(checked_inputs(specs, inputs).values()) if inputs else random_inputs(specs, usual_shapes(request))
     nodes = [node for node in nodes_of(request.outputs) if not node.results[0].is_constant]
     if is_dynamic := any(node.op.is_control for node in nodes):
         nodes = []  # a value inside a branch or a loop cannot be made an output
@@ -91,9 +91,8 @@ def verify(
 
     def errors_in(wanted: Sequence[Value]) -> tuple[float, bool]:
         """The largest error in `wanted`, and whether any is too large."""
-        errors = [
-            relative_error(array, expected[x]) for x, array in zip(wanted, _run(request, wanted, arrays), strict=True)
-        ]
+        found = _run(request, wanted, arrays)
+        errors = [relative_error(array, expected[x]) for x, array in zip(wanted, found, strict=True)]
         bounds = [max(tolerance, rounding_of(x.dtype)) if x.dtype.endswith("float16") else tolerance for x in wanted]
         return max(errors, default=0.0), any(error > bound for error, bound in zip(errors, bounds, strict=True))
 
@@ -110,11 +109,6 @@ def verify(
         return Verification(error, tolerance, "", "an output" if is_dynamic else "a constant", error)
     first = bisect.bisect_left(range(len(nodes) - 1), True, key=lambda last: errors_after(last)[1])
     return Verification(error, tolerance, nodes[first].layer, nodes[first].op.name, errors_after(first)[0])
-
-
-def _arrays_for(request: Request, inputs: Sequence[Any]) -> Sequence[Array]:
-    specs = input_specs(request)
-    return list(checked_inputs(specs, inputs).values()) if inputs else random_inputs(specs, usual_shapes(request))
 
 
 def _run(request: Request, values: Sequence[Value], arrays: Sequence[Array]) -> tuple[Array, ...]:

@@ -3,8 +3,6 @@
 `ops.add`, `ops.conv` and so on are looked up in the registries that `@op` fills: see `op_for_attribute`.
 """
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 from typing import TYPE_CHECKING, Any

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar
 
 from cinn_py import ir
-from cinn_py.errors import ShapeError
 from cinn_py.ir import Expr, Tensor
 from cinn_py.ops.broadcasting import pointwise, same_dtype, widen
 from cinn_py.ops.definition import BUILT_IN_OPS, op
@@ -25,14 +24,10 @@ def foreach(
     scalar = [] if scalars is None else [ir.placeholder((), scalars.dtype)]
     result = BUILT_IN_OPS[formula](*(ir.placeholder([1], x.dtype) for x in operands[:width]), *scalar, *settings)
     for first, *others in rows_of(operands, width):
-        for other in others:
-            if other.shape != first.shape:
-                message = (
-                    f"{list(first.shape)} and {list(other.shape)} have one position in the lists, and must be equal"
-                )
-                if other.rank != first.rank:
-                    raise ShapeError(message)
-                ir.require(ir.all_of(a == b for a, b in zip(first.shape, other.shape, strict=True)), message)
+        for other in (x for x in others if x.shape != first.shape):
+            message = f"{list(first.shape)} and {list(other.shape)} have one position in the lists, and must be equal"
+            ir.require(other.rank == first.rank, message)
+            ir.require(ir.all_of(a == b for a, b in zip(first.shape, other.shape, strict=True)), message)
     if scalars is not None:
         ir.require(scalars.shape[0] > max(picks), f"{list(scalars.shape)} has too few scalars")
     return [ir.placeholder(x.shape, result.dtype) for x in operands[::width]]

@@ -113,6 +113,5 @@ def _erfinv(x: Expr, dtype: str) -> Expr:
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """Evaluates a polynomial by Horner's rule. The constant term comes first."""
-    return functools.reduce(
-        lambda total, c: ir.fma(total, x, c), coefficients[-2::-1], ir.const(coefficients[-1], x.dtype)
-    )
+    leading = ir.const(coefficients[-1], x.dtype)
+    return functools.reduce(lambda total, c: ir.fma(total, x, c), coefficients[-2::-1], leading)

@@ -66,9 +66,8 @@ class PaddleModelConvertor:
     ) -> Program:
         """`feed` fixes the shapes of inputs. The files themselves show whether the weights are combined."""
         model, whole = read_model(model_dir), Builder()
-        Importer(whole, model.format).convert_model(
-            model, feed
-        )  # lists all that is unsupported, before anything is added
+        # This lists all that is unsupported, before anything is added.
+        Importer(whole, model.format).convert_model(model, feed)
         for declared in whole.feeds:
             self.create_input(declared.dtype, declared.shape, declared.name)
         for name, array in model.weights.items():
@@ -127,11 +126,8 @@ def _convert_op(op: Op, format: Format, operands: dict[str, Value]) -> dict[str,
         raise UnsupportedError(
             f"{op.type} in {op.layer} depends on data for its sizes or its course; use load_paddle_model"
         )
-    return made | {
-        name: importer.builder.full([0], 0)
-        for name, slot in slots.items()
-        if slot in _WITHOUT_DATA and name not in made
-    }
+    empty = [name for name, slot in slots.items() if slot in _WITHOUT_DATA and name not in made]
+    return made | {name: importer.builder.full([0], 0) for name in empty}
 
 
 def _nonempty_slots(slots: Mapping[str, Sequence[str]]) -> Slots:

@@ -1,7 +1,5 @@
 """One recorded call, and how it becomes nodes of the graph."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar

@@ -1,7 +1,5 @@
 """CINN's NetBuilder: it records calls. What each one means is in `methods/`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -91,10 +89,9 @@ class NetBuilder(CinnMethods):
         written = instruction._written_variables()
         for position in range(len(results) if isinstance(results, list) else 1):
             wanted = ids[position] if position < len(ids) else ""
-            instruction._outputs.append(
-                written[position] if position in written else Variable(unused_id(wanted, self._ids))
-            )
-            self._ids.add(str(instruction._outputs[-1]))
+            output = written[position] if position in written else Variable(unused_id(wanted, self._ids))
+            instruction._outputs.append(output)
+            self._ids.add(str(output))
         self._append(instruction, results)
         return instruction.get_outputs() if isinstance(results, list) else instruction._outputs[0]
 

@@ -53,9 +53,8 @@ class Target:
 
 
 def DefaultHostTarget() -> Target:
-    return Target(
-        Target.OS.Linux, Target.Arch.ARM if platform.machine() == "aarch64" else Target.Arch.X86, Target.Bit.k64
-    )
+    arch = Target.Arch.ARM if platform.machine() == "aarch64" else Target.Arch.X86
+    return Target(Target.OS.Linux, arch, Target.Bit.k64)
 
 
 def DefaultTarget() -> Target:

@@ -94,9 +94,8 @@ class _Aliases:
 
         start = -1 if op.type == "while" else 0  # A loop's condition comes before its values.
         blocks = tuple([Block(b.ops, kept(b.arguments), kept(b.results, start)) for b in op.blocks])
-        return replace(
-            op, operands={0: kept(names_in(op.operands), -1)}, results={0: kept(names_in(op.results))}, blocks=blocks
-        )
+        operands, results = kept(names_in(op.operands), -1), kept(names_in(op.results))
+        return replace(op, operands={0: operands}, results={0: results}, blocks=blocks)
 
     def _rename(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(map(self.first, names))

@@ -38,9 +38,8 @@ class TensorArray(Value):
         return TensorArray(_with_row(b, items, index, b.expand_dims(x, 0), largest), _with_row(b, shapes, index, shape))
 
     def read(self, b: Builder, index: Value) -> Value:
-        return self._strip_padding(
-            b, b.take(self._typed_items(), index), b.take(self.shapes, index), range(self.items.rank - 1)
-        )
+        item, shape = b.take(self._typed_items(), index), b.take(self.shapes, index)
+        return self._strip_padding(b, item, shape, range(self.items.rank - 1))
 
     def take(self, b: Builder, indices: Value) -> TensorArray:
         return TensorArray(b.take(self._typed_items(), indices), b.take(self.shapes, indices))

@@ -1,7 +1,7 @@
 """Paddle's control flow. A block may assign to the variables around it: by name in legacy, and in place in PIR."""
 
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -36,13 +36,9 @@ def choose(
 
 
 def _if(scope: Scope, op: Op) -> Assignments:
-    changed, (then, otherwise) = _changed_by(scope, op), op.blocks
-    results = _branches(
-        scope,
-        op.operands_in(0),
-        lambda: scope.convert_block(then, {}, [*then.results, *changed]),
-        lambda: scope.convert_block(otherwise, {}, [*otherwise.results, *changed]),
-    )
+    changed = _changed_by(scope, op)
+    then, otherwise = (partial(scope.convert_block, block, {}, [*block.results, *changed]) for block in op.blocks)
+    results = _branches(scope, op.operands_in(0), then, otherwise)
     return dict(zip([*names_in(op.results), *changed], results, strict=True))
 
 
@@ -50,10 +46,8 @@ def _conditional_block(scope: Scope, op: Op) -> Assignments:
     if not op.attributes.get("is_scalar_condition"):
         raise UnsupportedError("is_scalar_condition=False is not implemented")
     before, (block,) = _values_before(scope, op), op.blocks
-    results = _branches(
-        scope, op.operands_in("Cond"), lambda: scope.convert_block(block, before, list(before)), before.values
-    )
-    return dict(zip(before, results, strict=True))
+    then = partial(scope.convert_block, block, before, list(before))
+    return dict(zip(before, _branches(scope, op.operands_in("Cond"), then, before.values), strict=True))
 
 
 def _select_input(scope: Scope, op: Op) -> Assignments:
@@ -122,10 +116,10 @@ def _item_assignments(op: Op) -> set[str]:
 
 def _unpack(values: Iterable[Value]) -> list[Held]:
     """Give each variable two entries, as a tensor array needs, since an unassigned one may turn out to be an array."""
-    pairs = [
-        (x.items, x.shapes) if isinstance(x, TensorArray) else (None if x is UNASSIGNED else x, None) for x in values
-    ]
-    return list(itertools.chain.from_iterable(pairs))
+    held: list[Held] = []
+    for x in values:
+        held += (x.items, x.shapes) if isinstance(x, TensorArray) else (None if x is UNASSIGNED else x, None)
+    return held
 
 
 def _pack(held: Sequence[Held]) -> list[Value]:

@@ -1,11 +1,9 @@
 """What a converter sees of one Paddle op."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from cinn_py import ir
 from cinn_py.errors import ModelFormatError, UnsupportedError
@@ -68,14 +66,13 @@ class Call:
     def is_complex(self) -> bool:
         """Whether an operand is complex, or the dtype that the op is to make."""
         asked = (self._op.attributes.get(name) for name in ("dtype", "out_dtype"))
-        return any(DTYPE_BY_CODE.get(dtype, dtype) in PART_OF for dtype in asked if dtype) or any(
-            isinstance(self._scope.values.get(name), Complex) for _, name in self._operands()
-        )
+        takes_complex = any(isinstance(self._scope.values.get(name), Complex) for _, name in self._operands())
+        return takes_complex or any(DTYPE_BY_CODE.get(dtype, dtype) in PART_OF for dtype in asked if dtype)
 
     def all_tensors(self) -> list[Value]:
         return [self._scope.lookup(name) for _, name in self._operands()]
 
-    def changed(self, change: Callable[[Value, int], Value], attributes: Mapping[str, Any] | None = None) -> Call:
+    def changed(self, change: Callable[[Value, int], Value], attributes: Mapping[str, Any] | None = None) -> Self:
         """A view of the call with other attributes, in which operand `i` of `all_tensors` is `change(operand, i)`."""
         view = copy.copy(self)  # it shares the record of what has been read
         view._change = change
@@ -89,9 +86,8 @@ class Call:
         """A list of operands, which may be empty."""
         self._read.update(places)
         slot = next((place for place in places if place in self._op.operands), None)
-        values = [
-            self._change(self._scope.lookup(name), i) for i, (at, name) in enumerate(self._operands()) if at == slot
-        ]
+        names = {position: name for position, (at, name) in enumerate(self._operands()) if at == slot}
+        values = [self._change(self._scope.lookup(name), position) for position, name in names.items()]
         if any(isinstance(value, TensorArray) for value in values):
             raise UnsupportedError("it is not implemented for tensor arrays")
         return values
@@ -208,11 +204,8 @@ class Call:
     def unread(self) -> list[str]:
         """The operands and attributes that the converter did not read, although they may change the results."""
         operands = [f"the operand {slot}" for slot in self._op.operands if slot not in self._read]
-        return operands + [
-            f"{name}={value!r}"
-            for name, value in self._op.attributes.items()
-            if name not in self._read and not _changes_nothing(name, value)
-        ]
+        unread = {name: value for name, value in self._op.attributes.items() if name not in self._read}
+        return operands + [f"{name}={value!r}" for name, value in unread.items() if not _changes_nothing(name, value)]
 
     def _operands(self) -> list[tuple[Slot, str]]:
         return [(slot, name) for slot, names in self._op.operands.items() for name in names]

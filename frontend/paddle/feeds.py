@@ -55,7 +55,5 @@ def _feed_shape(feed: Variable, prefix: str) -> ir.Shape:
         axes = list(_CHANNELS_LAST)
     else:
         axes = list(_AXES_BY_RANK.get(rank) or [_BATCH, *((f"axis{axis}", _OTHER_HINT) for axis in range(1, rank))])
-    return tuple(
-        ir.Dim(prefix + name, hint) if size is None else size
-        for size, (name, hint) in zip(feed.dims, axes, strict=False)
-    )
+    columns = zip(feed.dims, axes, strict=False)
+    return tuple(ir.Dim(prefix + name, hint) if size is None else size for size, (name, hint) in columns)

@@ -146,17 +146,15 @@ class Importer:
             feeds, values = specialise(feeds, values, extents)
         named = list(zip([*(name for name, _ in outputs), *others], values, strict=True))
         complex_names = self.builder.complex_names(others | dict(outputs))
-        return Program(
-            self.builder.name, feeds, named[: len(outputs)], dict(named[len(outputs) :]), None, complex_names
-        )
+        fetches, rest = named[: len(outputs)], dict(named[len(outputs) :])
+        return Program(self.builder.name, feeds, fetches, rest, None, complex_names)
 
     def convert(self, op: Op) -> None:
         """Add one op, whose operands are in `values`, and put its results there."""
         self._refusals.clear()
         if not self._convert_all([op]):
-            raise UnsupportedError(
-                f"cinn_py does not support {next(iter(self._refusals), 'an operand')} (in {op.layer})"
-            )
+            obstacle = next(iter(self._refusals), "an operand")
+            raise UnsupportedError(f"cinn_py does not support {obstacle} (in {op.layer})")
 
     def convert_block(self, block: Block, given: Mapping[str, Value], wanted: Sequence[str]) -> list[Value]:
         """Add the ops of a branch or a loop body, and give the variables `wanted`. `values` stays as it was."""

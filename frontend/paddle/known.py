@@ -61,7 +61,7 @@ class Evaluator:
     def numbers(self, value: Value) -> list[Any] | None:
         """The elements in row-major order, if each is a Python number or a size."""
         elements = self.elements(value)
-        return None if elements is None or any(isinstance(x, Datum) for x in elements) else elements
+        return None if elements is None or _has_data(elements) else elements
 
     def elements(self, value: Value) -> list[Any] | None:
         """The elements of a small tensor, with a `Datum` for each that is known only at run time."""
@@ -100,9 +100,8 @@ class Evaluator:
         formula = _ARITHMETIC[value.op.name]
         only_widens = value.op.name == "cast" and (value.node.operands[0].dtype, value.dtype) == ("int32", "int64")
         rows = enumerate(zip(*(x.flat for x in operands), strict=True))
-        return _array(
-            [Datum(value, i) if _has_data(row) and not only_widens else formula(*row) for i, row in rows], value
-        )
+        elements = [Datum(value, i) if _has_data(row) and not only_widens else formula(*row) for i, row in rows]
+        return _array(elements, value)
 
     def _require_elements(self, value: Value) -> Elements:
         if (elements := self._elements_of(value)) is None:

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from cinn_py.frontend.paddle.contents import Damage, check_limits
 from cinn_py.frontend.paddle.legacy_schema import parse_program
-from cinn_py.frontend.paddle.model import DTYPE_BY_CODE, Block, Fetch, Op, ProgramFile, Slot, Slots, Variable
+from cinn_py.frontend.paddle.model import DTYPE_BY_CODE, Block, Fetch, Op, ProgramFile, Slot, Slots, Variable, names_in
 
 Message: TypeAlias = Any
 """One of the messages of `legacy_schema`."""
@@ -44,11 +44,8 @@ def decode_legacy(contents: bytes) -> ProgramFile:
 
     feeds = tuple(_variable(variables, _only_value(op, op.results)) for op in _by_column(ops, "feed"))
     fetched = [_only_value(op, op.operands) for op in _by_column(ops, "fetch")]
-    weights = tuple(
-        _variable(variables, name)
-        for name, variable in variables.items()
-        if variable.persistable and variable.type.kind == _DENSE_TENSOR
-    )
+    stored = [name for name, x in variables.items() if x.persistable and x.type.kind == _DENSE_TENSOR]
+    weights = tuple(_variable(variables, name) for name in stored)
     computing = tuple(op for op in ops if op.type not in ("feed", "fetch"))
     tensors = {name for name in fetched if name in variables and variables[name].type.dense.HasField("tensor")}
     fetches = tuple(Fetch(name, name, _variable(variables, name) if name in tensors else None) for name in fetched)
@@ -104,8 +101,7 @@ def _by_column(ops: Iterable[Op], op_type: str) -> list[Op]:
 
 
 def _only_value(op: Op, slots: Slots) -> str:
-    names = [name for names in slots.values() for name in names]
-    if len(names) != 1:
+    if len(names := names_in(slots)) != 1:
         raise Damage(f"a {op.type} op names {len(names)} variables instead of one")
     return names[0]
 
@@ -120,12 +116,8 @@ def _variable(variables: Mapping[str, Message], name: str) -> Variable:
 
 
 def _scalar(scalar: Message) -> Any:
-    values = {
-        1: scalar.boolean,
-        2: scalar.integer,
-        3: scalar.real,
-        4: complex(scalar.complex.real, scalar.complex.imaginary),
-    }
+    pair = scalar.complex
+    values = {1: scalar.boolean, 2: scalar.integer, 3: scalar.real, 4: complex(pair.real, pair.imaginary)}
     if scalar.kind not in values:
         raise Damage(f"a scalar is of the unknown kind {scalar.kind}")
     return values[scalar.kind]

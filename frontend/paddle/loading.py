@@ -1,7 +1,5 @@
 """From a path to a program. A model that the cache knows is converted only when something needs its graph."""
 
-from __future__ import annotations
-
 import functools
 import os
 from pathlib import Path
@@ -52,14 +50,6 @@ def _has_only_built_in_converters() -> bool:
     return model_index.CONVERTERS == model_index.BUILT_IN_CONVERTERS
 
 
-def _program_from(source: _Source) -> Program:
-    specs = model_index.specs_of(source.digest)
-    convert = functools.partial(_convert, source)
-    program = DeferredProgram(source.name, *specs, convert) if specs else convert()
-    program.digest = source.digest
-    return program
-
-
 class _Source:
     """A program file and its file of weights, as they were when the model was loaded."""
 
@@ -69,6 +59,14 @@ class _Source:
         bounds = [value for name, value in vars(limits).items() if name.isupper()]
         parts = xxhash.xxh3_128_digest(program), weights.digest
         self.digest = repr((cache.package_digest(), bounds, program_path.suffix, parts))
+
+
+def _program_from(source: _Source) -> Program:
+    specs = model_index.specs_of(source.digest)
+    convert = functools.partial(_convert, source)
+    program = DeferredProgram(source.name, *specs, convert) if specs else convert()
+    program.digest = source.digest
+    return program
 
 
 def _source_at(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> _Source | None:

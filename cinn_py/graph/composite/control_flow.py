@@ -56,9 +56,8 @@ class Flow:
         defines: list[ir.Dim] = []
         variables = [apply(control.variable, self._merge_shapes(x, y, defines), x.dtype) for x, y in chosen]
         xs, ys = zip(*chosen, strict=True)
-        node = make_node(
-            control.branch, condition, variables, xs, ys, self._captured_values([*xs, *ys], since), defines
-        )
+        captured = self._captured_values([*xs, *ys], since)
+        node = make_node(control.branch, condition, variables, xs, ys, captured, defines)
         self._definitions |= dict.fromkeys(defines, node.results[0])
         results: dict[tuple[Held, Held], Value] = dict(zip(chosen, node.results, strict=True))
         return [results.get(pair, pair[0]) for pair in pairs]

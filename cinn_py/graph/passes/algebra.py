@@ -3,17 +3,33 @@
 No rule moves a shift past a matmul: if the shift centres the data, the two sums that result would cancel.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cinn_py import ops
-from cinn_py.graph.nodes import Node, Result, Value, apply
-from cinn_py.graph.passes.constant_values import approximate_value
+from cinn_py.graph.nodes import Constant, Node, Result, Value, apply, nodes_of
 from cinn_py.graph.rewriting import Context, Rules
 from cinn_py.ir import estimate
 from cinn_py.ops.broadcasting import is_one
 
 RULES = Rules()
 _LARGEST_FACTOR = 2.0**32
+_IN_NUMPY: dict[ops.Op[Any], Callable[..., Any]] = {
+    ops.add: np.add,
+    ops.subtract: np.subtract,
+    ops.multiply: np.multiply,
+    ops.divide: np.divide,
+    ops.negative: np.negative,
+    ops.sqrt: np.sqrt,
+    ops.rsqrt: lambda x: 1 / np.sqrt(x),
+    ops.transpose: np.transpose,
+    ops.reshape: np.reshape,
+    ops.cast: np.asarray,
+    ops.full: np.full,
+}
 
 
 def both_orders(node: Node | Result) -> Iterator[tuple[Value, Value]]:
@@ -122,3 +138,23 @@ def recognise_hard_swish(node: Node, _: Context) -> Value | None:
                 if is_spelled and x.dtype.startswith("float") and x.shape == node.results[0].shape:
                     return apply(ops.hard_swish, x, 1 / limit, (offsets[0] or 0) / limit)
     return None
+
+
+def approximate_value(value: Value) -> NDArray[Any] | None:
+    """Evaluates plain arithmetic on constants in NumPy, since folding comes after the rules, or returns None.
+
+    Its last bit may differ from a kernel's, which suits only rules that change roundings anyway.
+    """
+    found: dict[Value, NDArray[Any]] = {}
+
+    def array_of(x: Value) -> NDArray[Any]:
+        return x.array if isinstance(x, Constant) else found[x]
+
+    if not value.is_constant:
+        return None
+    for node in nodes_of([value]):
+        if node.op not in _IN_NUMPY or node.results[0].dtype not in ("float32", "float64"):
+            return None
+        with np.errstate(all="ignore"):
+            found[node.results[0]] = np.asarray(_IN_NUMPY[node.op](*node.arguments(array_of)))
+    return array_of(value)

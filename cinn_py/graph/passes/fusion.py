@@ -163,7 +163,7 @@ class _Fuser:
         size, later = max(estimate(value.size), 1), self._downstream(node, group)
         if self._places(node, later) > _MOST_PLACES:
             return False
-        if patterns.checks_indices(node.traced) and any(map(patterns.may_skip_elements, later)):
+        if patterns.can_fail(node.traced) and any(map(patterns.may_skip_elements, later)):
             return False  # a bad index is an error even where its element is thrown away
         if any(patterns.reductions_in(member.traced) > _MOST_REREADS * size for member in later):
             return _is_strided_view(node)

@@ -26,10 +26,6 @@ class Pending:
     stored: Value
     order: Order
 
-    @property
-    def is_done(self) -> bool:
-        return list(self.order) == sorted(self.order)
-
     def stored_in(self, order: Order) -> Value:
         """The value that `order` would transpose into this one, after broadcasting it to that rank."""
         if not self.order:
@@ -72,7 +68,7 @@ def _sink_past(node: Node, operands: dict[Value, Pending]) -> list[Pending] | No
         x = operands[node.operands[0]]
         return [Pending(x.stored, tuple([x.order[axis] for axis in node.args[1]]))]
     rank = max((operand.rank for operand in node.operands), default=0)
-    waiting = [x for x in operands.values() if len(x.order) == rank and not x.is_done]
+    waiting = [x for x in operands.values() if len(x.order) == rank and x.order != tuple(range(rank))]
     if not waiting:
         return None
     if node.op is ops.reshape:

@@ -178,10 +178,8 @@ class _Cutter:
         spares = [Heap() for _ in storages]  # the body may read a variable after it has made the next value
         body = self.block(following, spares, _Scope(stored | hoisted, set(variables), is_in_loop=True))
         iterations = Repeat(storages[0], (*body, _set_sizes(node, following), *map(Swap, storages, spares)))
-        return [
-            *start,
-            Branch(storages[0], (*once, iterations), ()),
-        ]  # a loop with no iterations must not run hoisted code
+        # A loop with no iterations must not run hoisted code.
+        return [*start, Branch(storages[0], (*once, iterations), ())]
 
 
 def _set_sizes(node: Node, values: Sequence[Value]) -> SetSizes:

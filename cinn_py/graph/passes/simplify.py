@@ -11,16 +11,11 @@ from cinn_py.ops.requirements import required
 RULES = Rules()
 
 
-@RULES.at(ops.reshape, ops.broadcast_to, ops.cast, ops.identity, required)
+@RULES.at(ops.reshape, ops.broadcast_to, ops.cast, ops.identity, ops.concat, required)
 def drop_copies(node: Node, _: Context) -> Value | None:
-    """Removes an op that can only change the shape or dtype, and changes neither."""
-    (x,), (result,) = node.operands, node.results
-    return x if (x.shape, x.dtype) == (result.shape, result.dtype) else None
-
-
-@RULES.at(ops.concat)
-def drop_lone_concat(node: Node, _: Context) -> Value | None:
-    return node.operands[0] if len(node.operands) == 1 else None
+    """Removes an op of one operand that can only change the shape or dtype, and changes neither."""
+    (x, *others), (result,) = node.operands, node.results
+    return x if not others and (x.shape, x.dtype) == (result.shape, result.dtype) else None
 
 
 @RULES.at(ops.reshape)

@@ -3,11 +3,8 @@
 from cinn_py.frontend.netbuilder.methods import (  # noqa: F401  (importing them fills the table)
     creation,
     elementwise,
-    indexing,
     lists,
     movement,
-    normalisation,
-    products,
     reducing,
     training,
     updates,

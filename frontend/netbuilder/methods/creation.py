@@ -33,9 +33,8 @@ def fill_constant(
     shape: Shape, value: Anything, name: str = "", dtype: DType | None = None, force_cpu: bool = False
 ) -> Value:
     """Every element is `value`: a number, a size, or a number in a string. The default dtypes are as in `constant`."""
-    number = (
-        _parse_number(value) if isinstance(value, str) else value.item() if isinstance(value, np.generic) else value
-    )
+    given = value.item() if isinstance(value, np.generic) else value
+    number = _parse_number(given) if isinstance(given, str) else given
     if not isinstance(number, int | float | ir.Expr):
         raise ArgumentError("`value` must be a number")
     dtype = dtype or ("bool" if isinstance(number, bool) else "float64" if isinstance(number, float) else "int64")

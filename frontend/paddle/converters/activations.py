@@ -113,9 +113,8 @@ def thresholded_relu(b: Builder, op: Call) -> Value:
 @converter("maxout", into="reduce_max")
 def maxout(b: Builder, op: Call) -> Value:
     x, axis, groups = op.x, normal_axis(op.integer("axis", default=1), op.x.rank), op.integer("groups")
-    return b.reduce_max(
-        b.reshape(x, [*x.shape[:axis], x.shape[axis] // groups, groups, *x.shape[axis + 1 :]]), axis + 1
-    )
+    grouped = b.reshape(x, [*x.shape[:axis], x.shape[axis] // groups, groups, *x.shape[axis + 1 :]])
+    return b.reduce_max(grouped, axis + 1)
 
 
 @converter("swiglu", into="silu")

@@ -33,9 +33,8 @@ def yolo_box(b: Builder, op: Call) -> tuple[Value, Value]:
         low, high = b.maximum(low, 0), b.minimum(high, image - 1)
     is_faint = b.less(confidence, op.attribute("conf_thresh"))
     boxes, scores = (b.where(is_faint, 0, y) for y in (b.concat([low, high], -1), confidence * b.sigmoid(scores)))
-    return b.reshape(boxes, [batch, count * rows * columns, 4]), b.reshape(
-        scores, [batch, count * rows * columns, classes]
-    )
+    total = count * rows * columns
+    return b.reshape(boxes, [batch, total, 4]), b.reshape(scores, [batch, total, classes])
 
 
 @converter("prior_box", results=("Boxes", "Variances"))
@@ -55,10 +54,8 @@ def _prior_sizes(op: Call) -> list[tuple[float, float]]:
     for ratio in op.attribute("aspect_ratios", default=()):
         if all(abs(ratio - other) >= 1e-6 for other in ratios):
             ratios += [ratio, 1 / ratio] if flips else [ratio]
-    largest, squares_first = (
-        op.attribute("max_sizes", default=()),
-        op.attribute("min_max_aspect_ratios_order", default=0),
-    )
+    largest = op.attribute("max_sizes", default=())
+    squares_first = op.attribute("min_max_aspect_ratios_order", default=0)
     sizes: list[tuple[float, float]] = []
     for i, side in enumerate(op.attribute("min_sizes")):
         shapes = [(side * math.sqrt(ratio), side / math.sqrt(ratio)) for ratio in ratios]

@@ -20,17 +20,18 @@ from cinn_py.ir.shapes import size_of
 @converter("conv2d", "conv3d", "depthwise_conv2d", "depthwise_conv3d", into="conv")
 def conv(b: Builder, op: Call) -> Value:
     x, w = to_channels_last(b, op, op.x), op.tensor(1, "Filter")  # [outputs, inputs per group, *window]
+    geometry, groups = _geometry(op, x, w), op.integer("groups", default=1)
     if not isinstance(w.shape[0], int):
-        y = conv_by_im2col(x, w, _geometry(op, x, w), _groups(op))
+        y = conv_by_im2col(x, w, geometry, groups)
         return b.channels_last(y) if channels_are_last(op) else y
-    return from_channels_last(b, op, b.conv(x, conv_filters(w), *_geometry(op, x, w), _groups(op)))
+    return from_channels_last(b, op, b.conv(x, conv_filters(w), *geometry, groups))
 
 
 @converter("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose", into="conv_transpose")
 def conv_transpose(b: Builder, op: Call) -> Value:
     x, w = to_channels_last(b, op, op.x), op.tensor(1, "Filter")
     _, outputs_per_group, *window = w.shape
-    groups = _groups(op)
+    groups = op.integer("groups", default=1)
     if not isinstance(outputs_per_group, int):
         raise UnsupportedError("its number of output channels is known only at run time, and must be fixed")
     filters = conv_transpose_filters(w, groups)
@@ -47,10 +48,6 @@ def _geometry(op: Call, x: Value, w: Value) -> tuple[list[int], list[Padding], l
     ones = [1] * (w.rank - 2)
     strides, dilations = op.integers("strides", default=ones), op.integers("dilations", default=ones)
     return strides, window_paddings(op, x, w.shape[2:], strides), ones if pads_same(op) else dilations
-
-
-def _groups(op: Call) -> int:
-    return op.integer("groups", default=1)
 
 
 @converter("unfold", into="unfold")

@@ -8,8 +8,8 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import positions
 from cinn_py.frontend.paddle.registry import converter
+from cinn_py.graph.composite.dynamic import multinomial
 from cinn_py.graph.composite.layers import at_least_1d
-from cinn_py.graph.composite.multinomial import multinomial
 from cinn_py.graph.nodes import Value
 
 

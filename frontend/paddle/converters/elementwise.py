@@ -90,12 +90,8 @@ def _operands(b: Builder, op: Call) -> tuple[Value, Value]:
     axis, rank, dtype = op.integer("axis", default=-1), max(x.rank, y.rank), _common_dtype(x, y)
 
     def prepare(operand: Value, other: Value) -> Value:
-        if (
-            is_one(operand.size)
-            and not is_one(other.size)
-            and operand.rank <= other.rank
-            and (number := op.known(operand))
-        ):
+        is_scalar = is_one(operand.size) and not is_one(other.size) and operand.rank <= other.rank
+        if is_scalar and (number := op.known(operand)):
             return b.full((), number[0], operand.dtype).astype(dtype)
         if axis != -1 and operand.rank < rank:  # Legacy ops line the shorter shape up from `axis`.
             operand = operand.reshape([*operand.shape, *[1] * rank][: rank - axis])
@@ -116,20 +112,13 @@ def _common_dtype(x: Value, y: Value) -> str:
     return max(x, y, key=precedence).dtype
 
 
-@converter("legacy:isnan", into="is_nan")
-def has_nan(b: Builder, op: Call) -> Value:
+def _test_of_whole(name: str, b: Builder, op: Call) -> Value:
     """Paddle 2 gives one answer for the whole tensor. Its element-wise tests are the `_v2` ops."""
-    return b.reshape(b.reduce_any(b.is_nan(op.x)), [1])
+    reduce = b.reduce_all if name == "is_finite" else b.reduce_any
+    return b.reshape(reduce(getattr(b, name)(op.x)), [1])
 
 
-@converter("legacy:isinf", into="is_inf")
-def has_inf(b: Builder, op: Call) -> Value:
-    return b.reshape(b.reduce_any(b.is_inf(op.x)), [1])
-
-
-@converter("legacy:isfinite", into="is_finite")
-def is_all_finite(b: Builder, op: Call) -> Value:
-    return b.reshape(b.reduce_all(b.is_finite(op.x)), [1])
+_register({"is_nan": ["legacy:isnan"], "is_inf": ["legacy:isinf"], "is_finite": ["legacy:isfinite"]}, _test_of_whole)
 
 
 @converter("scale", into=("multiply", "add"))

@@ -31,10 +31,8 @@ def send_with_edges_and_receive(b: Builder, op: Call) -> Value:
 
 @converter("send_uv", "graph_send_uv", into="take")
 def send_from_both_ends(b: Builder, op: Call) -> Value:
-    sources, destinations = (
-        op.tensor(2, "src_index").flatten().astype("int64"),
-        op.tensor(3, "dst_index").flatten().astype("int64"),
-    )
+    sources = op.tensor(2, "src_index").flatten().astype("int64")
+    destinations = op.tensor(3, "dst_index").flatten().astype("int64")
     return _messages(b, op, b.take(op.x, sources), b.take(op.y, destinations))
 
 

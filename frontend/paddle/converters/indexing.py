@@ -27,15 +27,11 @@ def embedding(b: Builder, op: Call) -> Value:
     return b.embedding(op.tensor(1, "W"), ids, None if padding == -1 else padding)
 
 
-def _without_column_axis(b: Builder, index: Value) -> Value:
-    """Paddle takes an index of [n, 1] for one of [n]."""
-    return b.squeeze(index, 1) if index.rank == 2 else index
-
-
 @converter("gather", "index_select", into="take")
 def gather(b: Builder, op: Call) -> Value:
     op.ignore("overwrite")  # It is about the gradient.
-    index = _without_column_axis(b, op.tensor(1, "Index"))
+    if (index := op.tensor(1, "Index")).rank == 2:  # Paddle takes an index of [n, 1] for one of [n].
+        index = b.squeeze(index, 1)
     if op.type == "index_select":
         index = index.flatten()
     return b.take(op.x, as_index(index), op.axis(2, "Axis", "dim", "axis", default=0))

@@ -129,9 +129,8 @@ def grid_sample(b: Builder, op: Call) -> Value:
     mode = op.choice("mode", among={"bilinear": "linear", "nearest": "nearest"}, default="bilinear")
     padding, aligns_corners = op.attribute("padding_mode", default="zeros"), op.attribute("align_corners", default=True)
     rounding = "half_away" if op.is_legacy else "half_even"
-    return b.channels_first(
-        b.grid_sample(b.channels_last(op.x), op.tensor(1, "Grid"), mode, padding, aligns_corners, rounding)
-    )
+    sampled = b.grid_sample(b.channels_last(op.x), op.tensor(1, "Grid"), mode, padding, aligns_corners, rounding)
+    return b.channels_first(sampled)
 
 
 @converter("affine_grid", into="matmul")

@@ -6,7 +6,7 @@ from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import largest_or, positions
-from cinn_py.frontend.paddle.converters.proposals import counts_of
+from cinn_py.frontend.paddle.converters.regions import counts_of
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.layers import along
 from cinn_py.graph.nodes import Value, apply
@@ -18,9 +18,8 @@ from cinn_py.ops.suppression import at_most, greedy_suppression, matrix_decay, m
 def nms(b: Builder, op: Call) -> Value:
     """The boxes are already in order."""
     boxes, threshold = op.tensor(0, "Boxes"), op.attribute("iou_threshold", "threshold")
-    return b.flat_nonzero(
-        apply(greedy_suppression, boxes, b.full(boxes.shape[:1], True, "bool"), threshold, 1, "plain")
-    )
+    is_candidate = b.full(boxes.shape[:1], True, "bool")
+    return b.flat_nonzero(apply(greedy_suppression, boxes, is_candidate, threshold, 1, "plain"))
 
 
 @converter("multiclass_nms3", "multiclass_nms2", "multiclass_nms", results=("Out", "Index", "NmsRoisNum"))

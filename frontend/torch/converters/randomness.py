@@ -10,7 +10,7 @@ from cinn_py import ir
 from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, factor, fill, promoted, refuse_where
 from cinn_py.frontend.torch.registry import AtenCall, converter
-from cinn_py.graph.composite.multinomial import multinomial
+from cinn_py.graph.composite.dynamic import multinomial
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 
