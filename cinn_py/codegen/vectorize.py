@@ -40,6 +40,8 @@ _CHAINS = 4
 class Unroller:
     def __init__(self, target: Target, ranges: Ranges) -> None:
         self._target, self._ranges = target, ranges
+        self.choices: list[tuple[Var, Vectors]] = []
+        """The lanes and interleaving of each vector loop whose schedule left them open, for `inspect`."""
 
     def __call__(self, body: Body) -> Body:
         return tuple([new for stmt in body for new in self._expand(stmt)])
@@ -72,12 +74,17 @@ class Unroller:
         return self._target.lanes(min(max(sizes, default=4), 4))
 
     def _vectorised(self, loop: For) -> Body:
-        lanes = loop.vectors.lanes or self._lanes(loop.body)
+        count, lanes = loop.end - loop.begin, loop.vectors.lanes or self._lanes(loop.body)
         steps = [stmt for stmt in statements(loop.body) if isinstance(stmt, Accumulate)]
-        if steps and loop.var not in steps[0].targets[0].free:
-            return self(_with_accumulator_per_lane(loop, steps[0], lanes))
-        count = loop.end - loop.begin
-        lanes *= loop.vectors.interleave or _vectors_in_flight(loop, lanes)
+        reduces = bool(steps) and loop.var not in steps[0].targets[0].free
+        if reduces and count.hi < lanes:
+            return self._expand(For(loop.var, loop.begin, loop.end, Mode.UNROLLED, loop.body))
+        interleave = loop.vectors.interleave or _default_interleave(loop, lanes, reduces)
+        if None in loop.vectors:
+            self.choices.append((loop.var, Vectors(lanes, interleave)))
+        if reduces:
+            return self(_with_accumulator_per_lane(loop, steps[0], lanes, interleave))
+        lanes *= interleave
         if count.hi <= LONGEST_STRAIGHT_VECTOR_LOOP:
             starts = range(0, int(count.hi), lanes)
             pieces = [(loop.begin + start, min(lanes, int(count.hi) - start)) for start in starts]
@@ -143,12 +150,8 @@ def _spelled_out(step: Accumulate) -> Body:
     return (*map(Let, names, results), *map(Store, step.targets, names))
 
 
-def _with_accumulator_per_lane(loop: For, step: Accumulate, lanes: int) -> Body:
+def _with_accumulator_per_lane(loop: For, step: Accumulate, lanes: int, interleave: int) -> Body:
     """Vectorises a reduction loop with an accumulator per lane, and then folds the lanes in halves."""
-    count = loop.end - loop.begin
-    typical = estimate(count) if is_size(count) else min(count.hi, 2**20)
-    if count.hi < lanes:
-        return (For(loop.var, loop.begin, loop.end, Mode.UNROLLED, loop.body),)
     partials = [Tensor((lanes,), target.dtype, "partial") for target in step.targets]
     lane, width = Var("lane", lanes), lanes
 
@@ -161,8 +164,8 @@ def _with_accumulator_per_lane(loop: For, step: Accumulate, lanes: int) -> Body:
     redirected = dict(zip(step.targets, accumulators(lane), strict=True))
     body = rewrite_body(loop.body, rewriter(lambda e: redirected.get(e, e) if isinstance(e, Load) else e))
     result: Body = (across(Const(lanes), tuple(map(Store, accumulators(lane), step.reducer.start(step.values)))),)
-    start, rest = loop.begin, indices.maximum(count, indices.ZERO)
-    for vectors in dict.fromkeys([loop.vectors.interleave or _steps_at_once(loop, int(typical) // lanes), 1]):
+    start, rest = loop.begin, indices.maximum(loop.end - loop.begin, indices.ZERO)
+    for vectors in dict.fromkeys([interleave, 1]):
         whole, rest = indices.divide(rest, Const(vectors * lanes))
         block, vector = Var(loop.var.name, whole if is_size(whole) else Const(2**48)), Var("vector", vectors)
         steps = substitute(body, {loop.var: start + (block * vectors + vector) * lanes + lane})
@@ -178,21 +181,15 @@ def _with_accumulator_per_lane(loop: For, step: Accumulate, lanes: int) -> Body:
     return result
 
 
-def _long_chains(loop: For) -> list[Prim]:
-    return [e for e in subexpressions(expressions(loop.body)) if isinstance(e, Prim) and e.op in TRANSCENDENTALS]
-
-
-def _vectors_in_flight(loop: For, lanes: int) -> int:
-    """The vectors to interleave. A lone polynomial is a dependency chain too long for the CPU to overlap itself."""
+def _default_interleave(loop: For, lanes: int, reduces: bool) -> int:
     count = loop.end - loop.begin
-    is_long = (estimate(count) if is_size(count) else count.hi) >= 8 * _CHAINS * lanes
+    vectors = int(estimate(count) if is_size(count) else min(count.hi, 2**20)) // lanes
+    chains = [e for e in subexpressions(expressions(loop.body)) if isinstance(e, Prim) and e.op in TRANSCENDENTALS]
+    if reduces:  # fewer in a short loop, or where a long step hides the accumulator's latency anyway
+        return min(1 << (max(vectors, 1).bit_length() - 1), 2 if chains else _STEPS_AT_ONCE)
+    # A lone polynomial is a dependency chain too long for the CPU to overlap itself.
     needs_no_mask = isinstance(count, Const) and all(isinstance(stmt, Store | Prefetch) for stmt in loop.body)
-    return _CHAINS if (is_long or needs_no_mask) and [e.dtype for e in _long_chains(loop)] == ["float32"] else 1
-
-
-def _steps_at_once(loop: For, vectors: int) -> int:
-    """The vectors per accumulator update: fewer in a short loop, or where a long step hides the latency anyway."""
-    return min(1 << (max(vectors, 1).bit_length() - 1), 2 if _long_chains(loop) else _STEPS_AT_ONCE)
+    return _CHAINS if (vectors >= 8 * _CHAINS or needs_no_mask) and [e.dtype for e in chains] == ["float32"] else 1
 
 
 def _with_invariants_hoisted(loop: For, ranges: Ranges) -> tuple[Body, For]:

@@ -8,6 +8,8 @@ from typing import Any
 from cinn_py import ir
 from cinn_py.codegen import backend
 from cinn_py.codegen.entry import emit_program
+from cinn_py.codegen.statements import flatten
+from cinn_py.codegen.vectorize import Unroller
 from cinn_py.compiler import kernels
 from cinn_py.compiler.assembly import benchmark_program
 from cinn_py.compiler.pipeline import GRAPH_PASSES, kernels_of, optimise, pieces_of
@@ -18,6 +20,7 @@ from cinn_py.compiler.workloads import GraphKernel, Scheduled, UserKernel, Workl
 from cinn_py.errors import ArgumentError
 from cinn_py.graph.nodes import Constant, Node, Value, nodes_of
 from cinn_py.graph.program import Program, extent_text
+from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.rewriting import statements
 from cinn_py.ir.stmt import For, Mode
 from cinn_py.ir.tensor import Role
@@ -69,8 +72,13 @@ class KernelInspection:
 
     @property
     def vectorisation(self) -> str:
-        """For each stage, the loop that runs in vector lanes, or why there is none."""
-        return "\n".join(explain(self._scheduled))
+        """Each stage's vector loop or why it has none, and the lanes and interleaving that the schedule left open."""
+        s, unroller = self._scheduled, Unroller(self._cpu, Ranges(None))
+        unroller(flatten(self._tuned[0].body))
+        lines = [f"{stage.name}: {_verdict(s.nest(stage))}" for stage in s.stages]
+        lines += [f"but {line}" for line in s.why_not_vectorized()]
+        chosen = [f"{var.name} takes lanes={v.lanes}, interleave={v.interleave}" for var, v in unroller.choices]
+        return "\n".join([*lines, *dict.fromkeys(chosen)])
 
     @property
     def llvm(self) -> str:
@@ -181,12 +189,6 @@ def _shortened(argument: Any) -> Any:
 class _Verbatim(str):
     def __repr__(self) -> str:
         return str(self)
-
-
-def explain(schedule: Schedule) -> list[str]:
-    """A line for each stage, and one for each loop that the code generator cannot put in lanes after all."""
-    verdicts = [f"{stage.name}: {_verdict(schedule.nest(stage))}" for stage in schedule.stages]
-    return [*verdicts, *(f"but {line}" for line in schedule.why_not_vectorized())]
 
 
 def _verdict(nest: Nest) -> str:

@@ -75,6 +75,20 @@ def test_inspect_shows_the_kernels_that_compile_makes_at_every_level():
     assert "x float>" in kernel.llvm and f"{kernel.name}:" in kernel.assembly
 
 
+@pytest.mark.parametrize(("kind", "interleave"), [("copy", 1), ("exp", 4), ("sum", 8)])
+def test_inspect_shows_the_lanes_and_the_interleaving_that_were_chosen(kind, interleave):
+    def kernel(*options):
+        x, k = ir.placeholder([1024], name="x"), ir.reduce_axis(1024, "i")
+        formula = {"copy": lambda i: x[i], "exp": lambda i: ir.exp(x[i]), "sum": lambda: ir.sum(x[k], k)}[kind]
+        s = schedules.Schedule([y := ir.compute([] if kind == "sum" else [1024], formula, "y")])
+        s.vectorize(*s.loops(y), *options)
+        return cinn.inspect(s, target="avx2").kernels[0]
+
+    automatic, spelled_out = kernel(), kernel(8, interleave)
+    assert automatic.vectorisation.endswith(f"i takes lanes=8, interleave={interleave}")
+    assert "takes" not in spelled_out.vectorisation and automatic.llvm == spelled_out.llvm
+
+
 def test_inspect_says_why_a_loop_is_not_vectorised():
     x, k = ir.placeholder([8, 32]), ir.reduce_axis(32, "k")
     total = ir.compute([8], lambda i: ir.sum(x[i, k], k), "total")
