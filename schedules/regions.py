@@ -16,7 +16,7 @@ from cinn_py.schedules.nest import Loop, Nest, Span
 from cinn_py.schedules.state import ScheduleState
 
 _LONGEST_TILE = 16
-"""A symbolic extent that is never longer than this is rounded up to a constant, as a register tile needs."""
+"""A symbolic width that is never more than this is rounded up to a constant."""
 
 
 def resolution(values: Mapping[Var, Expr]) -> Rewrite:
@@ -64,9 +64,9 @@ def _span(ranges: Sequence[tuple[Expr | None, Expr | None]], whole: Extent) -> S
     if len(lows) == len(highs) == len(ranges):
         start = functools.reduce(indices.minimum, lows)
         width = functools.reduce(indices.maximum, highs) - start + 1
+        # A register tile needs a constant extent, even if the symbolic axis is never as long as the tile.
         is_exact = is_size(width) and width.lo >= 0 and width.hi > _LONGEST_TILE
         extent = as_extent(width) if is_exact else ceiling(width)
-        # A constant extent can be unrolled, so it is kept even where a symbolic axis is never longer.
         is_unrollable = isinstance(extent, int) and not isinstance(whole, int)
         if extent is not None and (is_unrollable or not indices.is_nonnegative(indices.ZERO + extent - whole)):
             return Span(start, extent)

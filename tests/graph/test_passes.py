@@ -250,10 +250,11 @@ def test_windows_on_a_free_axis_that_a_slice_keeps_shorter_than_a_tile(hint):
 
     def graph(b, x):
         short = b.slice(x, [2], [None], [4], [1])
-        return [b.max_pool(short, [1, 2], 1), b.conv(short, w)]
+        return [b.max_pool(short, [1, 2], 1), b.conv(short, w), short @ w[0, 0]]
 
     exe = compiled(graph, (1, 2, ir.Dim("w", hint), 3))
     for x in (random(1, 2, 2, 3), random(1, 2, 9, 3)):
-        short, (pooled, convolved) = x[:, :, :4], exe(x)
+        short, (pooled, convolved, product) = x[:, :, :4], exe(x)
         np.testing.assert_array_equal(pooled, np.maximum(short[:, :, :-1], short[:, :, 1:]))
         assert_close(convolved, conv(short, w, [(0, 0)] * 2))
+        assert_close(product, short @ w[0, 0])
