@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from cinn_py import CinnError, __version__
-from cinn_py.cli.cache import cache
-from cinn_py.cli.compile import compile
+from cinn_py.cli.compile import cache, compile
 from cinn_py.cli.demo import demo
 from cinn_py.cli.inspect import inspect
 from cinn_py.cli.running import profile, run, verify

@@ -1,4 +1,4 @@
-"""`cinn-py compile`."""
+"""`cinn-py compile`, and `cinn-py cache` for the programs that earlier compiles have left."""
 
 from typing import Any
 
@@ -7,7 +7,9 @@ import click
 import cinn_py as cinn
 from cinn_py.cli import options
 from cinn_py.cli.display import progress_bar
+from cinn_py.runtime import cache as store
 from cinn_py.support.files import as_path
+from cinn_py.support.reports import counted
 
 
 @click.command()
@@ -43,3 +45,21 @@ def compile(model: str, output: str, emit: str, **build: Any) -> None:
             written = [as_path(output)]
     for path in written:
         click.echo(f"Wrote {path} ({path.stat().st_size / 1e6:,.2f} MB) for {build['target'] or request.cpu.cpu}")
+
+
+@click.command()
+@click.option("--clear", "is_cleared", is_flag=True, help="Delete every entry. Running programs are not disturbed.")
+def cache(is_cleared: bool) -> None:
+    """Show where compiled programs are kept, and how much room they take.
+
+    CINN_PY_CACHE names another folder.
+    """
+    try:
+        if is_cleared:
+            click.echo(f"Deleted {counted(store.clear(), 'program')}")
+        sizes = [entry.bytes for entry in store.entries()]
+    except OSError as error:
+        raise click.ClickException(f"cannot use {error.filename}: {error.strerror}") from error
+    click.echo(f"Folder: {store.folder()}")
+    click.echo(f"Programs: {len(sizes)} of at most {store.MAX_ENTRIES}")
+    click.echo(f"Size: {sum(sizes) / 2**20:,.1f} MiB of at most {store.MAX_BYTES / 2**20:,.0f} MiB")

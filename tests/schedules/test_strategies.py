@@ -12,7 +12,7 @@ from cinn_py.compiler.request import request_for
 from cinn_py.cpu import IMPLEMENTATIONS, winograd
 from cinn_py.cpu.winograd import Tiling
 from cinn_py.frontend.builder import Builder
-from cinn_py.graph.composite.rnn import recurrent_layer
+from cinn_py.graph.composite.layers import recurrent_layer
 from cinn_py.graph.foreach import map_rows
 from cinn_py.ir.entry import LENGTH
 from cinn_py.ir.shapes import strides_of

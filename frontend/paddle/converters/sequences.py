@@ -6,7 +6,7 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
 from cinn_py.frontend.paddle.converters.common import largest_or
 from cinn_py.frontend.paddle.registry import converter
-from cinn_py.graph.composite.rnn import recurrent_layer
+from cinn_py.graph.composite.layers import recurrent_layer
 from cinn_py.graph.nodes import Value, apply, make_node
 from cinn_py.ops.decoding import backtrack_beams, viterbi
 from cinn_py.ops.requirements import required
