@@ -1,6 +1,9 @@
 """What saved files rely on. `python -m tests.deployment.record` adds new ops and parameters to the record."""
 
+import ast
+import inspect
 import json
+import textwrap
 import typing
 from pathlib import Path
 
@@ -18,14 +21,15 @@ FILTERS = np.arange(-9, 9, dtype="float32").reshape(3, 1, 2, 3)
 
 
 def signature_of(op):
-    """For each parameter, its annotation, or the choices that it offers."""
+    """For each parameter, its annotation as written, or the choices that it offers."""
     hints = typing.get_type_hints(op.function)
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(op.function))).body
 
     def choices(hint):
         members = typing.get_args(hint)
         return list(members) if typing.get_origin(hint) is typing.Literal else [c for m in members for c in choices(m)]
 
-    return {name: choices(hints[name]) or p.annotation for name, p in op.signature.parameters.items()}
+    return {p.arg: choices(hints[p.arg]) or ast.unparse(p.annotation) for p in definition.args.args}
 
 
 def sample_program():
