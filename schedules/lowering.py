@@ -19,7 +19,7 @@ from cinn_py.ir.tightening import tighten_all
 from cinn_py.ir.values import all_of, conjuncts
 from cinn_py.schedules.jamming import jammed
 from cinn_py.schedules.nest import Binding, Loop, Nest
-from cinn_py.schedules.peeling import branch_on, peeled_loop, plain_loop
+from cinn_py.schedules.peeling import Peeling, plain_loop
 from cinn_py.schedules.primitives.prefetch import prefetches
 from cinn_py.schedules.regions import resolution
 from cinn_py.schedules.state import ScheduleState
@@ -178,13 +178,13 @@ def _loop(nest: Nest, depths: _Depths, loop: Loop, body: Body) -> Body:
         return jammed(loop.var, body)
     vectors = nest.vectors if mode is Mode.VECTOR else AUTOMATIC
     if loop.var in nest.peeled:
-        return peeled_loop(loop.var, mode, vectors, body, depths.host_vars)
+        return Peeling(loop.var, depths.host_vars, nest.peeled[loop.var]).loop(mode, vectors, body)
     return plain_loop(loop.var, mode, vectors, body)
 
 
 def _apply_bindings(nest: Nest, depths: _Depths, bindings: Sequence[Binding], body: Body) -> Body:
     for binding in bindings:
         for var in binding.values:
-            body = branch_on(var, body, depths.host_vars) if var in nest.peeled else body
+            body = Peeling(var, depths.host_vars, nest.peeled[var]).branches(body) if var in nest.peeled else body
         body = guarded(binding.guard, rewrite_body(body, resolution(binding.values)))
     return body

@@ -73,7 +73,8 @@ class Nest:
     modes: Mapping[Loop, Mode] = field(default_factory=dict)
     vectors: Vectors = AUTOMATIC
     jammed: frozenset[Loop] = frozenset()
-    peeled: frozenset[Var] = frozenset()
+    peeled: Mapping[Var, bool] = field(default_factory=dict)
+    """The peeled variables: True after `peel`, which takes borders too, and False for the ragged tile of a split."""
     prefetches: tuple[PrefetchHint, ...] = ()
     site: Loop | None = None
     """The loop of another stage inside which this one runs."""

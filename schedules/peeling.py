@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 
 from cinn_py.ir import indices
 from cinn_py.ir.bounds import extreme
-from cinn_py.ir.expr import Const, Dim, Expr, Prim, Var
-from cinn_py.ir.rewriting import expressions, guarded, rewrite_body, rewriter, subexpressions, substitute
+from cinn_py.ir.expr import Const, Dim, Expr, Prim, Var, is_size
+from cinn_py.ir.rewriting import guarded, rewrite_body, rewriter, substitute
 from cinn_py.ir.stmt import Body, For, Mode, Vectors
 from cinn_py.ir.tightening import solve
 from cinn_py.ir.values import all_of
+from cinn_py.schedules.borders import Case, interior_case
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,84 +26,157 @@ class Version:
     body: Body
 
     @classmethod
-    def of(cls, var: Var, begin: Expr, end: Expr, body: Body, host_vars: Set[Var]) -> Version:
+    def of(cls, var: Var, begin: Expr, end: Expr, body: Body) -> Version:
         step = Var(var.name, end - begin)
-        return cls(begin, end, step, _branch_on_host(step, substitute(body, {var: begin + step}), host_vars))
+        return cls(begin, end, step, substitute(body, {var: begin + step}))
 
 
-def _tests_of(var: Var, body: Body) -> list[Prim]:
-    nodes = subexpressions(expressions(body))
-    return [e for e in nodes if isinstance(e, Prim) and e.op == "nonnegative" and var in e.free]
+@dataclass(frozen=True, eq=False)
+class Interior:
+    """A range of a variable, and the simpler body that serves there."""
+
+    begin: Expr
+    end: Expr
+    body: Body
 
 
-def _least_margin(test: Prim, fixed: Set[Var]) -> Expr | None:
-    """The least value of what `test` compares with zero, while all but the `fixed` variables run."""
-    return extreme(test.args[0], {x for x in test.free if x not in fixed and not isinstance(x, Dim)}, upper=False)
+@dataclass(frozen=True, eq=False)
+class Peeling:
+    """The peeling of one variable."""
 
+    var: Var
+    host_vars: Set[Var]
+    """The variables of the enclosing stages."""
+    takes_borders: bool
+    """It removes clamps, reflections and any test of a border. Otherwise it only looks for bounds tests that pass."""
 
-def interior(var: Var, body: Body, host_vars: Set[Var]) -> tuple[Expr, Expr]:
-    """The range of `var` in which its inequalities in `body` hold, whatever the stage's other variables are."""
-    assert var.extent is not None
-    begin: Expr = indices.ZERO
-    end = var.extent
-    for test in _tests_of(var, body):
-        if test.free.isdisjoint(host_vars) and (worst := _least_margin(test, {var})) is not None:
-            first, stop = solve(worst >= 0, var)
-            later = begin if first is None else indices.maximum(begin, first)
-            sooner = end if stop is None else indices.minimum(end, stop)
-            if (sooner - later).hi > 0:
+    def loop(self, mode: Mode, vectors: Vectors, body: Body) -> Body:
+        """The loop over `var`: one loop per version where that is possible."""
+        in_lanes = mode is Mode.VECTOR and self.takes_borders
+        inside = self._interior(body, self.host_vars if in_lanes else frozenset())
+        versions = None if mode is Mode.PARALLEL else self._static_versions(inside, body)
+        if versions is not None:
+            return tuple([stmt for each in versions for stmt in plain_loop(each.step, mode, vectors, each.body)])
+        if not in_lanes:
+            return plain_loop(self.var, mode, vectors, self._branches(inside, body))
+        # A branch on the lane would run both versions under masks.
+        before, after = indices.minimum(inside.begin, self._extent), indices.maximum(inside.begin, inside.end)
+        parts = [(indices.ZERO, before, body), (inside.begin, inside.end, inside.body), (after, self._extent, body)]
+        return tuple([For(self.var, a, b, mode, part, vectors) for a, b, part in parts if part and a is not b])
+
+    def branches(self, body: Body) -> Body:
+        """Branches on `var` to the matching version of `body`."""
+        return self._branches(self._interior(body), body)
+
+    @property
+    def _extent(self) -> Expr:
+        assert self.var.extent is not None
+        return self.var.extent
+
+    def _interior(self, body: Body, known: Set[Var] = frozenset()) -> Interior:
+        """The steps that are no border, whatever the stage's other variables are. It may depend on the `known`."""
+        begin: Expr = indices.ZERO
+        end = self._extent
+        unknown = self.host_vars - known
+
+        def narrows_to(case: Case) -> bool:
+            nonlocal begin, end
+            later, sooner = begin, end
+            for margin in case.margins:
+                worst = _least(margin, {self.var, *known}) if margin.free.isdisjoint(unknown) else None
+                first, stop = (None, None) if worst is None else self._solve(worst >= 0)
+                if first is None and stop is None and (worst is None or (worst >= 0) is not indices.TRUE):
+                    return False
+                later = later if first is None else indices.maximum(later, first)
+                sooner = sooner if stop is None else indices.minimum(sooner, stop)
+            if is_possible := (sooner - later).hi > 0:
                 begin, end = later, sooner
-    return begin, end
+            return is_possible
+
+        simpler = self._decided(self.var, body, narrows_to)
+        return Interior(begin, end, simpler)
+
+    def _solve(self, condition: Expr) -> tuple[Expr | None, Expr | None]:
+        return solve(_without_quotient(condition, self.var) if self.takes_borders else condition, self.var)
+
+    def _decided(self, var: Var, body: Body, accepts: Callable[[Case], bool]) -> Body:
+        """`body` with each operation on `var` replaced by its value in a case that `accepts` agrees to."""
+
+        def decide(e: Expr) -> Expr:
+            if not isinstance(e, Prim) or var not in e.free:
+                return e
+            if self.takes_borders and (case := interior_case(e)) and _is_monotonic(case) and accepts(case):
+                return case.value
+            return indices.TRUE if e.op == "nonnegative" and accepts(Case(e.args, indices.TRUE)) else e
+
+        return rewrite_body(body, rewriter(decide, {var}))
+
+    def _branch_on_host(self, var: Var, body: Body) -> Body:
+        """Adds a run-time test for the interior, where that depends on the loops of the enclosing stage."""
+        conditions: list[Expr] = []
+
+        def tests_for(case: Case) -> bool:
+            margins = [_least(margin, {var, *self.host_vars}) for margin in case.margins]
+            holds = all_of(margin is not None and margin >= 0 for margin in margins)
+            if holds is indices.FALSE or all(margin.free.isdisjoint(self.host_vars) for margin in case.margins):
+                return False
+            conditions.append(holds)
+            return True
+
+        untested = self._decided(var, body, tests_for) if self.host_vars else body
+        return guarded(all_of(conditions), untested, body)
+
+    def _inner_version(self, inside: Interior) -> Version:
+        version = Version.of(self.var, inside.begin, inside.end, inside.body)
+        return Version(version.begin, version.end, version.step, self._branch_on_host(version.step, version.body))
+
+    def _static_versions(self, inside: Interior, body: Body) -> Sequence[Version] | None:
+        cuts = [indices.ZERO, inside.begin, inside.end, self._extent]
+        if not all(isinstance(cut, Const) for cut in cuts):
+            return None
+        pieces = [(a, b) for a, b in itertools.pairwise(cuts) if a is not b]
+        return [
+            self._inner_version(inside) if a is inside.begin else Version.of(self.var, a, b, body) for a, b in pieces
+        ]
+
+    def _branches(self, inside: Interior, body: Body) -> Body:
+        var = self.var
+        if inside.begin is indices.ZERO and inside.end is var.extent:
+            return self._branch_on_host(var, inside.body)
+
+        def resolved(version: Version) -> Body:
+            return substitute(version.body, {version.step: var - version.begin})
+
+        versions = self._static_versions(inside, body)
+        if versions is None:
+            return guarded((var >= inside.begin) & (var < inside.end), resolved(self._inner_version(inside)), body)
+        result = resolved(versions[-1])
+        for version in reversed(versions[:-1]):
+            result = guarded(var < version.end, resolved(version), result)
+        return result
 
 
-def _branch_on_host(var: Var, body: Body, host_vars: Set[Var]) -> Body:
-    """Adds a run-time test for the interior, where that depends on the loops of the enclosing stage."""
-    tests = [test for test in _tests_of(var, body) if not test.free.isdisjoint(host_vars)]
-    margins = {test: _least_margin(test, {var, *host_vars}) for test in tests}
-    conditions = {test: margin >= 0 for test, margin in margins.items() if margin is not None}
-    conditions = {test: condition for test, condition in conditions.items() if condition is not indices.FALSE}
-    if not conditions:
-        return body
-    untested = rewrite_body(body, rewriter(None, {var}, dict.fromkeys(conditions, indices.TRUE)))
-    return guarded(all_of(conditions.values()), untested, body)
+def _least(margin: Expr, fixed: Set[Var]) -> Expr | None:
+    """The least value of `margin`, while all but the `fixed` variables run."""
+    return extreme(margin, {x for x in margin.free if x not in fixed and not isinstance(x, Dim)}, upper=False)
 
 
-def _static_versions(var: Var, begin: Expr, end: Expr, body: Body, host_vars: Set[Var]) -> list[Version] | None:
-    assert var.extent is not None
-    cuts = [indices.ZERO, begin, end, var.extent]
-    if not all(isinstance(cut, Const) for cut in cuts):
-        return None
-    pieces = [(a, b) for a, b in itertools.pairwise(cuts) if a is not b]
-    return [Version.of(var, a, b, body, host_vars if a is begin else frozenset()) for a, b in pieces]
+def _is_monotonic(case: Case) -> bool:
+    """Whether a case holds on one side of a border. That of a parity comes and goes."""
+    atoms = [atom for margin in case.margins for atom in indices.terms_of(margin)[0]]
+    return not any(isinstance(atom, Prim) and atom.op == "mod" and not is_size(atom) for atom in atoms)
 
 
-def branch_on(var: Var, body: Body, host_vars: Set[Var]) -> Body:
-    """Branches on `var` to the matching version of `body`. `host_vars` belong to the enclosing stages."""
-    begin, end = interior(var, body, host_vars)
-    if begin is indices.ZERO and end is var.extent:
-        return _branch_on_host(var, body, host_vars)
-
-    def resolved(version: Version) -> Body:
-        return substitute(version.body, {version.step: var - version.begin})
-
-    versions = _static_versions(var, begin, end, body, host_vars)
-    if versions is None:
-        return guarded((var >= begin) & (var < end), resolved(Version.of(var, begin, end, body, host_vars)), body)
-    result = resolved(versions[-1])
-    for version in reversed(versions[:-1]):
-        result = guarded(var < version.end, resolved(version), result)
-    return result
-
-
-def peeled_loop(var: Var, mode: Mode, vectors: Vectors, body: Body, host_vars: Set[Var]) -> Body:
-    """The loop over `var`: one loop per version where that is possible."""
-    assert var.extent is not None
-    versions = (
-        None if mode is Mode.PARALLEL else _static_versions(var, *interior(var, body, host_vars), body, host_vars)
-    )
-    if versions is None:
-        return plain_loop(var, mode, vectors, branch_on(var, body, host_vars))
-    return tuple([stmt for version in versions for stmt in plain_loop(version.step, mode, vectors, version.body)])
+def _without_quotient(condition: Expr, var: Var) -> Expr:
+    """An inequality in a quotient of `var`, as in upsampling, restated in the dividend."""
+    if isinstance(condition, Prim) and condition.op == "nonnegative":
+        terms, constant = indices.terms_of(condition.args[0])
+        match [atom for atom in terms if var in atom.free]:
+            case [Prim("floordiv", [x, Const(divisor)]) as quotient]:
+                slope = terms.pop(quotient)
+                limit = indices.from_terms(terms, constant) // abs(slope)
+                return _without_quotient(x >= -limit * divisor if slope > 0 else x < (limit + 1) * divisor, var)
+    return condition
 
 
 def plain_loop(var: Var, mode: Mode, vectors: Vectors, body: Body) -> Body:

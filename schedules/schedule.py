@@ -138,7 +138,7 @@ class Schedule:
         self._take(looping.unroll(self._state, loops, jam), "unroll", *loops, jam=jam)
 
     def peel(self, loop: Loop) -> None:
-        """Give the first and last steps code of their own, so that those between need no bounds tests."""
+        """Give the first and last steps code of their own, so that those between need no bounds tests or clamps."""
         self._take(looping.peel(self._state, loop), "peel", loop)
 
     def prefetch(self, tensor: Tensor | str, loop: Loop, offset: Extent = 0, *, ahead: int = 0) -> None:

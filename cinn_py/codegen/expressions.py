@@ -23,7 +23,8 @@ from cinn_py.ir.dtypes import BOOL, INDEX
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Var
 from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.recursion import below
-from cinn_py.ir.rewriting import substitution
+from cinn_py.ir.rewriting import subexpressions, substitution
+from cinn_py.ir.shapes import offset_of
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.values import const, is_lazy
 from cinn_py.target import Target
@@ -324,12 +325,26 @@ class ExpressionEmitter:
     def _load(self, b: Builder, e: Load) -> Value:
         place = self.place(e)
         if isinstance(place.offsets, Value) or (place.pattern and self.predicate.mask is not None):
-            if (mask := self.active_lanes()) is not None:
-                mask = memory.opaque_mask(b, place, mask, self.shared.module, self.shared.target.vector_bytes)
-            return memory.load(b, place, mask)
+            mask = self.active_lanes()
+            return memory.load(b, place, None) if mask is None else self._masked_load(b, e, place, mask)
         if not self._is_private(e.tensor, e.args[0], e.args[0]) and (is_active := self.is_active()) is not None:
             return memory.load_if(b, place, is_active, self.shared.module)
         return memory.load(b, place, None)
+
+    def _masked_load(self, b: Builder, e: Load, place: memory.Place, mask: Value) -> Value:
+        """Loads the lanes in `mask`, with no gather if their pattern allows. Outside private memory the rest are 0."""
+        module, target, pattern = self.shared.module, self.shared.target, place.pattern
+        is_masked_natively = place.is_run and (target.has_masks or place.alignment >= 4)
+        if pattern and not place.is_private and not is_masked_natively:
+            if _is_always_inside(e):
+                loaded = memory.load(b, place, None)
+                return b.select(mask, loaded, llvm.zeros(loaded.type))
+            if not place.is_run and max(pattern) < len(pattern):
+                run = memory.Place(place.pointer, place.dtype, list(range(len(pattern))))
+                wanted = memory.opaque_mask(b, run, _elements_wanted(b, pattern, mask), module, target.vector_bytes)
+                loaded = b.shuffle(memory.load(b, run, wanted), pattern)
+                return b.select(mask, loaded, llvm.zeros(loaded.type))
+        return memory.load(b, place, memory.opaque_mask(b, place, mask, module, target.vector_bytes))
 
     def _checked(self, b: Builder, e: Checked) -> Value:
         data, extent = self._operands([self.shared.ranges.saturated(e.args[0].astype(INDEX)), e.args[1]])
@@ -360,6 +375,23 @@ class ExpressionEmitter:
                 data = b.extract_element(data, b.intrinsic("cttz", [bits.type], bits.type, [bits, I1(0)]))
             context.report(b, self.context, I64(self.shared.fault_names.index(e.op_name) + 1), data, limit)
         return index
+
+
+def _is_always_inside(access: Load) -> bool:
+    """Whether a flattened access stays in its tensor's memory, whatever the conditions around it are."""
+    tensor, (index,) = access.tensor, access.args
+    divisors = [e.args[1] for e in subexpressions([index]) if isinstance(e, Prim) and e.op in ("floordiv", "mod")]
+    if index.reads_data or any(divisor.lo < 1 for divisor in divisors):  # their bounds rest on those conditions
+        return False
+    last = offset_of([extent - 1 for extent in tensor.shape], tensor.strides)
+    return indices.is_nonnegative(index) and indices.is_nonnegative(last - index)
+
+
+def _elements_wanted(b: Builder, pattern: list[int], mask: Value) -> Value:
+    """For each element of a run, whether a lane in `mask` reads it."""
+    readers = [[lane for lane, offset in enumerate(pattern) if offset == element] for element in range(len(pattern))]
+    picks = itertools.zip_longest(*readers, fillvalue=len(pattern))
+    return functools.reduce(b.or_, [b.shuffle(mask, lanes, llvm.zeros(mask.type)) for lanes in picks])
 
 
 def _without_constant(index: Expr) -> tuple[Expr, int]:

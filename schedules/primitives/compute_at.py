@@ -89,7 +89,7 @@ def reverse_compute_at(state: ScheduleState, nest: Nest, site: Loop) -> Schedule
     follower = nest.scheduled(
         loops=(*loops, *(loop for loop in nest.loops if loop.var not in values)),
         bindings=(*own, *bindings),
-        peeled=frozenset(copies[var] for var in owner.peeled if var in copies),
+        peeled={copies[var]: takes_borders for var, takes_borders in owner.peeled.items() if var in copies},
         site=site,
         follows=True,
     )

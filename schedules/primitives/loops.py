@@ -40,7 +40,7 @@ def split(
     value = indices.weighted_sum((part.var * size_of(factors[i:]), 1) for i, part in enumerate(parts))
     guard = value < loop.extent
     if peels and guard is not indices.TRUE:
-        nest = replace(nest, peeled=nest.peeled | {parts[0].var})
+        nest = replace(nest, peeled={**nest.peeled, parts[0].var: False})
     if loop in nest.modes:
         mode = nest.modes[loop]
         heirs = {Mode.PARALLEL: parts[:1], Mode.VECTOR: parts[-1:]}.get(mode) or filter(_can_unroll, parts)
@@ -167,7 +167,7 @@ def _without(nest: Nest, loop: Loop) -> dict[Loop, Mode]:
 
 def peel(state: ScheduleState, loop: Loop) -> ScheduleState:
     nest = state.nest_of("peel", loop)
-    return state.with_nests(nest.scheduled(peeled=nest.peeled | {loop.var}))
+    return state.with_nests(nest.scheduled(peeled={**nest.peeled, loop.var: True}))
 
 
 def prefetch(state: ScheduleState, tensor: Tensor, loop: Loop, offset: Extent, steps: int) -> ScheduleState:

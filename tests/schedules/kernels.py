@@ -88,6 +88,28 @@ def stencil_chain(h, w, _):
     return [x], [down]
 
 
+def bordered(h, w, _):
+    """Each stage reads the last across another kind of border."""
+    x = ir.placeholder((h, w), name="x")
+
+    def reflected(i, n):
+        return ir.clamp(n - 1 - abs(n - 1 - abs(i)), 0, n - 1)
+
+    def kept(i, j):
+        return ir.select((i == 0) | (j > w - 2), mirrored[i // 2, j], mirrored[i - 1, j + 1])
+
+    wrapped = ir.compute(
+        (h, w), lambda i, j: x[i, (j - 1) % (w if isinstance(w, ir.Expr) else max(w, 1))] - x[i, j], "wrapped"
+    )
+    clamped = ir.compute(
+        (h, w), lambda i, j: wrapped[ir.clamp(i - 2, 0, h - 1), j] + wrapped[i, ir.clamp(j + 1, 0, w - 1)], "clamped"
+    )
+    mirrored = ir.compute(
+        (h, w), lambda i, j: clamped[reflected(i + 1, h), j] * 2 + clamped[i, reflected(j - 2, w)], "mirrored"
+    )
+    return [x], [ir.compute((h, w), kept, "kept")]
+
+
 def reductions(rows, columns, _):
     x = ir.placeholder((rows, columns), "int32", "x")
     i, j = ir.reduce_axis(rows, "p"), ir.reduce_axis(columns, "q")
@@ -180,7 +202,7 @@ def compaction(rows, columns, _):
 
 DEFINITIONS = (
     *(matmul, padded_convolution, strided_convolution, stencil_chain, reductions, argmax, scan),
-    *(flattened, cropped, gather, interpolation, hashed, compaction),
+    *(flattened, cropped, gather, interpolation, hashed, compaction, bordered),
 )
 LEAST_SIZES = {cropped: (0, 9, 0)}
 

@@ -24,7 +24,7 @@ from tests.ops.fences import fenced, fences
 from tests.schedules.kernels import DEFINITIONS, LEAST_SIZES, compaction, kernel
 
 PRIMITIVES = {
-    **{"split": 5, "tile": 1, "fuse": 2, "reorder": 4, "parallel": 2, "vectorize": 3, "unroll": 1, "peel": 1},
+    **{"split": 5, "tile": 1, "fuse": 2, "reorder": 4, "parallel": 2, "vectorize": 3, "unroll": 1, "peel": 3},
     **{"compute_at": 5, "reverse_compute_at": 4, "compute_inline": 1, "cache_read": 2, "cache_write": 2},
     **{"rfactor": 2, "transform_layout": 1, "prefetch": 1, "stream": 1},
 }

@@ -1,0 +1,119 @@
+"""Clamped, mirrored and tested borders: `peel` clears the interior of them, and `compute_at` sees through them."""
+
+import numpy as np
+import pytest
+
+import cinn_py as cinn
+from cinn_py import ir
+from cinn_py.ir.rewriting import statements
+from cinn_py.ir.stmt import Allocate, Store
+from cinn_py.schedules import Schedule
+from tests.ops.fences import fenced
+
+BORDERS = {
+    "edge": lambda i, n: ir.clamp(i, 0, n - 1),
+    "reflect": lambda i, n: ir.clamp(n - 1 - abs(n - 1 - abs(i)), 0, n - 1),
+    "symmetric": lambda i, n: ir.clamp(ir.select(i < 0, -1 - i, ir.select(i >= n, 2 * n - 1 - i, i)), 0, n - 1),
+    "wrap": lambda i, n: i % n,
+}
+static_and_free = pytest.mark.parametrize("is_free", [False, True], ids=["static", "free"])
+
+
+def stores(s):
+    return [f"{stmt.target} = {stmt.value}" for stmt in statements(s.lower().body) if isinstance(stmt, Store)]
+
+
+def is_plain(store):
+    return not any(word in store for word in ("min", "max", "select", " if ", "%"))
+
+
+def stored(s):
+    return {stmt.tensor.name: stmt.tensor.shape for stmt in statements(s.lower().body) if isinstance(stmt, Allocate)}
+
+
+def numbers(*shape, dtype="float32"):
+    return np.random.default_rng(0).integers(0, 99, shape).astype(dtype)
+
+
+@static_and_free
+@pytest.mark.parametrize("is_split", [False, True], ids=["whole", "split"])
+@pytest.mark.parametrize("mode", BORDERS)
+def test_a_peeled_interior_has_plain_loads(mode, is_split, is_free):
+    x, border = ir.placeholder([n := ir.Dim("n") if is_free else 45], name="x"), BORDERS[mode]
+    s = Schedule([y := ir.compute([n], lambda i: x[border(i - 2, n)] * 100 + x[border(i + 2, n)], "y")])
+    loops = s.split(*s.loops(y), 8) if is_split else s.loops(y)
+    s.vectorize(loops[-1])
+    assert not any(map(is_plain, stores(s)[:1]))
+    s.peel(loops[0])
+    assert any(is_plain(store) for store in stores(s))
+    run = cinn.build(s, [x])
+    for size in (3, 4, 5, 17, 45) if is_free else (45,):
+        padded = np.pad(data := numbers(size), 2, mode)
+        np.testing.assert_equal(run(fenced(data, True))[0], padded[:-4] * 100 + padded[4:])
+
+
+@static_and_free
+@pytest.mark.parametrize("is_border", [lambda i, n: (i < 1) | (i > n - 2), lambda i, n: (i == 0) | (i == n - 1)])
+def test_peel_finds_the_interior_on_either_side_of_a_select(is_border, is_free):
+    x = ir.placeholder([n := ir.Dim("n") if is_free else 21], name="x")
+    s = Schedule([y := ir.compute([n], lambda i: ir.select(is_border(i, n), x[i], x[i - 1] + x[i + 1]), "y")])
+    s.vectorize(*s.loops(y)), s.peel(*s.loops(y))
+    assert any(is_plain(store) and store.count("x[") == 2 for store in stores(s))
+    data = numbers(21)
+    np.testing.assert_equal(cinn.build(s, [x])(data)[0], [data[0], *(data[:-2] + data[2:]), data[-1]])
+
+
+def test_peel_sees_through_the_quotient_of_an_upsampling():
+    x = ir.placeholder([20], name="x")
+    s = Schedule(
+        [y := ir.compute([40], lambda i: x[ir.clamp(i // 2 - 1, 0, 19)] + x[ir.clamp(i // 2 + 2, 0, 19)], "y")]
+    )
+    s.peel(*s.loops(y))
+    assert [is_plain(store) for store in stores(s)][1] and "in range(34)" in str(s.lower())
+    padded = np.pad(data := numbers(20), (1, 2), "edge")
+    np.testing.assert_equal(cinn.build(s, [x])(data)[0], np.repeat(padded[:-3] + padded[3:], 2))
+
+
+@static_and_free
+@pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric"])
+def test_a_producer_read_across_a_border_is_stored_a_tile_at_a_time(mode, is_free):
+    shape, border = (ir.Dim("h"), ir.Dim("w")) if is_free else (33, 41), BORDERS[mode]
+    x, (h, w) = ir.placeholder(shape, name="x"), shape
+    gain = ir.compute(shape, lambda i, j: x[i, j] * 2, "gain")
+    across = ir.compute(shape, lambda i, j: gain[i, border(j - 1, w)] + gain[i, border(j + 1, w)], "across")
+    down = ir.compute(shape, lambda i, j: across[border(i - 2, h), j] - across[border(i + 2, h), j], "down")
+    s = Schedule([down])
+    tile = s.tile(*s.loops(down), 8, 16)[1]
+    s.compute_at(across, tile), s.compute_at(gain, tile)
+    assert stored(s) == {"across": (12, 16), "gain": (12, 18)}
+    s.vectorize(lanes := s.loops(across)[1]), s.peel(lanes)
+    assert any(store.startswith("across") and is_plain(store) for store in stores(s))
+    run = cinn.build(s, [x])
+    for size in [(3, 2), (9, 17), (33, 41)] if is_free else [shape]:
+        padded = np.pad(2 * (data := numbers(*size)), [(2, 2), (1, 1)], mode)
+        sums = padded[:, :-2] + padded[:, 2:]
+        np.testing.assert_equal(run(data)[0], sums[:-4] - sums[4:])
+
+
+def test_a_read_that_only_a_border_makes_does_not_widen_the_region():
+    x = ir.placeholder([50], name="x")
+    g = ir.compute([50], lambda i: x[i] + 1, "g")
+    s = Schedule([y := ir.compute([50], lambda i: g[i] * ir.select(i < 49, g[i + 1], g[49]), "y")])
+    s.compute_at(g, s.split(*s.loops(y), 8)[0])
+    assert stored(s) == {"g": (9,)}
+    data = numbers(50)
+    np.testing.assert_equal(cinn.build(s, [x])(data)[0], (data + 1) * (np.append(data[1:], data[-1]) + 1))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint16"])
+@pytest.mark.parametrize("length", [48, 45], ids=["inside", "last lane outside"])
+def test_a_select_on_parity_needs_no_gather(length, dtype):
+    half = 25 if length == 48 else 23
+    x = ir.placeholder([half], dtype, "x")
+    y = ir.compute([length], lambda i: ir.select(i % 2 == 0, x[i // 2], x[i // 2] + x[i // 2 + 1]), "y")
+    s = Schedule([y])
+    s.vectorize(s.split(*s.loops(y), 16)[1])
+    assert "masked.gather" not in cinn.inspect(s, target="avx2").kernels[0].llvm
+    data = numbers(half, dtype=dtype)
+    expected = np.stack([data, data + np.roll(data, -1)], 1).ravel()[:length]
+    np.testing.assert_equal(cinn.build(s, [x])(fenced(data, True))[0], expected)
