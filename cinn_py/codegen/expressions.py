@@ -333,18 +333,34 @@ class ExpressionEmitter:
 
     def _masked_load(self, b: Builder, e: Load, place: memory.Place, mask: Value) -> Value:
         """Loads the lanes in `mask`, with no gather if their pattern allows. Outside private memory the rest are 0."""
-        module, target, pattern = self.shared.module, self.shared.target, place.pattern
-        is_masked_natively = place.is_run and (target.has_masks or place.alignment >= 4)
-        if pattern and not place.is_private and not is_masked_natively:
-            if _is_always_inside(e):
-                loaded = memory.load(b, place, None)
-                return b.select(mask, loaded, llvm.zeros(loaded.type))
-            if not place.is_run and max(pattern) < len(pattern):
-                run = memory.Place(place.pointer, place.dtype, list(range(len(pattern))))
-                wanted = memory.opaque_mask(b, run, _elements_wanted(b, pattern, mask), module, target.vector_bytes)
-                loaded = b.shuffle(memory.load(b, run, wanted), pattern)
-                return b.select(mask, loaded, llvm.zeros(loaded.type))
-        return memory.load(b, place, memory.opaque_mask(b, place, mask, module, target.vector_bytes))
+        target, pattern = self.shared.target, place.pattern
+
+        def masked(place: memory.Place, mask: Value) -> Value:
+            return memory.load(b, place, memory.opaque_mask(b, place, mask, self.shared.module, target.vector_bytes))
+
+        if not pattern or place.is_private or (place.is_run and (target.has_masks or place.alignment >= 4)):
+            return masked(place, mask)
+        if (window := self._window(e)) is not None:
+            loaded = self._once((e, "unmasked"), e, len(self.scopes) - 1, lambda b: memory.load_in(b, place, window))
+        elif not place.is_run and max(pattern) < len(pattern):
+            run = memory.Place(place.pointer, place.dtype, list(range(self.lanes)))
+            loaded = b.shuffle(masked(run, _elements_wanted(b, pattern, mask)), pattern)
+        else:
+            return masked(place, mask)
+        return b.select(mask, loaded, llvm.zeros(loaded.type))
+
+    def _window(self, e: Load) -> range | None:
+        """Offsets from the first lane's address that hold all the lanes of `e`, and are safe to load without a mask.
+
+        A power of two of them is one load, where LLVM would make several of any other number.
+        """
+        shared, pattern = self._split(e.args[0])
+        assert pattern is not None
+        first, span = shared + min(pattern), max(pattern) - min(pattern) + 1
+        whole = 1 << (span - 1).bit_length()
+        windows = [range(whole), range(span - whole, span), range(span)]
+        windows.sort(key=lambda window: (indices.terms_of(first)[1] + window.start) % len(window) != 0)
+        return next((w for w in windows if _is_always_inside(e.tensor, first + w[0], first + w[-1])), None)
 
     def _checked(self, b: Builder, e: Checked) -> Value:
         data, extent = self._operands([self.shared.ranges.saturated(e.args[0].astype(INDEX)), e.args[1]])
@@ -377,14 +393,13 @@ class ExpressionEmitter:
         return index
 
 
-def _is_always_inside(access: Load) -> bool:
-    """Whether a flattened access stays in its tensor's memory, whatever the conditions around it are."""
-    tensor, (index,) = access.tensor, access.args
-    divisors = [e.args[1] for e in subexpressions([index]) if isinstance(e, Prim) and e.op in ("floordiv", "mod")]
-    if index.reads_data or any(divisor.lo < 1 for divisor in divisors):  # their bounds rest on those conditions
+def _is_always_inside(tensor: Tensor, first: Expr, last: Expr) -> bool:
+    """Whether a range of offsets is in the memory of `tensor`, whatever the conditions around it are."""
+    divisors = [e.args[1] for e in subexpressions([first]) if isinstance(e, Prim) and e.op in ("floordiv", "mod")]
+    if first.reads_data or any(divisor.lo < 1 for divisor in divisors):  # their bounds rest on those conditions
         return False
-    last = offset_of([extent - 1 for extent in tensor.shape], tensor.strides)
-    return indices.is_nonnegative(index) and indices.is_nonnegative(last - index)
+    end = offset_of([extent - 1 for extent in tensor.shape], tensor.strides)
+    return indices.is_nonnegative(first) and indices.is_nonnegative(end - last)
 
 
 def _elements_wanted(b: Builder, pattern: list[int], mask: Value) -> Value:

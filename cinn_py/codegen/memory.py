@@ -86,6 +86,16 @@ def _load(b: Builder, place: Place, mask: Value | None) -> Value:
     return b.intrinsic(name, [vector, address.type], vector, [address, I32(place.alignment), mask, llvm.zeros(vector)])
 
 
+def load_in(b: Builder, place: Place, window: range) -> Value:
+    """Loads the lanes of a pattern by way of the offsets in `window`, all of which may be read."""
+    pattern = place.pattern
+    assert pattern is not None
+    if len(window) > _WIDEST_SPREAD * len(pattern):
+        return load(b, place, None)
+    run = Place(place.lane_pointer(b, window.start), place.dtype, list(range(len(window))))
+    return b.shuffle(load(b, run, None), [offset - window.start for offset in pattern])
+
+
 def _from_registers(b: Builder, place: Place, start: int, pattern: list[int]) -> Value:
     """Shuffles the lanes out of whole vectors. LLVM keeps an array in registers if no access straddles those."""
     lanes = len(pattern)
