@@ -41,7 +41,7 @@ class _Lowering:
     def _stored(self, access: Load) -> Expr:
         tensor, at = access.tensor, access.args
         if spans := self._state.regions.get(tensor):
-            at = tuple([i - span.start for i, span in zip(at, spans, strict=True)])
+            at = tuple([span.offset(i) for i, span in zip(at, spans, strict=True)])
         return Load(self._storage[tensor], layout.position(at) if (layout := self._state.layouts.get(tensor)) else at)
 
     def at(self, site: Loop | None, rest: Body) -> Body:
@@ -50,8 +50,14 @@ class _Lowering:
         attached = [nest for nest in nests if nest.site is site]
         before = [stmt for nest in attached if not nest.follows for stmt in self._nest(nest)]
         body = (*before, *rest, *(stmt for nest in attached if nest.follows for stmt in self._nest(nest)))
-        stored_here = [nest for nest in nests if (None if nest.follows else nest.site) is site]
-        for tensor in reversed(dict.fromkeys(tensor for nest in stored_here for tensor in nest.stage.outputs)):
+        return self._allocated([nest for nest in nests if not nest.window and self._home(nest) is site], body)
+
+    def _home(self, nest: Nest) -> Loop | None:
+        """The loop at which a nest's results are stored. A follower's are stored beside those of its host."""
+        return self._home(self._state.nests[nest.site.stage]) if nest.site and nest.follows else nest.site
+
+    def _allocated(self, nests: Sequence[Nest], body: Body) -> Body:
+        for tensor in reversed(dict.fromkeys(tensor for nest in nests for tensor in nest.stage.outputs)):
             if tensor not in self._state.outputs:
                 body = (Allocate(self._storage.get(tensor, tensor), body),)
         return body
@@ -75,6 +81,7 @@ class _Lowering:
             body = _apply_bindings(nest, depths, depths.bindings_at(depth), self.at(loop, body))
             body = self._prefetches_at(nest, loop, body) + body
             body = _loop(nest, depths, loop, body)
+            body = self._allocated([x for x in self._state.nests.values() if loop in x.window[:1]], body)
             body = _in_spatial_loops(nest, depths, depth, init) + body if depth == depths.reducing else body
         return _apply_bindings(nest, depths, depths.bindings_at(_OUTSIDE), body)
 

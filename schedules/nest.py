@@ -56,6 +56,11 @@ class Span:
 
     start: Expr
     extent: Extent
+    is_folded: bool = False
+    """The span is a ring buffer, which keeps each position at its remainder by `extent`."""
+
+    def offset(self, position: Expr) -> Expr:
+        return position % self.extent if self.is_folded else position - self.start
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +84,9 @@ class Nest:
     site: Loop | None = None
     """The loop of another stage inside which this one runs."""
     follows: bool = False
-    """The stage is a consumer, which runs at the end of each step of `site`. A producer runs at the start."""
+    """The stage runs at the end of each step of `site`, as a consumer or a sibling. A producer runs at the start."""
+    window: tuple[Loop, ...] = ()
+    """After `store_at`, the loops down to `site` that its storage outlives. It slides along the first."""
     cache_site: Loop | None = None
     """The loop of `cache_write`: each of its steps gathers its results in a tile, and then writes them out."""
     is_untouched: bool = True

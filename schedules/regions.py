@@ -29,6 +29,20 @@ def resolution(values: Mapping[Var, Expr]) -> Rewrite:
     return rewriter(rule, frozenset(values), values)
 
 
+def in_loops(nest: Nest, e: Expr) -> Expr:
+    """`e` in terms of the present loops of `nest`."""
+    for binding in nest.bindings:
+        e = resolution(binding.values)(e)
+    return e
+
+
+def guards_around(nest: Nest, loop: Loop) -> list[Expr]:
+    """The conditions, on the loops down to `loop`, without which `nest` skips a step of it and all that is there."""
+    inner = {other.var for other in nest.loops[nest.depth(loop) + 1 :]}
+    outer = [x for x in nest.bindings if not any(nest.loops_behind(var) & inner for var in x.values)]
+    return [in_loops(nest, binding.guard) for binding in outer]
+
+
 def region_read(state: ScheduleState, producer: Stage, readers: Sequence[Nest], site: Loop) -> list[Span]:
     """A box around everything that `readers` take from `producer` during one step of `site`."""
     step = _Step(state, site)
@@ -57,7 +71,10 @@ class _Step:
     def span(self, reads: Reads, axis: int, whole: Extent) -> Span:
         """The span of `reads` on an axis, by interval arithmetic."""
         chains = [(access.args[axis], self._state.enclosing(reader.stage)) for reader, access in reads]
-        return span_of([_range_of(index, chain, self._owner, self._fixed) for index, chain in chains], whole)
+        # A stage that shares the owner's loops reads in terms of those, so the owner's reads must be put likewise.
+        is_shared = any(nest.follows for _, chain in chains for nest in chain[: chain.index(self._owner)])
+        known = None if is_shared else self._owner
+        return span_of([_range_of(index, chain, self._owner, known, self._fixed) for index, chain in chains], whole)
 
     def tightened(self, span: Span, interior: Span, reads: Reads, axis: int) -> Span:
         """The span of the interior, widened by as much as the borders stray from it, if that is no worse than `span`.
@@ -99,7 +116,9 @@ def _path_conditions(nest: Nest) -> dict[Expr, Expr]:
     return conditions
 
 
-def _range_of(index: Expr, chain: Sequence[Nest], owner: Nest, fixed: set[Var]) -> tuple[Expr | None, Expr | None]:
+def _range_of(
+    index: Expr, chain: Sequence[Nest], owner: Nest, known: Nest | None, fixed: set[Var]
+) -> tuple[Expr | None, Expr | None]:
     values = _values_in(chain)
 
     @functools.cache
@@ -108,11 +127,11 @@ def _range_of(index: Expr, chain: Sequence[Nest], owner: Nest, fixed: set[Var]) 
             return frozenset([var])
         return frozenset().union(*(loops_behind(source) for source in values[var].free if isinstance(source, Var)))
 
-    # A variable that runs freely has an exact range already, and a fixed one of the owner is known at the site.
+    # A variable that runs freely has an exact range already, and a fixed one of `known` has its value at the site.
     for nest in chain[: chain.index(owner) + 1]:
         for binding in nest.bindings:
             behind = frozenset().union(*map(loops_behind, binding.values))
-            if (behind and not behind & fixed) or (nest is owner and behind <= fixed):
+            if (behind and not behind & fixed) or (nest is known and behind <= fixed):
                 continue
             index = resolution(binding.values)(index)
     running = {x for x in index.free if not (isinstance(x, Dim) or (isinstance(x, Var) and loops_behind(x) <= fixed))}

@@ -14,7 +14,7 @@ from cinn_py.ir.tensor import Stage, Tensor, stages_of
 from cinn_py.ir.tracing import Requirement
 from cinn_py.schedules.lowering import lower
 from cinn_py.schedules.nest import Loop, Nest
-from cinn_py.schedules.primitives import caching, compute_at
+from cinn_py.schedules.primitives import caching, compute_at, compute_with, store_at
 from cinn_py.schedules.primitives import loops as looping
 from cinn_py.schedules.primitives.layout import Layout
 from cinn_py.schedules.replay import Script, Step, labels_of
@@ -33,7 +33,7 @@ class Tail(Enum):
     """All tiles share one piece of code, which tests its bounds."""
 
 
-_DEFAULTS = {"tail": Tail.PEEL, "offset": 0, "ahead": 0, "jam": False}
+_DEFAULTS = {"tail": Tail.PEEL, "offset": 0, "ahead": 0, "jam": False, "fold": True}
 """The keyword defaults, which a replay leaves out."""
 
 
@@ -173,7 +173,24 @@ class Schedule:
         nest = self.nest(consumer)
         self._take(compute_at.reverse_compute_at(self._state, nest, site), "reverse_compute_at", nest.stage, site)
 
+    def compute_with(self, loop: Loop, site: Loop) -> None:
+        """Run the stage of `loop` in the loops of another, independent stage, so that both can share producers.
+
+        Its loops down to `loop` become those down to `site`, one for one. None may be longer than its partner.
+        """
+        self._take(compute_with.compute_with(self._state, loop, site), "compute_with", loop, site)
+
     # Adding storage
+
+    def store_at(self, producer: Computed, loop: Loop | None, fold: bool = True) -> None:
+        """Store `producer` at a `loop` around that of its `compute_at`, or with None, outside all of that stage's.
+
+        Each step of the loop just inside then computes only the rows that the last did not: a sliding window.
+        With `fold`, the storage is a ring of one step's rows.
+        """
+        nest = self.nest(producer)
+        state = store_at.store_at(self._state, nest, loop, fold)
+        self._take(state, "store_at", nest.stage, loop, fold=bool(fold))
 
     def cache_read(self, tensor: Tensor | str, at: Loop | None = None) -> Tensor:
         """Make the readers of `tensor` read a copy: of all of it, or of the box that each step of `at` reads."""

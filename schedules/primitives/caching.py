@@ -50,7 +50,7 @@ def cache_write(state: ScheduleState, nest: Nest, site: Loop) -> ScheduleState:
         reason = "it is written as statements; give it an ir.local of its own"
     elif nest.cache_site is not None:
         reason = f"it is cached at {nest.cache_site} already; a stage has one cache"
-    elif early := [child for child in state.attached(*nest.loops[nest.depth(site) + 1 :]) if child.follows]:
+    elif early := [x for x in state.attached(*nest.loops[nest.depth(site) + 1 :]) if x.reads & {*nest.stage.outputs}]:
         reason = f"{early[0].stage.name} needs its results sooner, at {early[0].site}; pick that loop, or one inside it"
     if reason:
         raise ScheduleError(f"cannot cache {nest.stage.name} at {site}: {reason}")

@@ -13,6 +13,7 @@ from cinn_py.ir.shapes import as_extent, ceil_div, size_of, unravel
 from cinn_py.ir.stmt import Mode, Vectors
 from cinn_py.ir.tensor import Role, Tensor
 from cinn_py.schedules.nest import Binding, Loop, Nest, PrefetchHint
+from cinn_py.schedules.primitives.store_at import check_keeps_windows
 from cinn_py.schedules.state import ScheduleState
 
 LONGEST_UNROLL = 1024
@@ -25,6 +26,7 @@ def split(
     state: ScheduleState, loop: Loop, factors: Sequence[Extent], peels: bool
 ) -> tuple[ScheduleState, tuple[Loop, ...]]:
     nest = state.nest_of("split", loop)
+    check_keeps_windows(state, "split", [loop])
     if not factors or not all(map(_is_positive_size, factors)):
         raise ScheduleError(
             f"cannot split {loop} by {list(factors)}: give one or more positive whole factors, "
@@ -58,6 +60,7 @@ def fuse(state: ScheduleState, loops: tuple[Loop, ...]) -> tuple[ScheduleState, 
     nest = state.nest_of("fuse", *loops)
     if len(loops) == 1:
         return state, loops[0]
+    check_keeps_windows(state, "fuse", loops)
     reason = None
     if nest.loops[nest.depth(loops[0]) :][: len(loops)] != loops:
         reason = f"they are not neighbours, in this order, in {list(nest.loops)}; reorder first"
@@ -103,6 +106,10 @@ def reorder(state: ScheduleState, loops: Sequence[Loop]) -> ScheduleState:
             f"cannot reorder to {list(order)}: later steps depend on earlier ones; keep {before} in this order"
         )
 
+    # A loop in the same place, with the same loops around it, has the same steps in the same order.
+    displaced = [x for i, x in enumerate(nest.loops) if order[i] is not x or {*order[:i]} != {*nest.loops[:i]}]
+    check_keeps_windows(state, "move a loop across", displaced)
+
     def moved(site: Loop) -> Loop:
         """The new loop for what was attached at `site`. It stays inside all the loops that were around it."""
         return max(nest.loops[: nest.depth(site) + 1], key=order.index)
@@ -111,8 +118,8 @@ def reorder(state: ScheduleState, loops: Sequence[Loop]) -> ScheduleState:
     for child in attached:
         if child.follows and child.site and order.index(moved(child.site)) != nest.depth(child.site):
             raise ScheduleError(
-                f"cannot reorder to {list(order)}: {child.stage.name} takes the tile finished at {child.site}, "
-                "so no loop may cross that one; reorder before reverse_compute_at"
+                f"cannot reorder to {list(order)}: {child.stage.name} runs at the end of {child.site}, "
+                "so no loop may cross that one; reorder before reverse_compute_at or compute_with"
             )
     prefetches = [replace(x, loop=moved(x.loop)) if isinstance(x.offset, Expr) else x for x in nest.prefetches]
     changed = nest.scheduled(
@@ -123,6 +130,7 @@ def reorder(state: ScheduleState, loops: Sequence[Loop]) -> ScheduleState:
 
 def parallel(state: ScheduleState, loop: Loop) -> ScheduleState:
     nest = state.nest_of("parallelise", loop)
+    check_keeps_windows(state, "parallelise", [loop])
     if loop.role is Role.REDUCTION:
         raise ScheduleError(
             f"cannot parallelise {loop}: its steps add to the same elements; pick a spatial loop, or rfactor this one"
@@ -134,6 +142,7 @@ def parallel(state: ScheduleState, loop: Loop) -> ScheduleState:
 
 def vectorize(state: ScheduleState, loop: Loop, vectors: Vectors) -> ScheduleState:
     nest = state.nest_of("vectorise", loop)
+    check_keeps_windows(state, "vectorise", [loop])
     if loop.role is Role.ORDERED:
         raise ScheduleError(f"cannot vectorise {loop}: each step depends on the last; pick a spatial loop")
     for (name, count), options in zip(vectors._asdict().items(), (_LANES, _INTERLEAVES), strict=True):
@@ -145,6 +154,7 @@ def vectorize(state: ScheduleState, loop: Loop, vectors: Vectors) -> ScheduleSta
 
 def unroll(state: ScheduleState, loops: Sequence[Loop], jam: bool) -> ScheduleState:
     nest = state.nest_of("unroll", *loops)
+    check_keeps_windows(state, "jam", loops if jam else ())
     for loop in loops:
         if not _can_unroll(loop):
             raise ScheduleError(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cinn_py.errors import ScheduleError
 from cinn_py.ir.expr import Dim, Expr, Var
-from cinn_py.ir.indices import TRUE
+from cinn_py.ir.indices import TRUE, ZERO
 from cinn_py.ir.overflow import positions_fit
 from cinn_py.ir.rewriting import accesses, expressions, subexpressions
 from cinn_py.ir.stmt import Function, Mode
@@ -14,7 +14,7 @@ from cinn_py.ir.tensor import Role, Stage
 from cinn_py.ir.tracing import Requirement
 from cinn_py.ir.values import as_expr
 from cinn_py.schedules.lowering import lower
-from cinn_py.schedules.nest import Nest
+from cinn_py.schedules.nest import Nest, Span
 from cinn_py.schedules.state import ScheduleState
 from cinn_py.schedules.verification.checks import with_accesses_checked
 from cinn_py.schedules.verification.effects import Checker, Doubts, RaceError
@@ -35,7 +35,7 @@ def verified(state: ScheduleState, function: Function) -> Function:
     hoisted = [_with_spatial_axes_hoisted(nest, state.nests[nest.stage]) for nest in routines]
     if any(new.loops != old.loops for new, old in zip(hoisted, routines, strict=True)):
         _verify_routines(written, hoisted, function, doubts, "keep its loops inside those of the ordered axes")
-    verify_function(function)
+    verify_function(_unfolded(state, function))
     for name in sorted({tensor.name for tensor in doubts.written}):
         message = f"the writes to {name} are not linear in the free dimensions, so only some sizes are verified"
         warnings.warn(f"{message} to have no race and no gap; give it an axis for each loop", RuntimeWarning, 1)
@@ -60,6 +60,20 @@ def verify_function(function: Function, doubts: Doubts | None = None) -> None:
         for suspect in doubts.sizes[:_MOST_SUSPECTS]:
             sizes = {dim: suspect.get(dim, dim.hint) for dim in nonlinear}
             Checker(function, sizes, doubts).check(dims, assumptions)
+
+
+def _unfolded(state: ScheduleState, function: Function) -> Function:
+    """`function` with whole axes for its ring buffers, so that a row counts as written only if it is computed.
+
+    A remainder cannot leave its ring, and a ring holds all the rows of a step, so folding adds no fault.
+    """
+    if not any(span.is_folded for spans in state.regions.values() for span in spans):
+        return function
+    regions = {
+        tensor: [Span(ZERO, n) if span.is_folded else span for span, n in zip(spans, tensor.shape, strict=True)]
+        for tensor, spans in state.regions.items()
+    }
+    return replace(function, body=lower(replace(state, regions=regions)))
 
 
 def _sizes_of(function: Function) -> list[Expr]:

@@ -12,7 +12,7 @@ def greatest(excess: Expr, condition: Expr, values: Mapping[Var, Expr]) -> int |
     `values` gives some variables in terms of others. Each variable stays inside its extent.
     """
     isl = sets.Translator({})
-    where, seen, pending = isl.condition(condition), set(), [excess, condition]
+    where, seen, pending = isl.condition(condition), set[object](), [excess, condition]
     while pending:
         for source in pending.pop().free - seen:
             seen.add(source)

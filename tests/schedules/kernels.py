@@ -7,7 +7,8 @@ import numpy as np
 import cinn_py as cinn
 from cinn_py import ir, ops, schedules
 from cinn_py.ir.dtypes import limits
-from cinn_py.ir.rewriting import substitution
+from cinn_py.ir.rewriting import statements, substitution
+from cinn_py.ir.stmt import Allocate
 from cinn_py.ir.values import as_expr
 
 
@@ -110,6 +111,18 @@ def bordered(h, w, _):
     return [x], [ir.compute((h, w), kept, "kept")]
 
 
+def several_outputs(h, w, extra):
+    """Outputs of three shapes, with a producer that they share and one that comes between them."""
+    x, r = ir.placeholder((h + 2, w + 1), name="x"), ir.reduce_axis(3, "r")
+    gray = ir.compute(x.shape, lambda i, j: x[i, j] * 3, "gray")
+    down = ir.compute((h, w + 1), lambda i, j: gray[i + 2, j] - gray[i, j], "down")
+    across = ir.compute((h, w + 1), lambda i, j: ir.sum(gray[i + r, j], r), "across")
+    edges = ir.compute((h, w), lambda i, j: down[i, j] * across[i, j + 1], "edges")
+    shifted = ir.compute(x.shape, lambda i, j: x[i, j] - 1, "shifted")
+    half = ir.compute((h // 2, w, extra), lambda i, j, k: gray[2 * i + 1, j] + shifted[i, j] * k, "half")
+    return [x], [edges, half, ir.compute((h, w), lambda i, j: gray[i + 1, j + 1] + shifted[i, j], "sharp")]
+
+
 def reductions(rows, columns, _):
     x = ir.placeholder((rows, columns), "int32", "x")
     i, j = ir.reduce_axis(rows, "p"), ir.reduce_axis(columns, "q")
@@ -202,7 +215,7 @@ def compaction(rows, columns, _):
 
 DEFINITIONS = (
     *(matmul, padded_convolution, strided_convolution, stencil_chain, reductions, argmax, scan),
-    *(flattened, cropped, gather, interpolation, hashed, compaction, bordered),
+    *(flattened, cropped, gather, interpolation, hashed, compaction, bordered, several_outputs),
 )
 LEAST_SIZES = {cropped: (0, 9, 0)}
 
@@ -211,6 +224,11 @@ def kernel(define, sizes, free=(), hints=(6, 6, 6)):
     """`free` are the positions of the sizes that the kernel learns only when it is called."""
     extents = [ir.Dim("mnk"[axis], hints[axis]) if axis in free else size for axis, size in enumerate(sizes)]
     return Kernel(*define(*extents), {extents[axis]: sizes[axis] for axis in free})
+
+
+def stored(s):
+    """The shape in which each intermediate tensor is stored."""
+    return {stmt.tensor.name: stmt.tensor.shape for stmt in statements(s.lower().body) if isinstance(stmt, Allocate)}
 
 
 def assert_same_results(s, case):

@@ -17,7 +17,7 @@ import cinn_py as cinn
 from cinn_py import ir, schedules
 from cinn_py.compiler.assembly import kernel_program
 from cinn_py.ir.shapes import replaced
-from cinn_py.ir.tensor import Role
+from cinn_py.ir.tensor import Role, stages_of
 from cinn_py.runtime.executable import Executable
 from cinn_py.target import host
 from tests.ops.fences import fenced, fences
@@ -26,7 +26,7 @@ from tests.schedules.kernels import DEFINITIONS, LEAST_SIZES, compaction, kernel
 PRIMITIVES = {
     **{"split": 5, "tile": 1, "fuse": 2, "reorder": 4, "parallel": 2, "vectorize": 3, "unroll": 1, "peel": 3},
     **{"compute_at": 5, "reverse_compute_at": 4, "compute_inline": 1, "cache_read": 2, "cache_write": 2},
-    **{"rfactor": 2, "transform_layout": 1, "prefetch": 1, "stream": 1},
+    **{"rfactor": 2, "transform_layout": 1, "prefetch": 1, "stream": 1, "compute_with": 12, "store_at": 8},
 }
 LAYOUTS = (
     lambda *at: at[::-1],
@@ -52,23 +52,28 @@ class Scheduler:
         loops, loop = nest.loops, pick(nest.loops)
         tail = {"tail": pick([schedules.PEEL, schedules.PEEL, schedules.GUARD])}
         has_follower = any(s.nest(stage).follows for stage in s.stages)
+        in_windows = {loop for stage in s.stages for loop in s.nest(stage).window}
         producers = [stage for stage in s.stages if s.readers(stage) and s.nest(stage).is_untouched]
         producers = [stage for stage in producers if not stage.is_routine]
         read = sorted(nest.reads, key=lambda tensor: tensor.name)
         match primitive:
             case "split":
-                return [loop, *(pick([1, 2, 3, 4, 5, 8]) for _ in range(pick([1, 1, 1, 2])))], tail, True
+                return (
+                    [loop, *(pick([1, 2, 3, 4, 5, 8]) for _ in range(pick([1, 1, 1, 2])))],
+                    tail,
+                    loop not in in_windows,
+                )
             case "tile" if len(loops) > 1:
                 return [*self.random.sample(loops, 2), pick([2, 3]), pick([2, 4])], tail, False
             case "fuse" if len(loops) > 1:
                 pairs = [loops[i : i + 2] for i in range(len(loops) - 1)]
                 return pick([pair for pair in pairs if pair[0].role is pair[1].role] or pairs), {}, False
             case "reorder":
-                is_promised = not has_follower and all(loop.role is not Role.ORDERED for loop in loops)
+                is_promised = not (has_follower or in_windows) and all(loop.role is not Role.ORDERED for loop in loops)
                 return self.random.sample(loops, self.random.randint(1, len(loops))), {}, is_promised
             case "parallel" | "vectorize":
                 loop = loop if loop.role is Role.SPATIAL else pick(loops)
-                return [loop], {}, loop.role is Role.SPATIAL
+                return [loop], {}, loop.role is Role.SPATIAL and loop not in in_windows
             case "unroll" if isinstance(loop.extent, int) and loop.extent <= 8:
                 return [loop], {"jam": pick([False, loop.role is Role.SPATIAL])}, False
             case "peel":
@@ -82,6 +87,14 @@ class Scheduler:
             case "reverse_compute_at" if not nest.stage.is_routine and not nest.site:
                 consumers = [reader.stage for reader in s.readers(nest.stage) if reader.is_untouched]
                 return consumers and ([pick(consumers), pick([loop, loops[0]])], {}, False)
+            case "compute_with" if siblings := [x for x in map(s.nest, s.stages) if are_siblings(x, nest)]:
+                pairs = list(zip(pick(siblings).loops, loops, strict=False))
+                pairs = [pair for pair in pairs if ir.estimate(pair[0].extent) <= ir.estimate(pair[1].extent)]
+                pairs = [(own, its) for own, its in pairs if own.role is its.role is Role.SPATIAL]
+                return pairs and (pick([pairs[0], pick(pairs)]), {}, False)
+            case "store_at" if nest.site and not nest.follows and not nest.window:
+                outer = [None, *(around := s.loops(nest.site.stage))[: around.index(nest.site)]]
+                return [nest.stage, pick([pick(outer), outer[-1]])], pick([{}, {}, {"fold": False}]), False
             case "cache_read" if read:
                 return [pick(read)], pick([{}, {"at": loop}, {"at": loop}]), False
             case "cache_write" if not nest.stage.is_routine:
@@ -112,6 +125,14 @@ class Scheduler:
             assert (str(self.s), [self.s.nest(stage) for stage in self.s.stages]) == before
             return None
         return primitive
+
+
+def are_siblings(a, b):
+    """Whether two nests run at the same loop, and neither needs the other."""
+    are_related = a.stage in stages_of(b.stage.outputs) or b.stage in stages_of(a.stage.outputs)
+    return (
+        a.site is b.site and a.loops and not (a.stage.is_routine or b.stage.is_routine or a.follows) and not are_related
+    )
 
 
 def replayed(s, dims):

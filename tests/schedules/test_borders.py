@@ -6,9 +6,10 @@ import pytest
 import cinn_py as cinn
 from cinn_py import ir
 from cinn_py.ir.rewriting import statements
-from cinn_py.ir.stmt import Allocate, Store
+from cinn_py.ir.stmt import Store
 from cinn_py.schedules import Schedule
 from tests.ops.fences import fenced
+from tests.schedules.kernels import stored
 
 BORDERS = {
     "edge": lambda i, n: ir.clamp(i, 0, n - 1),
@@ -25,10 +26,6 @@ def stores(s):
 
 def is_plain(store):
     return not any(word in store for word in ("min", "max", "select", " if ", "%"))
-
-
-def stored(s):
-    return {stmt.tensor.name: stmt.tensor.shape for stmt in statements(s.lower().body) if isinstance(stmt, Allocate)}
 
 
 def numbers(*shape, dtype="float32"):

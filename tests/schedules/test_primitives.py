@@ -9,19 +9,15 @@ import pytest
 import cinn_py as cinn
 from cinn_py import ir, schedules
 from cinn_py.ir.rewriting import statements
-from cinn_py.ir.stmt import Allocate, For
+from cinn_py.ir.stmt import For
 from cinn_py.schedules import Schedule
-from tests.schedules.kernels import Kernel, assert_same_results, kernel, matmul, scan, stencil_chain
+from tests.schedules.kernels import Kernel, assert_same_results, kernel, matmul, scan, stencil_chain, stored
 from tests.schedules.random_schedules import replayed
 
 
 def scheduled(define=matmul, sizes=(6, 19, 5), free=()):
     case = kernel(define, sizes, free)
     return Schedule(case.outputs), case
-
-
-def stored(s):
-    return {stmt.tensor.name: stmt.tensor.shape for stmt in statements(s.lower().body) if isinstance(stmt, Allocate)}
 
 
 def modes(s):
