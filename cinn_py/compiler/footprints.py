@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from cinn_py.cpu.model import MODEL
 from cinn_py.graph.nodes import Value
 from cinn_py.graph.passes.buffers import View
 from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir import dtypes, estimate
+from cinn_py.schedules.strategies.cpu_model import MODEL
 from cinn_py.target import Target
 
 

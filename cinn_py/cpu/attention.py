@@ -12,8 +12,6 @@ from cinn_py.cpu.gemm import (
     packs_inside,
     split_row_blocks,
 )
-from cinn_py.cpu.model import MODEL
-from cinn_py.cpu.register_tiles import rows_for
 from cinn_py.graph import patterns
 from cinn_py.graph.implementation import Implementation, Producer, ProducerOf
 from cinn_py.graph.nodes import Node
@@ -28,6 +26,8 @@ from cinn_py.schedules.strategies.common import (
     share_out,
     steps_in,
 )
+from cinn_py.schedules.strategies.cpu_model import MODEL
+from cinn_py.schedules.strategies.register_tiles import rows_for
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 

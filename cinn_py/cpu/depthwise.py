@@ -7,8 +7,6 @@ from collections.abc import Mapping
 
 from cinn_py import ir, ops
 from cinn_py.cpu import direct_conv, gemm
-from cinn_py.cpu.model import MODEL
-from cinn_py.cpu.register_tiles import rows_for
 from cinn_py.graph import patterns
 from cinn_py.graph.implementation import Implementation, Producer, ProducerOf
 from cinn_py.graph.nodes import Node, Value, apply
@@ -30,6 +28,8 @@ from cinn_py.schedules.strategies.common import (
     steps_in,
     with_role,
 )
+from cinn_py.schedules.strategies.cpu_model import MODEL
+from cinn_py.schedules.strategies.register_tiles import rows_for
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 

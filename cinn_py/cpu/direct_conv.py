@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 from cinn_py import ir, ops
 from cinn_py.cpu.gemm import rounded_up
-from cinn_py.cpu.model import MODEL
-from cinn_py.cpu.register_tiles import register_tile, rows_for
 from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.nodes import Node, Value, apply
 from cinn_py.graph.rewriting import Context, Rules
@@ -27,7 +25,9 @@ from cinn_py.schedules.strategies.common import (
     unroll_sum,
     with_role,
 )
+from cinn_py.schedules.strategies.cpu_model import MODEL
 from cinn_py.schedules.strategies.prefetching import prefetch_tile
+from cinn_py.schedules.strategies.register_tiles import register_tile, rows_for
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 

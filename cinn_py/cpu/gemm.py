@@ -9,8 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from cinn_py import ir, ops
-from cinn_py.cpu.model import MODEL
-from cinn_py.cpu.register_tiles import is_deep, register_tile, rows_for
 from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.nodes import Node, Result, Value, apply
 from cinn_py.graph.passes.algebra import both_orders
@@ -37,7 +35,9 @@ from cinn_py.schedules.strategies.common import (
     unroll_sum,
     with_role,
 )
+from cinn_py.schedules.strategies.cpu_model import MODEL
 from cinn_py.schedules.strategies.prefetching import prefetch_next, prefetch_next_rows, prefetch_tile
+from cinn_py.schedules.strategies.register_tiles import is_deep, register_tile, rows_for
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 

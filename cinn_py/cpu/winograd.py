@@ -17,8 +17,6 @@ from numpy.typing import NDArray
 
 from cinn_py import ir, ops
 from cinn_py.cpu.gemm import pack_matrix
-from cinn_py.cpu.model import MODEL
-from cinn_py.cpu.register_tiles import gemm_step_cycles, register_tile, rows_for
 from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.nodes import Constant, Node, Value, apply
 from cinn_py.graph.rewriting import Context, Rules
@@ -36,7 +34,9 @@ from cinn_py.schedules.strategies.common import (
     inline_all_but,
     unroll_sum,
 )
+from cinn_py.schedules.strategies.cpu_model import MODEL
 from cinn_py.schedules.strategies.prefetching import exceeds_l2, prefetch_next, prefetch_tile
+from cinn_py.schedules.strategies.register_tiles import gemm_step_cycles, register_tile, rows_for
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 

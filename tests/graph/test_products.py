@@ -10,9 +10,9 @@ from cinn_py import ir
 from cinn_py.compiler.pipeline import kernels_of, optimise
 from cinn_py.compiler.request import request_for
 from cinn_py.cpu import gemm
-from cinn_py.cpu.register_tiles import is_deep, register_tile
 from cinn_py.frontend.builder import Builder
 from cinn_py.ir.tensor import Role
+from cinn_py.schedules.strategies.register_tiles import is_deep, register_tile
 from cinn_py.target import host
 from tests.graph.running import assert_close, compiled, kernels, program_of, random
 from tests.ops.fences import fenced

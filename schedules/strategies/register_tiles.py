@@ -6,8 +6,8 @@ The selection rules need it to pack weights, and the strategies need it to tile 
 import functools
 from typing import NamedTuple
 
-from cinn_py.cpu.model import MODEL
 from cinn_py.ir.shapes import ceil_div
+from cinn_py.schedules.strategies.cpu_model import MODEL
 from cinn_py.target import Target
 
 _MOST_VECTORS, _MOST_ROWS = 8, 12
