@@ -1,20 +1,18 @@
 """Which of the loops that are marked as vector can really run in lanes."""
 
 from cinn_py.ir.rewriting import statements
-from cinn_py.ir.stmt import Accumulate, Allocate, For, Function, Let, Mode, While
+from cinn_py.ir.stmt import Accumulate, Allocate, For, Function, Let, Mode
 
 
 def obstacle_to_lanes(loop: For) -> str | None:
-    """Why `loop` cannot be vectorised, if so. Lanes must take one path, and share only one reduction's accumulators."""
+    """Why `loop` cannot be vectorised, if so. Lanes share their loop bounds, and one reduction's accumulators."""
     varying = {loop.var}
     inner_loops = {stmt.var for stmt in statements(loop.body) if isinstance(stmt, For)}
     steps = [stmt.targets[0] for stmt in statements(loop.body) if isinstance(stmt, Accumulate)]
     for stmt in statements(loop.body):
         match stmt:
             case Allocate(tensor):
-                return f"each step has a {tensor.name} of its own; vectorise a loop further in, or move that outside"
-            case While():
-                return "it holds a while loop, which may end sooner in some lanes; vectorise a loop inside that"
+                return f"each step has a {tensor.name} of its own; split the loop first, or vectorise one further in"
             case For(var, mode=Mode.VECTOR | Mode.PARALLEL as mode):
                 return f"it holds the {mode.value} loop {var}; reorder them, or leave one of the two serial"
             case For(var, begin, end) if (begin.free | end.free) & varying:

@@ -1,9 +1,10 @@
-"""Schedules: the primitives (`schedule.py`), and the strategies that apply them to the built-in ops."""
+"""Schedules: the primitives (`schedule.py`), the automatic scheduler, and the steps that strategies share."""
 
+from cinn_py.schedules.autoscheduler import auto
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule, Tail
 from cinn_py.schedules.strategy import Call, Knobs
 
 PEEL, GUARD = Tail.PEEL, Tail.GUARD
 
-__all__ = ["GUARD", "PEEL", "Call", "Knobs", "Loop", "Schedule", "Tail"]
+__all__ = ["GUARD", "PEEL", "Call", "Knobs", "Loop", "Schedule", "Tail", "auto"]

@@ -6,8 +6,9 @@ from itertools import groupby
 from cinn_py.ir import indices
 from cinn_py.ir.bounds import extreme
 from cinn_py.ir.expr import Const, Expr, Load, Prim, Var
-from cinn_py.ir.rewriting import guarded, load_rewriter, rewrite_body
+from cinn_py.ir.rewriting import guarded, load_rewriter, map_bodies, rewrite_body
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, If, Let, Mode, Stmt, Store
+from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.tightening import LONGEST_STRAIGHT_VECTOR_LOOP
 
 
@@ -27,6 +28,25 @@ def jammed(var: Var, body: Body, guard: Expr = indices.TRUE, is_full: Expr = ind
         else:
             result += tuple([new for stmt in run for new in _jammed(var, stmt, guard, is_full)])
     return result
+
+
+def with_locals_per_lane(loop: For) -> Body:
+    """Moves the locals of a vector loop outside it, with one more axis for its steps."""
+    found: dict[Tensor, Tensor] = {}
+
+    def without_locals(body: Body) -> Body:
+        for stmt in body:
+            if isinstance(stmt, Allocate):
+                old = stmt.tensor
+                found[old] = type(old)((*old.shape, _extent(loop.var)), old.dtype, old.name)
+        parts = (without_locals(x.body) if isinstance(x, Allocate) else (map_bodies(x, without_locals),) for x in body)
+        return tuple([stmt for part in parts for stmt in part])
+
+    body: Body = (replace(loop, body=without_locals(loop.body)),)
+    body = rewrite_body(body, load_rewriter(found.keys(), lambda x: Load(found[x.tensor], (*x.args, loop.var))))
+    for tensor in found.values():
+        body = (Allocate(tensor, body),)
+    return body
 
 
 def _jammed(var: Var, stmt: Stmt, guard: Expr, is_full: Expr) -> Body:

@@ -13,11 +13,11 @@ from cinn_py.ir import indices
 from cinn_py.ir.expr import Expr, Load
 from cinn_py.ir.rewriting import guarded, load_rewriter, rewrite_body
 from cinn_py.ir.sharing import with_shared_values_named
-from cinn_py.ir.stmt import AUTOMATIC, Accumulate, Allocate, Body, Mode, Store
+from cinn_py.ir.stmt import AUTOMATIC, Accumulate, Allocate, Body, For, Mode, Store
 from cinn_py.ir.tensor import Role, Tensor
-from cinn_py.ir.tightening import tighten_all
+from cinn_py.ir.tightening import LONGEST_STRAIGHT_VECTOR_LOOP, tighten_all
 from cinn_py.ir.values import all_of, conjuncts
-from cinn_py.schedules.jamming import jammed
+from cinn_py.schedules.jamming import jammed, with_locals_per_lane
 from cinn_py.schedules.nest import Binding, Loop, Nest
 from cinn_py.schedules.peeling import Peeling, plain_loop
 from cinn_py.schedules.primitives.prefetch import prefetches
@@ -186,7 +186,15 @@ def _loop(nest: Nest, depths: _Depths, loop: Loop, body: Body) -> Body:
     vectors = nest.vectors if mode is Mode.VECTOR else AUTOMATIC
     if loop.var in nest.peeled:
         return Peeling(loop.var, depths.host_vars, nest.peeled[loop.var]).loop(mode, vectors, body)
-    return plain_loop(loop.var, mode, vectors, body)
+    match plain_loop(loop.var, mode, vectors, body):
+        case [For(var, mode=Mode.VECTOR) as lanes] if var is loop.var and nest.stage.is_routine and _is_short(loop):
+            return with_locals_per_lane(lanes)
+        case plain:
+            return plain
+
+
+def _is_short(loop: Loop) -> bool:
+    return isinstance(loop.extent, int) and loop.extent <= LONGEST_STRAIGHT_VECTOR_LOOP
 
 
 def _apply_bindings(nest: Nest, depths: _Depths, bindings: Sequence[Binding], body: Body) -> Body:

@@ -1,9 +1,10 @@
 """The primitives. They change the order and place in which elements are computed, never their values."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from cinn_py.errors import ScheduleError
 from cinn_py.ir.dtypes import BOOL
@@ -14,7 +15,7 @@ from cinn_py.ir.tensor import Stage, Tensor, stages_of
 from cinn_py.ir.tracing import Requirement
 from cinn_py.schedules.lowering import lower
 from cinn_py.schedules.nest import Loop, Nest
-from cinn_py.schedules.primitives import caching, compute_at, compute_with, store_at
+from cinn_py.schedules.primitives import caching, compute_at, compute_with, precompute, store_at
 from cinn_py.schedules.primitives import loops as looping
 from cinn_py.schedules.primitives.layout import Layout
 from cinn_py.schedules.replay import Script, Step, labels_of
@@ -52,6 +53,12 @@ class Schedule:
         self._all_stages = list(self._state.nests)
         self._steps: list[Step] = []
         self._required: list[Requirement] = []
+
+    def copy(self) -> Self:
+        """A schedule with the same steps so far, on which to try others. The loops of this one are valid in it."""
+        other = copy.copy(self)
+        other._all_stages, other._steps, other._required = [*self._all_stages], [*self._steps], [*self._required]
+        return other
 
     # Inspecting
 
@@ -199,6 +206,17 @@ class Schedule:
         self._take(state, "cache_read", tensor, at=at)
         self._all_stages += cache.stages
         return cache
+
+    def precompute(self, loop: Loop, along: Loop | None = None) -> tuple[Tensor, ...]:
+        """Give each part of a stage's formula that is the same at every step of `loop` a stage of its own.
+
+        With `along`, take the parts that vary with that loop, even plain loads, and make it their last axis.
+        That packs an operand of a contraction. Use it before any other step on the stage.
+        """
+        state, tensors = precompute.precompute(self._state, loop, along)
+        self._take(state, "precompute", loop, along=along)
+        self._all_stages += [tensor.stages[0] for tensor in tensors]
+        return tensors
 
     def cache_write(self, computed: Computed, at: Loop) -> None:
         """Gather the results of each step of `at` in a tile, and write them out at its end.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from cinn_py import ir
@@ -148,9 +149,13 @@ class StatementEmitter:
         top, step, after = b.function.append_block(), b.function.append_block(), b.function.append_block()
         self._forget_writes(stmt.body)
         with self.values.scope(top) as inner:
-            inner.cbranch(self.values.value(stmt.condition), step, after)
-            inner.block = step
-            self.emit(stmt.body)
+            test = self.values.value(stmt.condition)
+            # In a vector loop, the lanes that are done are masked off until all are.
+            with self.values.assuming(stmt.condition, test) if llvm.lanes_of(test) else nullcontext():
+                goes_on = self.values.is_active() if llvm.lanes_of(test) else None
+                inner.cbranch(test if goes_on is None else goes_on, step, after)
+                inner.block = step
+                self.emit(stmt.body)
             inner.branch(top)
         b.branch(top)
         b.block = after

@@ -107,22 +107,24 @@ def executable_for(
 
 @default_float_mode()
 def build(
-    schedule: Schedule | Callable[[Knobs], Scheduled],
+    schedule: Schedule | Tensor | Sequence[Tensor] | Callable[[Knobs], Scheduled],
     inputs: Sequence[Tensor] | None = None,
     *,
     threads: int | None = None,
     records: Path | None = None,
 ) -> Executable:
-    """Native code for one scheduled kernel, which takes an array for each of `inputs`.
+    """Native code for one kernel, which takes an array for each of `inputs`. Plain outputs get `schedules.auto`.
 
     In place of both, give a function from knobs to a schedule and its inputs, and the `records` of its tuning.
     """
     from cinn_py.compiler.assembly import kernel_program
     from cinn_py.compiler.request import recorded_in
     from cinn_py.compiler.workloads import UserKernel
-    from cinn_py.schedules import Schedule
+    from cinn_py.ir import Tensor
+    from cinn_py.schedules import Schedule, auto
 
     threads, cpu = thread_count(threads), host()
+    schedule = auto(schedule) if isinstance(schedule, Tensor | list | tuple) else schedule
     if isinstance(schedule, Schedule) and records is None:
         function = schedule.verify(inputs, schedule.outputs[0].name)
     elif isinstance(schedule, Schedule):
@@ -130,7 +132,7 @@ def build(
     elif callable(schedule) and inputs is None:
         function, _ = UserKernel(schedule).tuned(recorded_in(records, threads), cpu)
     else:
-        raise ArgumentError(f"build takes a Schedule, not {schedule!r}; wrap the outputs in schedules.Schedule([...])")
+        raise ArgumentError(f"build takes computed tensors or a Schedule, and then their inputs, not {schedule!r}")
     return Executable(kernel_program(function).image(cpu), threads, Built(cpu, unpickled))
 
 

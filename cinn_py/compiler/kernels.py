@@ -16,9 +16,9 @@ from cinn_py.ir.tensor import stages_of
 from cinn_py.ir.tracing import tracing
 from cinn_py.runtime.image import Step
 from cinn_py.schedules import Schedule
+from cinn_py.schedules.autoscheduler import schedule_automatically
 from cinn_py.schedules.strategies.common import inline_all_but
 from cinn_py.schedules.strategies.streaming import stream_outputs
-from cinn_py.schedules.strategies.structural import by_structure
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 
@@ -78,7 +78,7 @@ def scheduled(
         producers = dict(zip(group.roles, calls[:-1], strict=True))
         group.implementation.strategy(schedule, replace(calls[-1], producers=producers), knobs, cpu)
     else:
-        by_structure(schedule, knobs, cpu)
+        schedule_automatically(schedule, knobs, cpu)
         if outgrows_cache:
             stream_outputs(schedule, knobs)
     return schedule, inputs

@@ -63,12 +63,12 @@ def strategy(*ops: Op[Any] | str, when: Condition | None = None) -> Callable[[St
 def built_in_strategy(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     """For a user's strategy to fall back on. A matmul or a convolution is not packed here, so it will be slow."""
     from cinn_py.cpu import IMPLEMENTATIONS
-    from cinn_py.schedules.strategies.structural import by_structure
+    from cinn_py.schedules.autoscheduler import schedule_automatically
 
     for implementation in IMPLEMENTATIONS:
         if call.op in implementation.anchors and implementation.strategy and not implementation.absorb:
             return implementation.strategy(s, call, knobs, cpu)
-    return by_structure(s, knobs, cpu)
+    return schedule_automatically(s, knobs, cpu)
 
 
 def clear_strategies() -> None:

@@ -1,6 +1,6 @@
 """The fast kernels. Each file holds one implementation: its selection rule, internal ops, cost and strategy.
 
-To add one, write its file and name it in `IMPLEMENTATIONS`. An op that has none is scheduled by its structure.
+To add one, write its file and name it in `IMPLEMENTATIONS`. An op that has none goes to the automatic scheduler.
 """
 
 from cinn_py.cpu import (

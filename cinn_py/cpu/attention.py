@@ -4,13 +4,10 @@ from collections.abc import Mapping
 
 from cinn_py import ops
 from cinn_py.cpu.gemm import (
-    FEWEST_TASKS,
     micro_kernel_at,
-    pack_at,
     pack_matrix,
     packed_matmul,
     packs_inside,
-    split_row_blocks,
 )
 from cinn_py.graph import patterns
 from cinn_py.graph.implementation import Implementation, Producer, ProducerOf
@@ -27,6 +24,7 @@ from cinn_py.schedules.strategies.common import (
     steps_in,
 )
 from cinn_py.schedules.strategies.cpu_model import MODEL
+from cinn_py.schedules.strategies.panels import FEWEST_TASKS, pack_at, split_row_blocks
 from cinn_py.schedules.strategies.register_tiles import rows_for
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target

@@ -1,4 +1,4 @@
-"""Rewrites that bring an op into a form that another implementation, or the structural strategy, is fast on."""
+"""Rewrites that bring an op into a form that another implementation, or the automatic scheduler, is fast on."""
 
 from cinn_py import ops
 from cinn_py.graph.implementation import Implementation

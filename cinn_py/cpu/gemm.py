@@ -5,7 +5,7 @@ its own, which constant folding removes for weights. The micro-kernel keeps a ti
 whole reduction, and then runs the epilogue on it. A slab is a block of the reduction axis (kc in BLIS).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cinn_py import ir, ops
@@ -20,11 +20,11 @@ from cinn_py.ir.tensor import Role, Stage
 from cinn_py.ops.broadcasting import broadcast_position, broadcast_shapes, is_one
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Numbers, Size
+from cinn_py.ops.products import LONGEST_PLAIN_DOT
 from cinn_py.ops.reducing import LONGEST_PLAIN_SUM
 from cinn_py.ops.windows import per_axis
 from cinn_py.schedules.nest import Loop
-from cinn_py.schedules.schedule import Schedule, Tail
-from cinn_py.schedules.strategies import analysis
+from cinn_py.schedules.schedule import Schedule
 from cinn_py.schedules.strategies.common import (
     hold_in_registers,
     in_parts,
@@ -36,6 +36,7 @@ from cinn_py.schedules.strategies.common import (
     with_role,
 )
 from cinn_py.schedules.strategies.cpu_model import MODEL
+from cinn_py.schedules.strategies.panels import Tiles, block_panels, pack_at, packs_transposed
 from cinn_py.schedules.strategies.prefetching import prefetch_next, prefetch_next_rows, prefetch_tile
 from cinn_py.schedules.strategies.register_tiles import is_deep, register_tile, rows_for
 from cinn_py.schedules.strategy import Call, Knobs
@@ -44,10 +45,6 @@ from cinn_py.target import Target
 RULES = Rules()
 _NARROWEST_PANEL = 3
 """A GEMM with fewer columns would waste most lanes, and is better vectorised along its reduction."""
-_LONGEST_PLAIN_DOT = 4096
-FEWEST_TASKS = 16
-_FEWEST_ROWS_PER_PACKING = 96
-_ROWS_AHEAD = 8
 _STREAMS = 4
 """Weights that are read only once come from memory, which delivers several streams a third faster than one."""
 _FEWEST_STEPS_TO_PREFETCH = 8
@@ -147,7 +144,7 @@ def packed_matmul(x: Numbers, panels: Numbers, columns: Size, lanes: int) -> Ten
 def _dot(depth: Extent, term: Callable[[Expr], Expr]) -> Expr:
     """A dot product. A long float32 one is summed in chunks, which are accumulated in float64."""
     k = ir.reduce_axis(depth, "k")
-    if term(k).dtype != "float32" or (isinstance(depth, int) and depth <= _LONGEST_PLAIN_DOT):
+    if term(k).dtype != "float32" or (isinstance(depth, int) and depth <= LONGEST_PLAIN_DOT):
         return ir.sum(term(k), k)
     chunk, step = ir.reduce_axis(ceil_div(depth, LONGEST_PLAIN_SUM), "chunk"), ir.reduce_axis(LONGEST_PLAIN_SUM, "k")
     position = chunk * LONGEST_PLAIN_SUM + step
@@ -159,31 +156,6 @@ def rounded_up(extent: Extent, multiple: int) -> Extent:
 
 
 # ---- Strategy: cache blocking ----
-
-
-@dataclass(frozen=True)
-class _Tiles:
-    """The loops over a GEMM's register tiles, and the sizes that decide their order."""
-
-    batch: Sequence[Loop]
-    row_tile: Loop
-    panel: Loop
-    height: int
-    all_rows: Extent
-    depth: int
-    columns: int
-    itemsize: int
-    work: float
-
-    @property
-    def rows(self) -> int:
-        return estimate(self.all_rows)
-
-    @property
-    def is_shared_by_rows(self) -> bool:
-        """Whether to divide the rows among the threads, layer after layer, each reading all the weights."""
-        activations, weights = self.rows * (self.depth + self.columns), self.depth * self.columns
-        return estimate(self.row_tile.extent) > 4 and MODEL.sharing_cost * activations > weights
 
 
 def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
@@ -201,7 +173,7 @@ def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     panel, column = s.split(columns, width)
     s.reorder(row_tile, panel, row, column)
     work = steps_in(batch) * m * n * (k + 8) / cpu.lanes(itemsize)
-    tiles = _Tiles(batch, row_tile, panel, estimate(row.extent), rows.extent, k, n, itemsize, work)
+    tiles = Tiles(batch, row_tile, panel, estimate(row.extent), rows.extent, k, n, itemsize, work)
     can_take_slabs = panels.stages and isinstance(rows.extent, int) and not packs_transposed(s, panels)
     if can_take_slabs and _wants_slabs(tiles, knobs, cpu):
         task = _share_wide_groups(s, tiles, row, column, knobs)
@@ -217,7 +189,7 @@ def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
         _sum_blocks_in_slabs(s, call, tiles, row, column, knobs, cpu)
         return
     if panels.stages:
-        task, tile = _block_panels(s, tiles, knobs, cpu)
+        task, tile = block_panels(s, tiles, knobs, cpu)
     else:
         tile = _block_rows(s, tiles, knobs, cpu) if streams else _block_for_cached_panels(s, tiles)
     run_epilogue(s, call.reductions[-1], tile, row, column)
@@ -238,13 +210,13 @@ def register_tiled(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
         prefetch_tile(s, tile, (row.extent, width), cpu)
 
 
-def _block_for_cached_panels(s: Schedule, tiles: _Tiles) -> Loop:
+def _block_for_cached_panels(s: Schedule, tiles: Tiles) -> Loop:
     """Blocks for a right operand that fits in L2, so each row is read once. Returns the innermost loop."""
     share_out(s, [*tiles.batch, tiles.row_tile], tiles.work)
     return tiles.panel
 
 
-def _block_rows(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> Loop:
+def _block_rows(s: Schedule, tiles: Tiles, knobs: Knobs, cpu: Target) -> Loop:
     """Keeps a block of rows in L2 while the panels stream past it. Returns the innermost loop."""
     blocks = ceil_div(tiles.all_rows * tiles.depth * tiles.itemsize, cpu.l2_bytes // 2)
     blocks = ceil_div(blocks, 2) * 2 if tiles.is_shared_by_rows else blocks
@@ -254,22 +226,8 @@ def _block_rows(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> Loop:
     return tile
 
 
-def _block_panels(s: Schedule, tiles: _Tiles, knobs: Knobs, cpu: Target) -> tuple[Loop, Loop]:
-    """Each task packs a group of panels, which stay in L2 while the rows stream past.
-
-    Returns the loop over tasks, and the innermost loop.
-    """
-    groups = ceil_div(tiles.columns * tiles.depth * tiles.itemsize, cpu.l2_bytes // 2)
-    tasks = ceil_div(FEWEST_TASKS, max(steps_in(tiles.batch), 1))
-    block, row_tile = split_row_blocks(s, tiles.row_tile, tiles.height, ceil_div(tasks, max(groups, 1)), knobs)
-    groups = max(groups, tasks // (2 * max(estimate(block.extent), 1)))
-    group, panel = in_parts(s, tiles.panel, groups, "group", knobs)
-    s.reorder(block, group, row_tile, panel)
-    return share_out(s, [*tiles.batch, block, group], tiles.work), panel
-
-
 def _sum_blocks_in_slabs(
-    s: Schedule, call: Call, tiles: _Tiles, row: Loop, column: Loop, knobs: Knobs, cpu: Target
+    s: Schedule, call: Call, tiles: Tiles, row: Loop, column: Loop, knobs: Knobs, cpu: Target
 ) -> None:
     """Each task keeps a block of accumulators in L2, with one slab of its panels and the prefetched next one."""
     x, panels = call.arguments["x"], call.arguments["panels"]
@@ -287,14 +245,14 @@ def _sum_blocks_in_slabs(
         prefetch_next_rows(s, x, tiles.height, slab.terms, slab.panel)
 
 
-def _wants_slabs(tiles: _Tiles, knobs: Knobs, cpu: Target) -> bool:
+def _wants_slabs(tiles: Tiles, knobs: Knobs, cpu: Target) -> bool:
     """Whether to pack by slabs. With few rows packing dominates, and full-depth panels read memory in short runs."""
     if not 0 < tiles.rows <= _MOST_ROWS_IN_SLABS or tiles.columns < 2 * _WIDE_GROUP:
         return False
     return knobs.flag("slabs", tiles.depth * tiles.columns * tiles.itemsize > cpu.l3_bytes // 2)
 
 
-def _share_wide_groups(s: Schedule, tiles: _Tiles, row: Loop, column: Loop, knobs: Knobs) -> Loop:
+def _share_wide_groups(s: Schedule, tiles: Tiles, row: Loop, column: Loop, knobs: Knobs) -> Loop:
     """Gives each task all the rows of a wide group of panels. Returns the loop over tasks."""
     group, panel = in_parts(s, tiles.panel, 2 * ceil_div(tiles.columns, 2 * _WIDE_GROUP), "group", knobs)
     s.reorder(group, tiles.row_tile, row, panel, column)
@@ -303,38 +261,7 @@ def _share_wide_groups(s: Schedule, tiles: _Tiles, row: Loop, column: Loop, knob
     return share_out(s, [*tiles.batch, group], tiles.work)
 
 
-# ---- Strategy: packing and the micro-kernel ----
-
-
-def split_row_blocks(s: Schedule, row_tile: Loop, height: int, wanted: int, knobs: Knobs) -> tuple[Loop, ...]:
-    """Splits the row tiles into at most `wanted` blocks, each tall enough to repay packing the panels again."""
-    count, least = estimate(row_tile.extent), ceil_div(_FEWEST_ROWS_PER_PACKING, height)
-    blocks = max(min(wanted, count // least), 1)
-    size = ceil_div(count, blocks - blocks % 2 or 1)  # an even number, which two threads share equally
-    size = size if isinstance(row_tile.extent, int) else max(size, least)
-    return s.split(row_tile, knobs.size("block", size), tail=Tail.GUARD)
-
-
-def packs_transposed(s: Schedule, panels: Tensor) -> bool:
-    return analysis.is_consecutive(analysis.largest_read(s.nest(panels)), s.loops(panels)[-2])
-
-
-def pack_at(s: Schedule, panels: Tensor, task: Loop, lanes: int) -> None:
-    """Packs inside `task`, reading the operand in memory order. A transposed one is transposed in registers."""
-    source, is_transposed = analysis.largest_read(s.nest(panels)), packs_transposed(s, panels)
-    row_stride = None if source is None else analysis.stride(source, s.loops(panels)[-2].var)
-    s.compute_at(panels, task)
-    *_, panel, step, column = s.loops(panels)
-    if is_transposed:
-        (square, step), (vector, column) = s.split(step, lanes), s.split(column, lanes)
-        s.reorder(vector, square, step, column)
-        s.unroll(step)
-        s.peel(panel)
-    else:
-        s.reorder(step, panel)
-        if source is not None and row_stride is not None:
-            s.prefetch(source.tensor, panel, row_stride * _ROWS_AHEAD)
-    s.vectorize(column)
+# ---- Strategy: the micro-kernel ----
 
 
 def micro_kernel_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs, is_one_pass: bool = False) -> Loop:

@@ -16,8 +16,8 @@ from cinn_py.ops.definition import op
 from cinn_py.ops.distances import PLAIN_NORMS, is_extreme, norm_term, scale_for
 from cinn_py.ops.parameters import Floats
 from cinn_py.ops.reducing import LONGEST_PLAIN_SUM
+from cinn_py.schedules.autoscheduler import schedule_automatically
 from cinn_py.schedules.schedule import Schedule, Tail
-from cinn_py.schedules.strategies.structural import by_structure
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 
@@ -107,7 +107,7 @@ def _redo_extremes(x: Tensor, result: Tensor, has_extremes: Tensor) -> None:
 def by_panels(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     """Every element of either operand is read once for each tile, so neither may be inlined."""
     stage, operands = call.tensor("pdist").stages[0], [*call.arguments["x"].stages, *call.arguments["panels"].stages]
-    by_structure(s, knobs, cpu, stored=operands, scheduled=[stage])
+    schedule_automatically(s, knobs, cpu, stored=operands, scheduled=[stage])
     panels, rows = s.loops(stage)
     s.parallel(panels)
     s.unroll(s.split(rows, knobs.size("rows", call.arguments["height"]), tail=Tail.GUARD)[1], jam=True)

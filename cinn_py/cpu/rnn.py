@@ -3,8 +3,8 @@
 from cinn_py.graph.implementation import Implementation
 from cinn_py.ir import estimate
 from cinn_py.ops.recurrence import recurrence
+from cinn_py.schedules.autoscheduler import schedule_automatically
 from cinn_py.schedules.schedule import Schedule, Tail
-from cinn_py.schedules.strategies.structural import by_structure
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 
@@ -13,7 +13,7 @@ _TILE_ROWS = (3, 1, 2, 4, 6)
 
 
 def by_sequences(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
-    by_structure(s, knobs, cpu)
+    schedule_automatically(s, knobs, cpu)
     (sequences,) = s.loops(call.stages[-1])
     rows = knobs.choose("rows", [min(n, max(estimate(sequences.extent), 1)) for n in _TILE_ROWS])
     s.unroll(s.split(sequences, rows, tail=Tail.GUARD)[1], jam=True)

@@ -8,6 +8,9 @@ from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Numbers
 from cinn_py.ops.reducing import accurate_sum
 
+LONGEST_PLAIN_DOT = 4096
+"""A float32 matrix product of more terms accumulates in float64."""
+
 
 @op
 def matmul(x: Numbers, y: Numbers) -> Tensor:
@@ -24,6 +27,6 @@ def matmul(x: Numbers, y: Numbers) -> Tensor:
         outer, row, column = at[: len(batch)], at[len(batch) :][: len(rows)], at[len(batch) + len(rows) :]
         left = x[(*broadcast_position(x.shape[:-2], outer), *row, k)]
         right = y[(*broadcast_position(y.shape[:-2], outer), k, *column)]
-        return accurate_sum(widen(left) * widen(right), [k]).astype(dtype)
+        return accurate_sum(widen(left) * widen(right), [k], longest_plain=LONGEST_PLAIN_DOT).astype(dtype)
 
     return ir.compute((*batch, *rows, *columns), element, "matmul")

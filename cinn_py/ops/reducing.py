@@ -16,11 +16,13 @@ LONGEST_PLAIN_SUM = 256
 """Beyond this many terms, the relative rounding error of a float32 sum may exceed 1e-5."""
 
 
-def accurate_sum(value: Expr, axes: Sequence[Var], where: Expr | bool = True) -> Expr:
+def accurate_sum(
+    value: Expr, axes: Sequence[Var], where: Expr | bool = True, longest_plain: int = LONGEST_PLAIN_SUM
+) -> Expr:
     """`ir.sum`, but floats accumulate in a dtype wide enough for the number of terms. The result is widened."""
     term = widen(value)
     count = size_of(axis.extent for axis in axes if axis.extent is not None)
-    if term.dtype == "float32" and not (isinstance(count, int) and count <= LONGEST_PLAIN_SUM):
+    if term.dtype == "float32" and not (isinstance(count, int) and count <= longest_plain):
         return ir.reduce(WIDENED_SUM, [term.astype("float64")], axes, where)[0].astype(term.dtype)
     return ir.sum(term, axes, where)
 

@@ -62,4 +62,6 @@ def _result(node: Node, position: int) -> Result:
 
 
 def _built_in_op(name: str) -> Op[Any]:
+    import cinn_py.cpu  # noqa: F401 (it defines the internal ops)
+
     return BUILT_IN_OPS[name]

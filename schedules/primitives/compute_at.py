@@ -17,10 +17,10 @@ def obstacle_to_moving(state: ScheduleState, nest: Nest) -> str | None:
     """Why a stage can be neither inlined nor computed at a loop of a reader, if there is a reason."""
     if not nest.stage.is_routine and any(tensor in state.outputs for tensor in nest.stage.outputs):
         return "it is an output, and must be stored whole; move what it reads, or use reverse_compute_at"
-    return _obstacle(state, nest)
+    return obstacle_to_placing(state, nest)
 
 
-def _obstacle(state: ScheduleState, nest: Nest) -> str | None:
+def obstacle_to_placing(state: ScheduleState, nest: Nest) -> str | None:
     if nest.stage.is_routine:
         return "it is written as statements; only the results of ir.compute can move"
     if not nest.is_untouched or state.attached(*nest.loops):
@@ -73,7 +73,7 @@ def compute_at(state: ScheduleState, nest: Nest, site: Loop) -> ScheduleState:
 def reverse_compute_at(state: ScheduleState, nest: Nest, site: Loop) -> ScheduleState:
     """The consumer gets copies of the producer's spatial loops inside `site`, so it covers exactly their tile."""
     owner = state.nest_of("compute at", site)
-    if reason := _obstacle(state, nest) or _obstacle_to_following(state, nest, owner, site):
+    if reason := obstacle_to_placing(state, nest) or _obstacle_to_following(state, nest, owner, site):
         raise ScheduleError(f"cannot compute {nest.stage.name} at {site}: {reason}")
     inner = [loop for loop in owner.loops[owner.depth(site) + 1 :] if loop.role is Role.SPATIAL]
     varying = {loop.var for loop in inner}

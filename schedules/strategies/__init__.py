@@ -1,1 +1,1 @@
-"""The strategy that schedules any kernel by its structure, and the steps that `cinn_py/cpu/` shares with it."""
+"""The steps and cost models that the automatic scheduler and the strategies of `cinn_py/cpu/` share."""

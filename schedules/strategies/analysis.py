@@ -1,26 +1,33 @@
-"""What the structural strategy reads off a stage: its cost, and how its loops walk through memory."""
+"""What strategies read off a stage: its cost, and how its axes walk through memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from cinn_py.ir import dtypes, estimate, indices
 from cinn_py.ir.dtypes import INDEX
-from cinn_py.ir.expr import Const, Expr, Load, Prim, Var, is_size
+from cinn_py.ir.expr import Const, Expr, Extent, Load, Prim, Var, is_size
 from cinn_py.ir.rewriting import expressions, statements, subexpressions
-from cinn_py.ir.shapes import offset_of
+from cinn_py.ir.shapes import as_extent, offset_of
 from cinn_py.ir.stmt import Allocate, Body, For, If, Mode, While
-from cinn_py.ir.values import TRANSCENDENTALS
-from cinn_py.schedules.nest import Loop, Nest
+from cinn_py.ir.values import TRANSCENDENTALS, is_lazy
+from cinn_py.schedules.nest import Nest
 
 _COSTS = {**dict.fromkeys(TRANSCENDENTALS, 16), **dict.fromkeys(("div", "sqrt", "floordiv", "mod"), 8)}
 _TYPICAL_TRIPS = 64
 
 
+def extent_of(axis: Var) -> Extent:
+    return as_extent(axis.extent)
+
+
 def step_cost(nest: Nest) -> int:
     """About how many instructions one step of the innermost loop takes, beside its loads and stores."""
-    nodes = subexpressions(expressions(nest.body))
-    cost = sum(_COSTS.get(e.op, 1) for e in nodes if isinstance(e, Prim) and e.dtype != INDEX)
-    return cost + 8 * _trips(nest.body)
+    return sum(map(instructions, subexpressions(expressions(nest.body)))) + 8 * _trips(nest.body)
+
+
+def instructions(e: Expr) -> int:
+    """About how many instructions the operation at the root of `e` takes, unless it is a load or makes an index."""
+    return _COSTS.get(e.op, 1) if isinstance(e, Prim) and e.dtype != INDEX else 0
 
 
 def _trips(body: Body) -> int:
@@ -50,24 +57,37 @@ def widest_element(nest: Nest) -> int:
     return max(dtypes.itemsize(access.dtype) for access in nest.accesses)
 
 
-def period(nest: Nest, loop: Loop) -> int:
-    """After how many steps of `loop` the quotients and remainders in the indices fall into the same pattern again."""
+def period(nest: Nest, axis: Var) -> int:
+    """After how many steps of `axis` the quotients and remainders of positions fall into the same pattern again."""
     divisors = []
-    for e in subexpressions(nest.accesses):
+    for e in subexpressions(expressions(nest.body)):
         match e:
-            case Prim("floordiv" | "mod", [x, Const(divisor)]) if e.dtype == INDEX and loop.var in x.free:
+            case Prim("floordiv" | "mod", [x, Const(divisor)]) if e.dtype == INDEX and axis in x.free:
                 divisors.append(divisor)
     return min(divisors, default=1)
 
 
-def gathers(nest: Nest, loop: Loop) -> bool:
-    """Whether `loop` gathers: each of its steps loads an index of its own from data."""
+def gathers(nest: Nest, axis: Var) -> bool:
+    """Whether `axis` gathers: each of its steps loads an index of its own from data."""
     positions = subexpressions(index for access in nest.accesses for index in access.args)
-    return any(isinstance(e, Load) and loop.var in e.free for e in positions)
+    return any(isinstance(e, Load) and axis in e.free for e in positions)
 
 
-def has_fixed_strides(nest: Nest, loops: Sequence[Loop]) -> bool:
-    return all(isinstance(stride(access, loop.var), Const) for access in nest.accesses for loop in loops)
+def border_tests(nest: Nest, axis: Var, ops: Container[str] = ("nonnegative", "min", "max")) -> list[Prim]:
+    """The comparisons and clamps of the position on `axis`, which peeling can remove from the interior."""
+    nodes = subexpressions((nest.where, *expressions(nest.body)))
+    tests = [e for e in nodes if isinstance(e, Prim) and e.op in ops and e.args[0].dtype == INDEX]
+    return [test for test in tests if axis in test.free and not test.reads_data]
+
+
+def selects_on(nest: Nest, axis: Var) -> bool:
+    """Whether the formula chooses between values by the position on `axis`."""
+    nodes = subexpressions(expressions(nest.body))
+    return any(isinstance(e, Prim) and e.op == "select" and axis in e.args[0].free and is_lazy(e) for e in nodes)
+
+
+def has_fixed_strides(nest: Nest, axes: Sequence[Var]) -> bool:
+    return all(isinstance(stride(access, axis), Const) for access in nest.accesses for axis in axes)
 
 
 def stride(access: Load, var: Var) -> Expr | None:
@@ -81,18 +101,23 @@ def largest_read(nest: Nest) -> Load | None:
     return max(reads, key=lambda access: estimate(access.tensor.size), default=None)
 
 
-def is_consecutive(access: Load | None, loop: Loop) -> bool:
-    step = None if access is None else stride(access, loop.var)
+def is_consecutive(access: Load | None, axis: Var) -> bool:
+    step = None if access is None else stride(access, axis)
     return isinstance(step, Const) and abs(step.value) == 1
 
 
-def continues(nest: Nest, outer: Loop, inner: Loop) -> bool:
-    """Whether the two loops, if fused, would still walk every tensor at a steady stride."""
-    pair = {outer.var, inner.var}
+def is_run(access: Load, outer: Var, inner: Var) -> bool:
+    """Whether the two axes, if fused, would walk `access` at a steady stride."""
+    far, near = stride(access, outer), stride(access, inner)
+    return far is not None and near is not None and far is near * extent_of(inner)
+
+
+def continues(nest: Nest, outer: Var, inner: Var) -> bool:
+    """Whether the two axes, if fused, would still walk every tensor at a steady stride."""
+    pair = {outer, inner}
     for e in subexpressions(expressions((If(nest.where, nest.body),))):
         if isinstance(e, Load):
-            far, near = stride(e, outer.var), stride(e, inner.var)
-            if far is None or near is None or far is not near * inner.extent:
+            if not is_run(e, outer, inner):
                 return False
         elif e.dtype != INDEX and any(arg.dtype == INDEX and arg.free & pair for arg in e.args):
             return False

@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection, Sequence
 
 from cinn_py.ir import Extent, Tensor, estimate
-from cinn_py.ir.shapes import at_least, ceil_div
+from cinn_py.ir.shapes import at_least, ceil_div, without
 from cinn_py.ir.tensor import Role, Stage
-from cinn_py.schedules.nest import Loop
+from cinn_py.schedules.nest import Loop, Nest
 from cinn_py.schedules.schedule import Schedule, Tail
 from cinn_py.schedules.strategies.analysis import step_cost
 from cinn_py.schedules.strategy import Knobs
@@ -50,11 +50,22 @@ def in_parts(s: Schedule, loop: Loop, count: Extent, knob: str, knobs: Knobs) ->
     return s.split(loop, knobs.size(knob, ceil_div(loop.extent, at_least(count, 1))), tail=Tail.GUARD)
 
 
-def hold_in_registers(s: Schedule, stage: Stage | Tensor) -> None:
-    """Keeps a reduction's accumulators in registers: its spatial loops go innermost, unrolled and vectorised."""
-    *rows, lanes = with_role(s.loops(stage), Role.SPATIAL)
+def move_axis_last(s: Schedule, tensor: Tensor, axis: int) -> None:
+    if axis != tensor.rank - 1:
+        s.transform_layout(tensor, lambda *at: (*without(at, axis), at[axis]))
+
+
+def hold_in_registers(s: Schedule, stage: Stage | Tensor, axis: int = -1) -> None:
+    """Keeps a stage's results in registers: its spatial loops go innermost and are unrolled, with `axis` in lanes."""
+    rows = with_role(s.loops(stage), Role.SPATIAL)
+    axis %= len(rows)
+    lanes = rows.pop(axis)
+    if any(loop.extent != 1 for loop in rows[axis:]):
+        for tensor in s.nest(stage).stage.outputs:
+            move_axis_last(s, tensor, axis)
     s.reorder(*with_role(s.loops(stage), Role.REDUCTION), *rows, lanes)
-    s.unroll(*rows)
+    if rows:
+        s.unroll(*rows)
     s.vectorize(lanes)
 
 
@@ -71,15 +82,17 @@ def unroll_sum(s: Schedule, steps: Loop, knobs: Knobs) -> Loop:
     return steps
 
 
+def has_short_epilogue(nest: Nest) -> bool:
+    return step_cost(nest) <= _LONGEST_UNROLLED_EPILOGUE
+
+
 def run_epilogue(s: Schedule, accumulator: Stage, tile: Loop, row: Loop, lanes: Loop) -> None:
     """Schedules the two innermost loops of the epilogue, which reads a tile of accumulators.
 
     Unrolled, a long epilogue would be slow to compile and short of registers, so it reads a copy on the stack.
     """
     s.vectorize(lanes)
-    if step_cost(s.nest(tile.stage)) <= _LONGEST_UNROLLED_EPILOGUE:
+    if has_short_epilogue(s.nest(tile.stage)):
         s.unroll(row)
         return
-    *rows, columns = s.loops(s.cache_read(accumulator.outputs[0], at=tile))
-    s.unroll(*rows)
-    s.vectorize(columns)
+    hold_in_registers(s, s.cache_read(accumulator.outputs[0], at=tile))

@@ -40,6 +40,13 @@ class CpuModel:
     fewest_rows_per_lane: int = 5
     """A GEMM block with fewer rows than this for each vector lane needs over 1.6 bytes of weights a cycle."""
 
+    cycles_per_line: tuple[float, ...] = (1.5, 8, 30)
+    """The time to write a cache line of an intermediate and read it back, if it lives in L2, in L3 or in memory."""
+    cycles_per_loop: int = 10
+    """The time to enter and leave an inner loop."""
+    cycles_per_run: int = 100
+    """The time that the hardware prefetcher needs to pick up the streams of a kernel after a jump."""
+
     sharing_cost: int = 4
     """How much more it costs to move an activation between cores than to prefetch a weight."""
     few_blocks_penalty: float = 1.02

@@ -32,7 +32,7 @@ def prefetch_odd_rows(s: Schedule, read: Load, rows: Loop, run: Sequence[Loop], 
     step = analysis.stride(read, run[-1].var) if exceeds_l2(read.tensor, cpu) else None
     if step is Const(-1):
         prefetch_next_row(s, read.tensor, run[-1])
-    elif step is Const(1) and analysis.gathers(s.nest(rows.stage), rows):
+    elif step is Const(1) and analysis.gathers(s.nest(rows.stage), rows.var):
         lines = [*_lines(read.tensor, steps_in(run)), steps_in(run) - 1]  # an unaligned row reaches into one more
         for line in list(dict.fromkeys(lines))[:_MOST_LINES_PER_ROW]:  # hardware prefetches the rest
             s.prefetch(read.tensor, rows, line, ahead=_ROWS_AHEAD)

@@ -25,7 +25,7 @@ def register_tile(rows: int, columns: int, itemsize: int, cpu: Target) -> Regist
     vectors = max(ceil_div(columns, lanes), 1)
     options = [
         (height, width)
-        for width in range(1, min(vectors, _MOST_VECTORS) + 1)
+        for width in range(1, min(vectors, _MOST_VECTORS, cpu.registers // 2) + 1)
         for height in range(_tallest(width, cpu), 0, -1)
     ]
     height, width = min(options, key=lambda tile: _cycles(max(rows, 1), vectors, tile[0], tile[1], cpu))

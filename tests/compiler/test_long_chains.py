@@ -12,7 +12,7 @@ from cinn_py.compiler.request import request_for
 from cinn_py.frontend.builder import Builder
 from cinn_py.ir.rewriting import accesses, expressions
 from cinn_py.schedules import Schedule
-from cinn_py.schedules.strategies.structural import by_structure
+from cinn_py.schedules.autoscheduler import schedule_automatically
 from cinn_py.schedules.strategy import Knobs
 from cinn_py.target import host
 
@@ -38,7 +38,7 @@ def test_a_chain_of_stencils_in_one_kernel_is_not_inlined_whole():
     y = ir.placeholder([4099], name="x")
     for k in range(12):
         y = ir.compute(y.shape, lambda i, y=y, k=k: y[i] + y[(i + 2**k) % 4099])
-    by_structure(s := Schedule([y]), Knobs(), host())
+    schedule_automatically(s := Schedule([y]), Knobs(), host())
     assert max(len(s.nest(stage).accesses) for stage in s.stages) <= 70
 
 

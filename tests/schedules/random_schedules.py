@@ -19,6 +19,7 @@ from cinn_py.compiler.assembly import kernel_program
 from cinn_py.ir.shapes import replaced
 from cinn_py.ir.tensor import Role, stages_of
 from cinn_py.runtime.executable import Executable
+from cinn_py.schedules.primitives.precompute import invariant_parts
 from cinn_py.target import host
 from tests.ops.fences import fenced, fences
 from tests.schedules.kernels import DEFINITIONS, LEAST_SIZES, compaction, kernel
@@ -27,6 +28,7 @@ PRIMITIVES = {
     **{"split": 5, "tile": 1, "fuse": 2, "reorder": 4, "parallel": 2, "vectorize": 3, "unroll": 1, "peel": 3},
     **{"compute_at": 5, "reverse_compute_at": 4, "compute_inline": 1, "cache_read": 2, "cache_write": 2},
     **{"rfactor": 2, "transform_layout": 1, "prefetch": 1, "stream": 1, "compute_with": 12, "store_at": 8},
+    **{"precompute": 4},
 }
 LAYOUTS = (
     lambda *at: at[::-1],
@@ -97,6 +99,10 @@ class Scheduler:
                 return [nest.stage, pick([pick(outer), outer[-1]])], pick([{}, {}, {"fold": False}]), False
             case "cache_read" if read:
                 return [pick(read)], pick([{}, {"at": loop}, {"at": loop}]), False
+            case "precompute" if len(loops) > 1 and nest.is_untouched and not nest.stage.is_routine:
+                outside, along = self.random.sample(loops, 2)
+                along = pick([None, along])
+                return invariant_parts(nest, outside.var, along and along.var) and ([outside], {"along": along}, False)
             case "cache_write" if not nest.stage.is_routine:
                 return [nest.stage], {"at": loop}, False
             case "rfactor" if reducing := [loop for loop in loops if loop.role is Role.REDUCTION]:
@@ -245,7 +251,7 @@ def check(seed):
     return counts + Counter(native=is_native, free=bool(floors), required=is_required, bad=isinstance(expected, type))
 
 
-def main(first, stop):
+def main(first, stop, check=check):
     faulthandler.enable()
     counts, failed, start = Counter(), [], time.process_time()
     for seed in range(first, stop):

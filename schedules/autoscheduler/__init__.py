@@ -1,0 +1,52 @@
+"""The automatic scheduler. It serves any kernel without a strategy, and reads only how stages index their tensors.
+
+It inlines cheap stages and finds the contractions. Then, from the outputs back, each stage that is still stored whole
+gets the producers that run inside it, row by row (`rows.py`) or tile by tile (`pipelines.py`), and its inner loops.
+"""
+
+from collections.abc import Collection, Sequence
+
+from cinn_py.ir.tensor import Stage, Tensor
+from cinn_py.schedules.autoscheduler import contractions, pipelines, rows
+from cinn_py.schedules.autoscheduler.inlining import inline_cheap_stages, merge_outputs
+from cinn_py.schedules.autoscheduler.inner_loops import schedule_alone
+from cinn_py.schedules.autoscheduler.long_reductions import reduce_in_parts
+from cinn_py.schedules.autoscheduler.plan import Plan
+from cinn_py.schedules.schedule import Schedule
+from cinn_py.schedules.strategy import Knobs
+from cinn_py.target import Target, TargetChoice, target_from
+
+
+def auto(outputs: Sequence[Tensor] | Tensor, target: TargetChoice = None, knobs: Knobs | None = None) -> Schedule:
+    """A fast schedule for `outputs`, made of the public primitives, so it can be printed and edited further.
+
+    With the `knobs` of a kernel that is being tuned, its choices are the tuner's to change.
+    """
+    s = Schedule([outputs] if isinstance(outputs, Tensor) else outputs)
+    schedule_automatically(s, knobs or Knobs(), target_from(target))
+    return s
+
+
+def schedule_automatically(
+    s: Schedule, knobs: Knobs, cpu: Target, stored: Collection[Stage] = (), scheduled: Collection[Stage] = ()
+) -> None:
+    """Schedules every stage of `s` but those that the caller has `scheduled`. It inlines none of `stored`."""
+    plan = Plan(s, knobs, cpu)
+    merge_outputs(plan)
+    inline_cheap_stages(plan, stored)
+    if contractions.choose_and_pack(plan):
+        inline_cheap_stages(plan, {*stored, *plan.packings})
+    done = {stage for stage in s.stages if stage.init and stage not in plan.tilings and reduce_in_parts(plan, stage)}
+    for stage in reversed(s.stages):
+        if stage not in done and stage not in scheduled and s.nest(stage).site is None:
+            _schedule_with_producers(plan, stage)
+
+
+def _schedule_with_producers(plan: Plan, consumer: Stage) -> None:
+    attached, shared = rows.attachable_to(plan, consumer)
+    if pipelines.needs_tiles(plan, consumer, attached) and pipelines.schedule_in_tiles(plan, consumer):
+        return
+    if attached and not rows.has_short_rows(plan, consumer, shared):
+        rows.schedule_together(plan, consumer, attached, shared)
+    else:
+        schedule_alone(plan, consumer)
