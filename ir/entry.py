@@ -24,7 +24,14 @@ class Heap:
     """A buffer that the run allocates, grows as needed, and frees however it ends."""
 
 
-Buffer: TypeAlias = int | Heap
+@dataclass(frozen=True)
+class Indirect:
+    """A buffer whose distance from the constants is the int64 at the offset `slot` among them."""
+
+    slot: int
+
+
+Buffer: TypeAlias = int | Heap | Indirect
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +42,8 @@ class Address:
 
 @dataclass(frozen=True, eq=False)
 class KernelCall:
-    kernel: Function
+    kernel: Function | str
+    """A kernel to emit with the entry function, or the key of one that is compiled apart."""
     addresses: tuple[Address, ...]
     """One for each input and then each output of the kernel."""
     layers: tuple[str, ...] = ()
@@ -44,11 +52,6 @@ class KernelCall:
     """For a list: the size of each tensor, for which `addresses` has a row. The kernel gets chunks of them."""
     sizes: Mapping[Dim, Expr] = field(default_factory=dict)
     """For a kernel that has free dimensions of its own: the value of each."""
-
-    @property
-    def own_dims(self) -> list[Dim]:
-        """The dimensions that the kernel is given in place of the program's, if any."""
-        return [LENGTH] if self.lengths else list(self.sizes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,16 +50,23 @@ def compile(model: str, output: str, emit: str, **build: Any) -> None:
 @click.command()
 @click.option("--clear", "is_cleared", is_flag=True, help="Delete every entry. Running programs are not disturbed.")
 def cache(is_cleared: bool) -> None:
-    """Show where compiled programs are kept, and how much room they take.
+    """Show where compiled programs, their weights and their kernels are kept, and how much room they take.
 
     CINN_PY_CACHE names another folder.
     """
     try:
         if is_cleared:
             click.echo(f"Deleted {counted(store.clear(), 'program')}")
-        sizes = [entry.bytes for entry in store.entries()]
+        programs, weights, kernels = map(store.entries, (store.PROGRAM, store.WEIGHT, store.KERNEL))
     except OSError as error:
         raise click.ClickException(f"cannot use {error.filename}: {error.strerror}") from error
     click.echo(f"Folder: {store.folder()}")
-    click.echo(f"Programs: {len(sizes)} of at most {store.MAX_ENTRIES}")
-    click.echo(f"Size: {sum(sizes) / 2**20:,.1f} MiB of at most {store.MAX_BYTES / 2**20:,.0f} MiB")
+    click.echo(f"Programs: {len(programs)} of at most {store.MAX_ENTRIES}, in {_size(programs)}")
+    click.echo(f"Weights: {len(weights)}, in {_size(weights)}")
+    click.echo(f"Kernels: {len(kernels)} of at most {store.MAX_KERNELS}, in {_size(kernels)}")
+    limit = (store.MAX_BYTES + store.MAX_KERNEL_BYTES) / 2**20
+    click.echo(f"Size: {_size(programs + weights + kernels)} of at most {limit:,.0f} MiB")
+
+
+def _size(entries: list[store.Entry]) -> str:
+    return f"{sum(entry.bytes for entry in entries) / 2**20:,.1f} MiB"

@@ -18,11 +18,13 @@ from cinn_py.codegen.module import POINTER, VOID, Function, Module, Value
 from cinn_py.codegen.statements import EmittedKernel
 from cinn_py.ir import indices
 from cinn_py.ir.entry import (
+    CONSTANTS,
     Action,
     Address,
     Branch,
     Buffer,
     Heap,
+    Indirect,
     KernelCall,
     ReadSize,
     Repeat,
@@ -31,13 +33,14 @@ from cinn_py.ir.entry import (
     SetSizes,
     Swap,
 )
-from cinn_py.ir.expr import Dim, Extent
+from cinn_py.ir.expr import Dim, Expr, Extent
 from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.tracing import Requirement
 from cinn_py.ir.values import as_expr
 
 FaultKind = Literal["index", "shape", "memory"]
 FaultText = tuple[FaultKind, str]
+Kernels = Mapping[ir.Function | str, EmittedKernel]
 
 _OUT_OF_RANGE = "index {value} is out of range for an axis of {extent}"
 
@@ -47,9 +50,7 @@ _CHECKS_PER_BRANCH = 16
 class ActionEmitter:
     """Fills `function`, which takes the context, the buffers, and the table of heap buffers if there are any."""
 
-    def __init__(
-        self, shared: Shared, function: Function, kernels: Mapping[ir.Function, EmittedKernel], faults: list[FaultText]
-    ) -> None:
+    def __init__(self, shared: Shared, function: Function, kernels: Kernels, faults: list[FaultText]) -> None:
         self.builder = Builder(function.append_block())
         self.heaps: dict[Heap, int] = {}
         self._shared, self._kernels, self._faults = shared, kernels, faults
@@ -69,6 +70,9 @@ class ActionEmitter:
     def buffer(self, buffer: Buffer) -> Value:
         if isinstance(buffer, Heap):
             return heap.address_in(self.builder, self._record(buffer))
+        if isinstance(buffer, Indirect):
+            constants = self.buffer(CONSTANTS)
+            return self.builder.element_pointer(constants, I8, context.read(self.builder, constants, buffer.slot // 8))
         return context.read(self.builder, self._buffers, buffer, POINTER)
 
     def size(self, extent: Extent) -> Value:
@@ -163,11 +167,12 @@ class ActionEmitter:
 
     def _call(self, call: KernelCall, scratch: Value) -> None:
         b, kernel = self.builder, self._kernels[call.kernel]
+        function = b.module.declared(kernel.symbol, VOID, [POINTER] * (3 + len(kernel.element_bytes)))
         if call.lengths:
-            self._foreach(call)
+            self._foreach(call, function)
         else:
-            settings = tables.table_of(b, [0, *map(self.size, call.sizes.values())]) if call.sizes else self._settings
-            b.call(kernel.function, [self._context, settings, scratch, *map(self._pointer, call.addresses)])
+            settings = self._settings_with(tuple([call.sizes.get(dim, dim) for dim in kernel.dims]))
+            b.call(function, [self._context, settings, scratch, *map(self._pointer, call.addresses)])
         if kernel.fault_names:
             context.leave_on_fault(b, self._context, renumber=len(self._faults))
             where = f" in {', '.join(call.layers)}" if call.layers else ""
@@ -176,11 +181,17 @@ class ActionEmitter:
                 self._faults.append(("index", f"{name}{where}: {problem or _OUT_OF_RANGE}"))
         self.stamp(next(self._calls))
 
-    def _foreach(self, call: KernelCall) -> None:
+    def _settings_with(self, sizes: tuple[Expr, ...]) -> Value:
+        """The settings for a kernel whose free dimensions have these sizes."""
+        if sizes not in self._kernel_settings:
+            self._kernel_settings[sizes] = tables.table_of(self.builder, [0, *map(self.size, sizes)])
+        return self._kernel_settings[sizes]
+
+    def _foreach(self, call: KernelCall, function: Function) -> None:
         b, width = self.builder, len(call.addresses) // len(call.lengths)
 
         def located(address: Address) -> tuple[int, tables.Cell]:
-            if isinstance(address.buffer, Heap):  # it has no number, so it is measured from the first buffer
+            if not isinstance(address.buffer, int):  # it has no number, so it is measured from the first buffer
                 return 0, b.sub(b.ptrtoint(self._pointer(address), I64), b.ptrtoint(self.buffer(0), I64))
             return address.buffer, self.cell(address.offset)
 
@@ -192,7 +203,7 @@ class ActionEmitter:
             ]
         fields = (self._context, self._buffers, tables.table_of(b, cells))
         tasks = self.size(foreach.task_count(call.lengths))
-        foreach.emit_foreach(b, call.kernel, self._kernels[call.kernel].function, len(call.lengths), tasks, fields)
+        foreach.emit_foreach(b, self._kernels[call.kernel], function, len(call.lengths), tasks, fields)
 
     def _repeat(self, loop: Repeat) -> None:
         b = self.builder
@@ -215,12 +226,13 @@ class ActionEmitter:
 
     def _set(self, sizes: Mapping[Dim, Value]) -> None:
         for dim, size in sizes.items():
-            self.builder.store(size, context.slot(self.builder, self._settings, self._shared.slots[dim.name]))
+            self.builder.store(size, context.slot(self.builder, self._settings, self._shared.slot_of(dim)))
         self._forget_sizes()
 
     def _forget_sizes(self) -> None:
         """Drops the cached size values, which may have changed or lie on another path."""
         self._values = ExpressionEmitter(self._shared, self.builder, self._context, self._settings)
+        self._kernel_settings: dict[tuple[Expr, ...], Value] = {(): self._settings}
 
     def _pointer(self, address: Address) -> Value:
         return self.builder.element_pointer(self.buffer(address.buffer), I8, self.size(address.offset))

@@ -1,4 +1,4 @@
-"""A second thread for the jobs of a compile that release the GIL: LLVM's, and the run that folds constants."""
+"""A second thread for LLVM's jobs, which release the GIL."""
 
 from __future__ import annotations
 

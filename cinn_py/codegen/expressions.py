@@ -40,7 +40,8 @@ class Shared:
 
     module: Module
     target: Target
-    dims: Sequence[Dim]
+    dims: list[Dim]
+    """The free dimensions in the settings. A kernel adds each as it first reads it."""
     streamed: frozenset[Tensor] = frozenset()
     ranges: Ranges = field(default_factory=Ranges)
     on_stack: frozenset[Tensor] = frozenset()
@@ -48,9 +49,15 @@ class Shared:
     """The op or tensor to name for each fault that the kernel can report."""
 
     @functools.cached_property
-    def slots(self) -> dict[str, int]:
-        """Where each free dimension is in the settings, by its name."""
+    def _slots(self) -> dict[str, int]:
         return {dim.name: position for position, dim in enumerate(self.dims, 1)}
+
+    def slot_of(self, dim: Dim) -> int:
+        """Where a free dimension is in the settings."""
+        if dim.name not in self._slots:
+            self.dims.append(dim)
+            self._slots[dim.name] = len(self.dims)
+        return self._slots[dim.name]
 
 
 @dataclass
@@ -183,7 +190,7 @@ class ExpressionEmitter:
             return llvm.integers(I64, numbers)
         match e:
             case Dim():
-                return context.read(b, self.settings, self.shared.slots[e.name])
+                return context.read(b, self.settings, self.shared.slot_of(e))
             case Affine():
                 return self._affine(b, e)
             case Load():

@@ -7,12 +7,12 @@ each of the kernel's addresses. So the code is the same for any number of tensor
 
 from collections.abc import Sequence
 
-from cinn_py import ir
 from cinn_py.codegen import context, llvm
 from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.llvm import I8, I64
 from cinn_py.codegen.module import POINTER, VOID, Function, Value
-from cinn_py.ir import Extent, dtypes
+from cinn_py.codegen.statements import EmittedKernel
+from cinn_py.ir import Extent
 from cinn_py.ir.shapes import ceil_div
 
 _ELEMENTS_PER_TASK = 16384
@@ -25,7 +25,7 @@ def task_count(lengths: Sequence[Extent]) -> Extent:
 
 
 def emit_foreach(
-    b: Builder, kernel: ir.Function, emitted: Function, rows: int, tasks: Value, fields: tuple[Value, Value, Value]
+    b: Builder, kernel: EmittedKernel, emitted: Function, rows: int, tasks: Value, fields: tuple[Value, Value, Value]
 ) -> None:
     """Emits the parallel loop over a list. `fields` are the context, the buffers and the table."""
     closure = b.stack_space(llvm.array_of(I64, len(fields)))
@@ -34,9 +34,8 @@ def emit_foreach(
     context.parallel_for(b, fields[0], _task(kernel, emitted, rows), closure, tasks)
 
 
-def _task(kernel: ir.Function, emitted: Function, rows: int) -> Function:
+def _task(kernel: EmittedKernel, emitted: Function, rows: int) -> Function:
     """A task that calls the kernel on the part of each tensor that lies in the task's share of the range."""
-    tensors = (*kernel.inputs, *kernel.outputs)
     task = Function(emitted.module, emitted.module.unused(f"{emitted.symbol}.sweep"), VOID, context.TASK_PARAMETERS)
     task.linkage = "internal"
     start, top, done = (task.append_block() for _ in range(3))
@@ -48,16 +47,16 @@ def _task(kernel: ir.Function, emitted: Function, rows: int) -> Function:
 
     b.block = top
     number, origin = b.phi(I64), b.phi(I64)
-    row = b.element_pointer(table, I64, b.mul(number, I64(1 + 2 * len(tensors))))
+    row = b.element_pointer(table, I64, b.mul(number, I64(1 + 2 * len(kernel.element_bytes))))
     length = context.read(b, row, 0)
     first = b.intrinsic("smax", [I64], I64, [b.sub(begin, origin), I64(0)])
     stop = b.intrinsic("smin", [I64], I64, [b.sub(end, origin), length])
     with b.if_then(b.icmp_signed("<", first, stop)):
         addresses = []
-        for position, tensor in enumerate(tensors):
+        for position, size in enumerate(kernel.element_bytes):
             buffer, offset = (context.read(b, row, 2 * position + column) for column in (1, 2))
             base = b.load(b.element_pointer(buffers, I64, buffer), POINTER)
-            skipped = b.mul(first, I64(dtypes.itemsize(tensor.dtype) if tensor.rank else 0))
+            skipped = b.mul(first, I64(size))
             addresses.append(b.element_pointer(base, I8, b.add(offset, skipped)))
         b.store(b.sub(stop, first), context.slot(b, settings, 1))
         b.call(emitted, [run_context, settings, POINTER("null"), *addresses])

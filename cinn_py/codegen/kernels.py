@@ -1,38 +1,26 @@
-"""Collects the kernels of a program, and hands them to LLVM in parts while Python makes the next ones."""
+"""A kernel as a module and an object of its own, which any program can link."""
 
-import functools
-from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import xxhash
 
 from cinn_py import ir
-from cinn_py.codegen.backend import object_code
-from cinn_py.codegen.background import Start
 from cinn_py.codegen.module import Module
-from cinn_py.codegen.statements import EmittedKernel, emit_kernel
+from cinn_py.codegen.statements import SYMBOL_PREFIX, EmittedKernel, emit_kernel
 from cinn_py.target import Target
 
-_INSTRUCTIONS_PER_PART = 1500
-"""A part this large hides LLVM's fixed cost for each module."""
+
+class CompiledKernel(NamedTuple):
+    emitted: EmittedKernel
+    code: bytes
 
 
-class Kernels:
-    """The kernels of one program. With `start`, parts of `module` are compiled in the background."""
-
-    def __init__(
-        self, target: Target, on_kernel: Callable[[], None] = lambda: None, start: Start | None = None
-    ) -> None:
-        self.module, self._target, self._on_kernel, self._start = Module(), target, on_kernel, start
-        self.emitted: dict[ir.Function, EmittedKernel] = {}
-        self._parts: list[Callable[[], bytes]] = []
-
-    def add(self, kernel: ir.Function, dims: Sequence[ir.Dim]) -> None:
-        if kernel in self.emitted:
-            return
-        if self._start and self.module.instructions >= _INSTRUCTIONS_PER_PART:
-            text = self.module.split_off([emitted.function for emitted in self.emitted.values()])
-            self._parts.append(self._start(functools.partial(object_code, text, self._target)))
-        self.emitted[kernel] = emit_kernel(self.module, kernel, dims, self._target)
-        self._on_kernel()
-
-    def parts(self) -> tuple[bytes, ...]:
-        """The object code of the parts that were split off `module`."""
-        return tuple([result() for result in self._parts])
+def emit_alone(kernel: ir.Function, target: Target) -> tuple[EmittedKernel, str]:
+    """A kernel and the text of its module. Its symbol holds a digest of that text, so no other code has that symbol."""
+    emitted = emit_kernel(module := Module(), kernel, target)
+    module.functions[emitted.symbol].linkage = ""
+    text = str(module)
+    prefix = f"{SYMBOL_PREFIX}{xxhash.xxh3_128_hexdigest(text.encode())}."
+    symbol = prefix + emitted.symbol.removeprefix(SYMBOL_PREFIX)
+    return replace(emitted, symbol=symbol), text.replace(f"@{SYMBOL_PREFIX}", f"@{prefix}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -89,20 +89,6 @@ class Module:
         kind = "constant" if is_constant else "global"
         self._variables[symbol] = f"private {kind} {contents.text}, align {alignment}"
         return POINTER(f"@{symbol}")
-
-    @property
-    def instructions(self) -> int:
-        return sum(len(block.lines) for function in self.functions.values() for block in function.blocks)
-
-    def split_off(self, exported: Collection[Function]) -> str:
-        """Moves everything so far into the text of another module, and keeps only declarations of `exported`."""
-        for function in exported:
-            function.linkage = ""
-        text = str(self)
-        for function in exported:
-            function.blocks = []
-        self.functions, self._variables = {function.symbol: function for function in exported}, {}
-        return text
 
     def __str__(self) -> str:
         variables = [f"@{symbol} = {definition}" for symbol, definition in self._variables.items()]

@@ -14,7 +14,7 @@ from cinn_py.codegen.llvm import I8, I64
 from cinn_py.codegen.module import POINTER, VOID, Function, Module, Type, Value
 from cinn_py.codegen.scratch import Scratch, requirements_on_scratch, scratch_bytes, scratch_of, tensors_on_stack
 from cinn_py.codegen.vectorize import Unroller
-from cinn_py.ir import indices
+from cinn_py.ir import dtypes, indices
 from cinn_py.ir.expr import Dim, Expr, Load, Var
 from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.recursion import with_room
@@ -24,26 +24,34 @@ from cinn_py.ir.stmt import Allocate, Body, For, If, Let, Mode, Prefetch, Store,
 from cinn_py.ir.tracing import Requirement
 from cinn_py.target import ALIGNMENT, Target
 
+SYMBOL_PREFIX = "kernel."
+"""A kernel's name may be a user's. With a prefix, it means nothing to LLVM, libc or the runtime."""
+
 
 @dataclass(frozen=True, eq=False)
 class EmittedKernel:
-    function: Function
-    """It takes the context, the settings, the scratch area, and the address of each input and output."""
+    """All that a caller needs to know of a kernel."""
+
+    symbol: str
+    """The function takes the context, the settings, the scratch area, and the address of each input and output."""
+    dims: Sequence[Dim]
+    """The free dimensions in its settings."""
     scratch: Scratch
     requirements: Sequence[Requirement]
     fault_names: Sequence[str]
+    element_bytes: Sequence[int]
+    """The size of an element of each input and output, or 0 for a scalar."""
 
 
-def emit_kernel(module: Module, kernel: ir.Function, dims: Sequence[Dim], target: Target) -> EmittedKernel:
+def emit_kernel(module: Module, kernel: ir.Function, target: Target) -> EmittedKernel:
     def ranges_in(body: Body) -> Ranges:
         return Ranges(None if kernel.is_trusted else body)
 
     body = Unroller(target, ranges_in(kernel.body))(flatten(kernel.body))
     tensors = (*kernel.inputs, *kernel.outputs)
-    # The name may be a user's. With a prefix, it means nothing to LLVM, libc or the runtime.
-    name = "kernel." + re.sub(r"\W", "_", kernel.name, flags=re.ASCII)
+    name = SYMBOL_PREFIX + re.sub(r"\W", "_", kernel.name, flags=re.ASCII)
     function = _new_function(module, [POINTER] * (3 + len(tensors)), name)
-    shared = Shared(module, target, dims, kernel.streamed, ranges_in(body), tensors_on_stack(body))
+    shared = Shared(module, target, [], kernel.streamed, ranges_in(body), tensors_on_stack(body))
     scratch = scratch_of(body, shared.on_stack)
     run_context, settings, area, *addresses = function.args
     builder = Builder(function.append_block())
@@ -52,7 +60,9 @@ def emit_kernel(module: Module, kernel: ir.Function, dims: Sequence[Dim], target
         emitter.values.bind(tensor, address)
     emitter.emit(body)
     emitter.finish()
-    return EmittedKernel(function, scratch, requirements_on_scratch(body), shared.fault_names)
+    element_bytes = [dtypes.itemsize(tensor.dtype) if tensor.rank else 0 for tensor in tensors]
+    requirements = requirements_on_scratch(body)
+    return EmittedKernel(function.symbol, shared.dims, scratch, requirements, shared.fault_names, element_bytes)
 
 
 def _new_function(module: Module, parameters: Sequence[Type], name: str) -> Function:

@@ -1,7 +1,6 @@
 """From calls of scheduled kernels to an image."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,15 +10,15 @@ from numpy.typing import NDArray
 from cinn_py import ir
 from cinn_py.codegen.backend import object_code
 from cinn_py.codegen.entry import emit_program
-from cinn_py.codegen.kernels import Kernels
+from cinn_py.codegen.kernels import CompiledKernel
 from cinn_py.compiler.steps import reduction_flops, step_for, work_of
-from cinn_py.errors import ShapeError
 from cinn_py.graph.program import spec_of
-from cinn_py.ir.entry import FIRST_ARGUMENT, Action, Address, Entry, KernelCall, ReturnBuffer, Run, dims_set_in, runs_in
+from cinn_py.ir.entry import FIRST_ARGUMENT, Action, Address, Entry, KernelCall, ReturnBuffer, Run
 from cinn_py.ir.rewriting import expressions
 from cinn_py.ir.tracing import Requirement
 from cinn_py.runtime import memory
 from cinn_py.runtime.image import Fault, Image, Step
+from cinn_py.runtime.weights import Weight
 from cinn_py.target import Target
 
 Named = Sequence[tuple[str, Any]]
@@ -38,6 +37,9 @@ class Linked:
     requirements: Sequence[Requirement] = ()
     constants: NDArray[np.uint8] = field(default_factory=lambda: memory.aligned_bytes(0))
     updated: tuple[int, ...] = ()
+    weights: Mapping[int, Weight] = field(default_factory=dict)
+    compiled: Mapping[str, CompiledKernel] = field(default_factory=dict)
+    """The kernels that `body` calls by their keys."""
 
     def entry(self) -> Entry:
         shapes = [tensor.shape for _, tensor in (*self.feeds, *self.fetches)]
@@ -45,13 +47,6 @@ class Linked:
             shapes[len(self.feeds) + position] = (0,) * len(shapes[len(self.feeds) + position])
         extents = tuple([extent for shape in shapes for extent in shape])
         dims = dims_of(feed.shape for _, feed in self.feeds)
-        runs = runs_in(self.body)
-        requirements = [*self.requirements, *(requirement for run in runs for requirement in run.requirements)]
-        used = [*extents, *(run.scratch.offset for run in runs), *(asked.condition for asked in requirements)]
-        kernels = {call.kernel for run in runs for call in run.calls if not call.own_dims}
-        used += [size for run in runs for call in run.calls for size in call.sizes.values()]
-        used += [e for kernel in kernels for e in expressions(kernel.body)]
-        _check_dims([*dims, *dims_set_in(self.body)], used)
         return Entry(dims, tuple(self.requirements), extents, tuple(map(self._as_fetched, self.body)))
 
     def _as_fetched(self, step: Action) -> Action:
@@ -61,18 +56,14 @@ class Linked:
         _, fetch = self.fetches[step.descriptor - FIRST_ARGUMENT - len(self.feeds)]
         return replace(step, shape=step.shape[: len(fetch.shape)])
 
-    def image(self, cpu: Target, kernels: Kernels | None = None, assemble: Assemble = object_code) -> Image:
-        return self.emit(cpu, kernels, assemble)()
-
-    def emit(self, cpu: Target, kernels: Kernels | None, assemble: Assemble = object_code) -> Callable[[], Image]:
-        """Emits the LLVM IR now, and returns a function that compiles it to an image."""
+    def image(self, cpu: Target, assemble: Assemble = object_code) -> Image:
         entry = self.entry()
-        program = emit_program(entry, cpu, kernels)
-        return lambda: Image(
+        program = emit_program(entry, cpu, {key: kernel.emitted for key, kernel in self.compiled.items()})
+        return Image(
             inputs=tuple([spec_of(*feed) for feed in self.feeds]),
             outputs=tuple([spec_of(*fetch) for fetch in self.fetches]),
             dims=tuple([dim.name for dim in entry.dims]),
-            parts=kernels.parts() if kernels else (),
+            parts=tuple({kernel.emitted.symbol: kernel.code for kernel in self.compiled.values()}.values()),
             code=assemble(program.text, cpu),
             constants=self.constants,
             faults=tuple([Fault(*fault) for fault in program.faults]),
@@ -80,6 +71,7 @@ class Linked:
             handed_over=self._handed_over(),
             updated=self.updated,
             hints=tuple([tuple(map(ir.estimate, feed.shape)) for _, feed in self.feeds]),
+            weights=self.weights,
         )
 
     def _handed_over(self) -> tuple[int, ...]:
@@ -126,12 +118,3 @@ def _run_on_arguments(function: ir.Function) -> Run:
 def _step_of(function: ir.Function) -> Step:
     work = work_of(reduction_flops(function.outputs), function.inputs, function.outputs)
     return step_for(function.name, (function.name,), (), work)
-
-
-def _check_dims(dims: Sequence[ir.Dim], used: Iterable[ir.Extent]) -> None:
-    names = Counter(dim.name for dim in dims)
-    if repeated := [name for name, count in names.items() if count > 1]:
-        raise ShapeError(f"two free dimensions are called {repeated[0]}, with different hints; make one Dim for both")
-    for source in {source for e in used if isinstance(e, ir.Expr) for source in e.free}:
-        if isinstance(source, ir.Dim) and source.name not in names:
-            raise ShapeError(f"nothing gives the free dimension {source} a size; make it an extent of some input")

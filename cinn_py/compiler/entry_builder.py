@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cinn_py import ir
-from cinn_py.codegen.kernels import Kernels
-from cinn_py.compiler import kernels, user_strategies
-from cinn_py.compiler.assembly import Linked, dims_of
+from cinn_py.compiler import kernels
+from cinn_py.compiler.assembly import Linked
+from cinn_py.compiler.kernel_pool import KernelPool
+from cinn_py.compiler.kernel_specs import spec_of
 from cinn_py.compiler.request import Request
 from cinn_py.compiler.workloads import GraphKernel
 from cinn_py.errors import RecordWarning
@@ -19,10 +20,10 @@ from cinn_py.graph.passes.buffers import Allocation, Argument, View
 from cinn_py.graph.passes.partition import Piece
 from cinn_py.graph.program import input_ports, ports_of
 from cinn_py.ir import dtypes
-from cinn_py.ir.entry import ARENA, CONSTANTS, Action, Address, Heap, KernelCall, Run
+from cinn_py.ir.entry import ARENA, CONSTANTS, Action, Address, Heap, Indirect, KernelCall, Run
 from cinn_py.ir.shapes import ceil_div
 from cinn_py.ir.tracing import Requirement
-from cinn_py.runtime import memory
+from cinn_py.runtime import memory, weights
 from cinn_py.runtime.image import Step
 from cinn_py.support.float_mode import default_float_mode
 from cinn_py.target import ALIGNMENT
@@ -44,12 +45,12 @@ class Progress:
 class EntryBuilder:
     """Collects what the pieces of one program share: kernels, constants, and the checks on entry."""
 
-    def __init__(self, request: Request, progress: Progress, emitted: Kernels | None) -> None:
-        self.request, self.progress, self._emitted = request, progress, emitted
-        self._dims = dims_of(feed.shape for feed in request.inputs)
-        self._functions: dict[Hashable, ir.Function] = {}
+    def __init__(self, request: Request, progress: Progress, pool: KernelPool | None) -> None:
+        self.request, self.progress, self._pool = request, progress, pool
+        self._kernels: dict[Hashable, tuple[ir.Function | str, Sequence[Requirement]]] = {}
+        """By identity: what a call names, and the conditions that the proof of a user's kernel rests on."""
         self._constants: dict[Constant, int] = {}
-        """The offset of each constant, in the order in which a run reads them."""
+        """The offset of each small constant, or of a weight's slot, in the order in which a run reads them."""
         self._constant_bytes = 0
         self._on_entry: list[Requirement] = []
         self._steps: list[Step] = []
@@ -64,7 +65,10 @@ class EntryBuilder:
         feeds = input_ports(request.inputs, request.complex_names)
         fetches = ports_of(request.fetches[: len(request.fetches) - len(request.overwrites)], request.complex_names)
         updated = tuple(request.overwrites.values())
-        return Linked(feeds, fetches, body, self._steps, self._on_entry, self._constant_data(), updated)
+        constants, shared = self._constant_data()  # this folds, while any workers go on with the kernels
+        keys = [kernel for kernel, _ in self._kernels.values() if isinstance(kernel, str)]
+        compiled = self._pool.results(keys) if self._pool else {}
+        return Linked(feeds, fetches, body, self._steps, self._on_entry, constants, updated, shared, compiled)
 
     def add(
         self,
@@ -83,25 +87,20 @@ class EntryBuilder:
                 return Address(piece.buffers[view.storage.position], view.offset)
             if isinstance(view.storage, Allocation):
                 return Address(workspace, offsets[view.storage] + view.offset)
-            return Address(CONSTANTS, self._offset_of(view.storage) + view.offset)
+            at, is_weight = self._offset_of(view.storage), view.storage.nbytes >= weights.SMALLEST
+            return Address(Indirect(at), view.offset) if is_weight else Address(CONSTANTS, at + view.offset)
 
         identities = [x.identity(self.request.cpu) for x in workloads]
-        self.progress.total += len(set(identities) - self._functions.keys())
-        has_sizes = set(dims_in(settings)) <= set(self._dims)
+        self._add_kernels({key: x for key, x in zip(identities, workloads, strict=True) if key not in self._kernels})
         calls, requirements = [], list(requirements)
         for workload, identity in zip(workloads, identities, strict=True):
             group = workload.group
             self._steps.append(kernels.describe(group))
             views, lengths = kernels.arguments_of(group, workload.views)
             addresses = tuple(map(address, views))
-            function = self._function_for(workload, identity)
-            calls.append(KernelCall(function, addresses, self._steps[-1].layers, lengths, workload.short.sizes))
-            for asked in function.requirements:  # those that the proof of a user's kernel rests on
-                requirements.append(replace(asked, message=f"{group.nodes[-1]}: {asked.message}"))
-            # The other kernels wait until the whole program's dimensions are known and checked.
-            is_users = any(user_strategies.is_users(node.op) for node in group.nodes)
-            if self._emitted and has_sizes and not is_users:
-                self._emitted.add(function, calls[-1].own_dims or self._dims)
+            kernel, conditions = self._kernels[identity]
+            calls.append(KernelCall(kernel, addresses, self._steps[-1].layers, lengths, workload.short.sizes))
+            requirements += [replace(asked, message=f"{group.nodes[-1]}: {asked.message}") for asked in conditions]
         late: list[Requirement] = []
         for requirement in requirements:
             is_early = piece.always_runs and not depends_on_data([requirement.condition])
@@ -110,23 +109,46 @@ class EntryBuilder:
         result_bytes = {at: x.size * dtypes.itemsize(x.dtype) for at, x in targets if isinstance(at, Heap)}
         return Run(tuple(calls), Address(workspace, arena_bytes), tuple(late), result_bytes, piece.keeps_contents)
 
-    def _function_for(self, workload: GraphKernel, identity: Hashable) -> ir.Function:
-        recorded = self.request.recorded
-        if identity not in self._functions:
-            self._functions[identity], _ = workload.tuned(recorded, self.request.cpu)
+    def _add_kernels(self, workloads: Mapping[Hashable, GraphKernel]) -> None:
+        pool, recorded, cpu = self._pool, self.request.recorded, self.request.cpu
+        self.progress.total += len(workloads)
+        specs: dict[str, float] = {}
+        for identity, workload in workloads.items():
             self._uses_records |= bool(recorded) and workload.key in recorded
-        return self._functions[identity]
+            settings = recorded.get(workload.key, {}) if recorded else {}
+            if pool and (spec := spec_of(workload, settings, cpu)) and spec not in specs:
+                self._kernels[identity], specs[spec] = (spec, ()), _seconds_to_compile(workload)
+        if pool:
+            pool.add_specs(specs)
+        for identity, workload in workloads.items():
+            if identity not in self._kernels:
+                function, _ = workload.tuned(recorded, cpu)
+                self._kernels[identity] = pool.add_function(function, cpu) if pool else function, function.requirements
+                if not pool:
+                    self.progress.advance()
 
     def _offset_of(self, constant: Constant) -> int:
         if constant not in self._constants:
             self._constants[constant] = self._constant_bytes
-            size = ir.estimate(constant.size) * dtypes.itemsize(constant.dtype)  # its array may not be ready
+            size = constant.nbytes if constant.nbytes < weights.SMALLEST else ALIGNMENT
             self._constant_bytes += ceil_div(size, ALIGNMENT) * ALIGNMENT
         return self._constants[constant]
 
-    def _constant_data(self) -> NDArray[np.uint8]:
-        data = memory.aligned_bytes(self._constant_bytes)
+    def _constant_data(self) -> tuple[NDArray[np.uint8], dict[int, weights.Weight]]:
+        """The small constants, and the weights by their slots."""
+        data, large = memory.aligned_bytes(self._constant_bytes), {}
         for constant, offset in self._constants.items():
-            array = constant.array
-            data[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
-        return data
+            if constant.nbytes >= weights.SMALLEST:
+                large[offset] = constant.contents
+            else:
+                array = constant.array
+                data[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
+        return data, dict(zip(large, weights.share(list(large.values())), strict=True))
+
+
+def _seconds_to_compile(workload: GraphKernel) -> float:
+    """A rough guess. Register tiles are long to emit, and free dimensions add the code for their tails."""
+    if workload.runs_once:
+        return 0.005
+    tails = 2 if dims_in([x.shape for x in workload.group.outputs]) else 1
+    return (0.04 if workload.group.implementation else 0.01) * tails * (1 + len(workload.group.nodes) / 8)

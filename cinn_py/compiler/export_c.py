@@ -1,5 +1,6 @@
 """A program for use without Python: an object file with its code, weights and thread pool, and a C header."""
 
+import itertools
 import os
 import re
 import string
@@ -8,7 +9,6 @@ from importlib import resources
 from pathlib import Path
 
 from cinn_py.codegen.backend import standalone_object_code
-from cinn_py.codegen.kernels import Kernels
 from cinn_py.compiler.entry_builder import Progress
 from cinn_py.compiler.pipeline import Compilation, link_graph
 from cinn_py.compiler.request import Request
@@ -32,8 +32,10 @@ def emit_c(request: Request, path: Path, report: Callable[[int, int], None] | No
         raise ArgumentError(f"C names are made from {path.stem!r}; use ASCII letters and digits, a letter first")
     if len(request.fetches) == len(request.overwrites):
         raise ArgumentError("the program has no outputs")
-    linked = link_graph(Compilation(request, progress := Progress(report)))
-    if (constant_bytes := linked.constants.size) > _LARGEST_CONSTANTS:
+    linked = link_graph(Compilation(request, Progress(report)))
+    blocks = [linked.constants, *(weight.data for weight in linked.weights.values())]
+    _, *starts, constant_bytes = itertools.accumulate((x.size + -x.size % ALIGNMENT for x in blocks), initial=0)
+    if constant_bytes > _LARGEST_CONSTANTS:
         raise UnsupportedError(f"an object file cannot hold {constant_bytes:,} bytes of weights; save a .cinn file")
     # LLVM would take the weights only as text, so it gets a marked hole, which is filled in afterwards.
     mark = os.urandom(8).hex()
@@ -44,14 +46,11 @@ def emit_c(request: Request, path: Path, report: Callable[[int, int], None] | No
         support = f"{support_source(cpu, 'embedding.ll')}\n{hole}, align {ALIGNMENT}"
         return standalone_object_code([llvm_text, support], {export: f"{name}_{export}" for export in _EXPORTS}, cpu)
 
-    image = linked.image(request.cpu, Kernels(request.cpu, progress.advance), assemble)
+    image = linked.image(request.cpu, assemble)
     before, _, after = image.code.partition(mark.encode())
-    parts: list[bytes | memoryview] = [
-        before,
-        image.constants.data,
-        bytes(len(mark)),
-        memoryview(after)[constant_bytes:],
-    ]
+    blocks[0] = image.linked_constants(starts)
+    data: list[bytes | memoryview] = [part for x in blocks for part in (x.data, bytes(-x.size % ALIGNMENT))]
+    parts = [before, *data, bytes(len(mark)), memoryview(after)[constant_bytes:]]
     header = _header(image, name, request.cpu).encode()
     write_atomically(path.with_suffix(".o"), lambda file: file.writelines(parts))
     write_atomically(path.with_suffix(".h"), lambda file: file.write(header))

@@ -3,18 +3,23 @@
 To add a graph pass, write it in `graph/passes/` and give it a line in `GRAPH_PASSES`.
 """
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from cinn_py.codegen.background import Start, at_once, second_thread
-from cinn_py.codegen.kernels import Kernels
+from numpy.typing import NDArray
+
 from cinn_py.compiler.assembly import Linked
 from cinn_py.compiler.entry_builder import EntryBuilder, Progress
+from cinn_py.compiler.kernel_pool import KernelPool, kernel_pool
 from cinn_py.compiler.request import Request
 from cinn_py.compiler.requirements import requirements_of
 from cinn_py.compiler.user_strategies import customised
 from cinn_py.compiler.workloads import GraphKernel
 from cinn_py.cpu import IMPLEMENTATIONS
+from cinn_py.graph import patterns
 from cinn_py.graph.nodes import Constant, Input, Value, nodes_of
 from cinn_py.graph.passes import algebra, simplify
 from cinn_py.graph.passes.arena import plan_arena
@@ -26,9 +31,14 @@ from cinn_py.graph.passes.layout import sink_transposes
 from cinn_py.graph.passes.partition import Piece, partition, with_runs
 from cinn_py.graph.rewriting import Context, Rules, replaced, rewrite
 from cinn_py.ir.entry import FIRST_ARGUMENT, Buffer, Run
+from cinn_py.runtime import weights
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image import Image
+from cinn_py.specs import numpy_dtype
+from cinn_py.support.float_mode import default_float_mode
 from cinn_py.target import host
+
+_FEWEST_HEAVY_OPS_FOR_A_WORKER = 16
 
 
 @dataclass(frozen=True)
@@ -37,9 +47,11 @@ class Compilation:
 
     request: Request
     progress: Progress = field(default_factory=Progress)
-    emitted: Kernels | None = None
-    """It gets each kernel as soon as that is scheduled, so that LLVM works while Python goes on."""
-    start: Start = at_once
+    pool: KernelPool | None = None
+    """It compiles each kernel apart. Without one, the kernels are emitted in the module of the entry function."""
+
+    def image(self, linked: Linked) -> Image:
+        return linked.image(self.request.cpu, self.pool.object_code) if self.pool else linked.image(self.request.cpu)
 
 
 Graph = Sequence[Value]
@@ -59,23 +71,30 @@ GRAPH_PASSES: dict[str, Callable[[Graph, Compilation], Graph]] = {
 
 def compile_graph(request: Request, report: Callable[[int, int], None] | None = None) -> Image:
     progress = Progress(report)
-    with second_thread() as start:
-        emitted = Kernels(request.cpu, progress.advance, start)
-        return link_graph(Compilation(request, progress, emitted, start)).image(request.cpu, emitted)
+    with kernel_pool(progress.advance) as pool:
+        heavy = {node.traced for node in nodes_of(request.outputs) if not patterns.is_injective(node.traced)}
+        pool.start_workers(int(len(heavy) >= _FEWEST_HEAVY_OPS_FOR_A_WORKER))  # it gets ready during the graph passes
+        compilation = Compilation(request, progress, pool)
+        return compilation.image(link_graph(compilation))
 
 
 def link_graph(compilation: Compilation) -> Linked:
-    """Every step up to LLVM's. `Linked.image` then emits the entry function and makes the object code."""
+    """Every step but the last. `Linked.image` then emits the entry function and makes its object code."""
+    return _planned(compilation)()
+
+
+def _planned(compilation: Compilation) -> Callable[[], Linked]:
+    """Runs the passes and orders the kernels. Its result, when called, folds constants and waits for the kernels."""
     request = compilation.request.specialised()  # write `shapes` and `hints` into the graph
     actions, pieces = partition(request.inputs, request.outputs, request.overwrites)  # cut at control flow
-    builder, runs = EntryBuilder(request, compilation.progress, compilation.emitted), dict[Run, Run]()
+    builder, runs = EntryBuilder(request, compilation.progress, compilation.pool), dict[Run, Run]()
     for run, piece in pieces.items():
         requirements = requirements_of(piece.outputs)  # of the graph as it was written, whatever the passes remove
         graph = optimise(_request_for(piece, request), compilation)  # run GRAPH_PASSES
         placement, kernels = kernels_of(graph)  # fuse, and assign buffers
         arena = plan_arena(placement)
-        runs[run] = builder.add(replace(piece, outputs=graph.outputs), kernels, arena, requirements)  # schedule, emit
-    return builder.link(with_runs(actions, runs))
+        runs[run] = builder.add(replace(piece, outputs=graph.outputs), kernels, arena, requirements)
+    return functools.partial(builder.link, with_runs(actions, runs))
 
 
 def optimise(piece: Request, compilation: Compilation | None = None, last_pass: str | None = None) -> Request:
@@ -118,14 +137,34 @@ def _rewrite(graph: Graph, compilation: Compilation, *rules: Rules) -> Graph:
 
 
 def _evaluate(constants: Graph, compilation: Compilation) -> Arrays:
-    """Compile the constant part of a graph as a program whose inputs are the weights, and start its one run."""
-    request, progress, start = compilation.request, compilation.progress, compilation.start
+    """Plans the constant part of a graph as a program whose inputs are the weights. It runs when it is needed."""
+    request = compilation.request
     operands = dict.fromkeys(operand for node in nodes_of(constants) for operand in node.operands)
-    weights = {x: Input(f"weight{i}", x.shape, x.dtype) for i, x in enumerate(operands) if isinstance(x, Constant)}
-    fetches = [(f"folded{i}", value) for i, value in enumerate(replaced(constants, dict(weights.items())))]
+    sources = {x: Input(f"weight{i}", x.shape, x.dtype) for i, x in enumerate(operands) if isinstance(x, Constant)}
+    fetches = [(f"folded{i}", value) for i, value in enumerate(replaced(constants, dict(sources.items())))]
     cpu = request.cpu if request.cpu.runs_here else host()
-    folding = Request(list(weights.values()), fetches, {}, {}, cpu, request.threads, True, {}, runs_once=True)
-    emitted = Kernels(cpu, progress.advance, start)
-    image = link_graph(Compilation(folding, progress, emitted, start)).emit(cpu, emitted)
-    arrays = [weight.array for weight in weights]
-    return start(lambda: Executable(image(), request.threads)(*arrays))
+    folding = Request(list(sources.values()), fetches, {}, {}, cpu, request.threads, True, {}, runs_once=True)
+    compilation = replace(compilation, request=folding)
+    link = _planned(compilation)
+
+    @functools.cache
+    @default_float_mode()
+    def arrays() -> Sequence[NDArray[Any]]:
+        return _run_into_weights(Executable(compilation.image(link()), request.threads), [x.array for x in sources])
+
+    return arrays
+
+
+def _run_into_weights(executable: Executable, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    """Runs a program that folds constants. A large result is written where it will stay, or dropped if it is held."""
+    kinds = [(tuple(map(int, spec.shape)), numpy_dtype(spec.dtype)) for spec in executable.outputs]
+    sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in kinds]
+    large = [position for position, size in enumerate(sizes) if size >= weights.SMALLEST]
+    places = dict(zip(large, weights.reserve([sizes[position] for position in large]), strict=True))
+    for position, place in places.items():
+        executable._planner.foreign_outputs[position] = lambda _, place=place: lambda: place  # type: ignore[misc]
+    results = list(executable(*inputs))
+    for position, place in places.items():
+        shape, dtype = kinds[position]
+        results[position] = weights.adopt(place).data.view(dtype).reshape(shape)
+    return results

@@ -87,9 +87,12 @@ class GraphKernel(Workload):
         is_kept = any(user_strategies.is_users(node.op) for node in self.group.nodes)
         return ShortGroup(self.group, self.views) if is_kept else with_short_sizes(self.group, self.views)
 
+    def outgrows_cache(self, cpu: Target) -> bool:
+        return outgrows_cache(self.group, self.views, cpu)
+
     def identity(self, cpu: Target) -> Hashable:
         """A key that is equal for workloads that one compiled kernel can serve."""
-        return kernels.identity_of(self.short.group, self.short.views), outgrows_cache(self.group, self.views, cpu)
+        return kernels.identity_of(self.short.group, self.short.views), self.outgrows_cache(cpu)
 
     def structure(self) -> str:
         group, views, _ = self.short
@@ -101,7 +104,7 @@ class GraphKernel(Workload):
         return repr((layouts, calls, [ir.estimate(size) for size in sizes if isinstance(size, ir.Expr)]))
 
     def schedule(self, knobs: Knobs, cpu: Target) -> Scheduled:
-        is_large = outgrows_cache(self.group, self.views, cpu)
+        is_large = self.outgrows_cache(cpu)
         return kernels.scheduled(self.short.group, self.short.views, knobs, cpu, self.runs_once, is_large)
 
     def function(self, knobs: Knobs, cpu: Target) -> ir.Function:

@@ -45,6 +45,8 @@ from cinn_py.target import Target
 RULES = Rules()
 _NARROWEST_PANEL = 3
 """A GEMM with fewer columns would waste most lanes, and is better vectorised along its reduction."""
+_LARGEST_UNSHARED_BYTES, _MANY_ROWS = 256 << 10, 27720
+"""A larger weight is packed alike for any number of rows, so that shapes share it. Any tile height divides these."""
 _STREAMS = 4
 """Weights that are read only once come from memory, which delivers several streams a third faster than one."""
 _FEWEST_STEPS_TO_PREFETCH = 8
@@ -92,7 +94,8 @@ def pack_right_operand(node: Node, context: Context) -> Value | None:
     if is_one(size_of(x.shape[:-1]) if y.rank == 2 else x.shape[-2]) and not y.is_constant:
         return None  # each element is read once, so packing it would only cost time
     itemsize = max(dtypes.itemsize(x.dtype), 4)
-    width = register_tile(rows, estimate(y.shape[-1]), itemsize, context.cpu).columns
+    is_shared = y.is_constant and estimate(y.size) * itemsize > _LARGEST_UNSHARED_BYTES
+    width = register_tile(_MANY_ROWS if is_shared else rows, estimate(y.shape[-1]), itemsize, context.cpu).columns
     # Where a partial last panel cannot get code of its own, computing it whole is far quicker than masking it.
     is_blocked = y.is_constant and is_deep(rows, estimate(y.shape[-2]), itemsize, context.cpu)
     needs_masks = not isinstance(y.shape[-1], int) or (is_blocked and y.shape[-1] % width)

@@ -93,6 +93,10 @@ class Constant(Value):
         self.contents = array if isinstance(array, StoredArray) else frozen(array)
 
     @property
+    def nbytes(self) -> int:
+        return ir.estimate(self.size) * dtypes.itemsize(self.dtype)
+
+    @property
     def array(self) -> NDArray[Any]:
         """The elements, read-only. A large weight is read from its file each time."""
         return np.asarray(self.contents)

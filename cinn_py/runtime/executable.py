@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cinn_py.errors import ArgumentError, UnsupportedError
-from cinn_py.runtime import memory, native
+from cinn_py.runtime import native
 from cinn_py.runtime.call_plan import CallPlan, Planner, fault_error
 from cinn_py.runtime.dynamic_outputs import adopt_outputs
 from cinn_py.runtime.image import Image
@@ -37,7 +37,7 @@ class Executable:
         self.steps = image.steps
         self._threads = thread_count(threads)
         self._image, self._origin = image, origin
-        self._constants = memory.aligned(image.constants).data
+        self._constants = image.linked_constants().data
         self._idle_arenas: list[memoryview] = []  # as many as there have been calls at once
         self._plans: dict[bytes | None, CallPlan] = {}  # by the signature of inputs that need no conversion
         self._signature = native.signature_function()

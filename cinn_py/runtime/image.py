@@ -12,16 +12,21 @@ and `context` is described in `shim.ll`.
     to 64 bytes. An output that is `handed_over` comes from `malloc`, and its buffer is an int64 array that gets its
     address and then its shape.
 
+`constants` holds the small constants, and a slot for each weight: an int64 with its distance from `constants`.
+
 `settings` is an int64 array: the address of `ticks`, then the value of each free dimension. Unless that address is
 zero, `cinn_run` adds the cycles that step `i` takes to `ticks[i + 1]`, and keeps its clock in `ticks[0]`.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cinn_py.runtime import memory
+from cinn_py.runtime.weights import Weight
 from cinn_py.specs import TensorSpec
 
 
@@ -59,3 +64,14 @@ class Image:
     updated: tuple[int, ...] = ()  # the positions of the inputs that a run writes to
     parts: tuple[bytes, ...] = ()  # further objects, with kernels that `code` calls
     hints: tuple[tuple[int, ...], ...] = ()  # the shape of each input that the kernels are tiled for
+    weights: Mapping[int, Weight] = field(default_factory=dict)  # by the offset of their slots in `constants`
+
+    def linked_constants(self, distances: Iterable[int] | None = None) -> NDArray[np.uint8]:
+        """An aligned copy of `constants` with the slots filled in, by default for the weights where they are."""
+        data = memory.aligned_bytes(self.constants.size)
+        data[:] = self.constants
+        if distances is None:
+            distances = [weight.data.ctypes.data - data.ctypes.data for weight in self.weights.values()]
+        for slot, distance in zip(self.weights, distances, strict=True):
+            data[slot : slot + 8].view(np.int64)[0] = distance
+        return data

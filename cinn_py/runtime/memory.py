@@ -35,15 +35,6 @@ def aligned_bytes(size: int, purpose: str = "the constants") -> NDArray[np.uint8
     return _aligned_part(np.frombuffer(pages, np.uint8), alignment, size)
 
 
-def aligned(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """`data` if it is contiguous and starts on a cache line, else a copy that does."""
-    if data.flags.c_contiguous and data.ctypes.data % ALIGNMENT == 0:
-        return data
-    copy = aligned_bytes(data.size)
-    copy[:] = data
-    return copy
-
-
 def reusable_block(size: int, purpose: str) -> memoryview:
     """At least `size` aligned bytes, with some room for the next call to be larger. Untouched pages cost nothing."""
     try:

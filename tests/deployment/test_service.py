@@ -81,6 +81,6 @@ def test_cache_command(tmp_path, monkeypatch):
     assert f"Folder: {folder}\nPrograms: 0 of" in invoked("cache")
     cinn.compile(program)
     (folder / "notes.txt").touch()
-    assert "Programs: 1 of" in invoked("cache")
+    assert "Programs: 1 of" in (shown := invoked("cache")) and "Weights: 0," in shown and "Kernels: 2 of" in shown
     assert "Deleted 1 program\n" in invoked("cache", "--clear")
     assert os.listdir(folder) == ["notes.txt"]

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import cinn_py as cinn
+from cinn_py.compiler.pipeline import Compilation, link_graph
+from cinn_py.compiler.subjects import request_of
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.arrays import TensorArray
 from cinn_py.ir.entry import Repeat, actions_in, runs_in
@@ -25,18 +27,16 @@ def with_row(b, x, i, row):
 
 
 @pytest.fixture
-def compiled(monkeypatch):
+def compiled():
     """Compiles `make(b, x, n)`, and also gives the kernels inside its loops."""
-    from cinn_py.compiler import pipeline
-
-    bodies, with_runs = [], pipeline.with_runs
-    monkeypatch.setattr(pipeline, "with_runs", lambda *args: bodies.append(with_runs(*args)) or bodies[-1])
 
     def compile_(make):
         b = Builder()
         outputs = make(b, b.input("x", X.shape, "float32"), b.input("n", [], "int64"))
         exe = cinn.compile(b.build([(f"y{i}", y) for i, y in enumerate(outputs)]), threads=1)
-        loops = [action for action in actions_in(bodies[-1]) if isinstance(action, Repeat)]
+        loops = [
+            action for action in actions_in(link_graph(Compilation(request_of(exe))).body) if isinstance(action, Repeat)
+        ]
         return exe, [call.kernel for run in runs_in(loops) for call in run.calls]
 
     return compile_

@@ -33,7 +33,7 @@ def test_an_image_comes_back_as_stored(cache_folder, size):
     for field in ("inputs", "outputs", "dims", "code", "faults", "steps"):
         assert getattr(loaded, field) == getattr(image, field)
     assert np.array_equal(loaded.constants, image.constants)
-    assert loaded.constants.ctypes.data % 64 == 0
+    assert loaded.linked_constants().ctypes.data % 64 == 0
     assert Executable(loaded)(1) == (20,)
 
 

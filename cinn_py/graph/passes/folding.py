@@ -1,6 +1,6 @@
 """Constant folding: computes at compile time whatever depends on no input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +9,17 @@ from numpy.typing import NDArray
 from cinn_py import ops
 from cinn_py.graph.nodes import Constant, Result, Value, nodes_of
 from cinn_py.graph.rewriting import replaced
+from cinn_py.ir import dtypes, estimate
 
 Arrays = Callable[[], Sequence[NDArray[Any]]]
 Evaluator = Callable[[Sequence[Value]], Arrays]
 
+_BATCH_BYTES = 24 << 20
+"""Only the operands of one batch are in memory at a time."""
+
 
 class _Folded(Constant):
-    """A folded constant that another thread may still be computing. Reading it waits for that."""
+    """A folded constant, which is computed with the rest of its batch when one of them is first read."""
 
     def __init__(self, like: Value, arrays: Arrays, position: int) -> None:
         Value.__init__(self, like.shape, like.dtype)
@@ -30,7 +34,7 @@ class _Folded(Constant):
 
 
 def fold_constants(outputs: Sequence[Value], evaluate: Evaluator) -> list[Value]:
-    """Replaces constant subgraphs by their values, which `evaluate` computes in one call."""
+    """Replaces constant subgraphs by their values, which `evaluate` computes in batches."""
     readers = [node for node in nodes_of(outputs) if not node.results[0].is_constant]
     pending = [operand for node in readers for operand in node.operands if operand.is_constant]
     worth_storing: dict[Value, None] = {}
@@ -40,10 +44,24 @@ def fold_constants(outputs: Sequence[Value], evaluate: Evaluator) -> list[Value]
             pending += value.node.operands
         elif isinstance(value, Result):
             worth_storing[value] = None
-    if not worth_storing:
-        return list(outputs)
-    arrays = evaluate(list(worth_storing))
-    return replaced(outputs, {value: _Folded(value, arrays, i) for i, value in enumerate(worth_storing)})
+    folded: dict[Value, Value] = {}
+    for batch in _batches(reversed(worth_storing)):  # in the order in which a run reads them
+        arrays = evaluate(batch)
+        folded |= {value: _Folded(value, arrays, position) for position, value in enumerate(batch)}
+    return replaced(outputs, folded) if folded else list(outputs)
+
+
+def _batches(values: Iterable[Value]) -> Iterator[list[Value]]:
+    batch, total = list[Value](), 0
+    for value in values:
+        size = estimate(value.size) * dtypes.itemsize(value.dtype)
+        if batch and total + size > _BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+        batch.append(value)
+        total += size
+    if batch:
+        yield batch
 
 
 def _is_free_to_compute(value: Result) -> bool:
