@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import NoneType
@@ -20,6 +21,7 @@ from cinn_py.target import Target
 
 T = TypeVar("T")
 Size = TypeVar("Size", int, Extent)
+_WIDEST_RANGE, _LARGEST_SMALL_SIZE = 16, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +58,7 @@ class Knobs:
     chosen: dict[str, Any] = field(default_factory=dict)
 
     def choose(self, name: str, options: Sequence[T]) -> T:
-        """One of `options`: the first, unless tuning has found a better one."""
+        """One of `options`: the first, unless tuning has found a better one. The tuner tries them in order."""
         by_label: dict[Any, T] = {}
         for option in options:
             by_label.setdefault(_label(option), option)
@@ -73,14 +75,36 @@ class Knobs:
         return self.choose(name, (default, not default))
 
     def size(self, name: str, default: Size) -> Size:
-        """A positive count, near `default`. A symbolic one is recorded by its value at the hints."""
-        options = (default, default // 2, default * 2, default // 4, default * 4)
-        return self.choose(name, [at_least(n, 1) if isinstance(n, Expr) else max(n, 1) for n in options])
+        """A positive count: `default`, unless tuning has found a better one, which may be up to 16 times as large.
+
+        Its options are the default and the sizes around the one taken, so a search reaches any size step by step.
+        A symbolic count is recorded by its value at the hints, and scales with `default`.
+        """
+        usual = max(estimate(default), 1)
+        while True:
+            wanted = self.settings.get(name)
+            taken = wanted if type(wanted) is int and 0 < wanted <= _WIDEST_RANGE * usual else usual
+            if self.declared.setdefault(name, sizes := _sizes_around(taken, usual)) == sizes:
+                break
+            name += "'"
+        self.chosen[name] = taken
+        if not isinstance(default, Expr):
+            return taken
+        return at_least(default if taken == usual else default * taken // usual, 1)
 
     @property
     def ignored(self) -> dict[str, Any]:
         """The settings that no knob has taken."""
         return {name: wanted for name, wanted in self.settings.items() if (name, wanted) not in self.chosen.items()}
+
+
+@functools.lru_cache(maxsize=1024)
+def _sizes_around(size: int, default: int) -> tuple[int, ...]:
+    """The default, then `size` and its neighbours. Small counts go by ones; large ones keep most factors of two."""
+    ones = (size + 1, size - 1, size + 2, size - 2) if size <= _LARGEST_SMALL_SIZE else ()
+    scaled = (size * eighths // 8 for eighths in (16, 4, 12, 6, 32, 2, 10, 7))
+    sizes = dict.fromkeys((default, size, *ones[:2], *scaled, *ones[2:]))
+    return tuple([n for n in sizes if 0 < n <= _WIDEST_RANGE * default])
 
 
 def _label(option: Any) -> Any:

@@ -48,11 +48,12 @@ class Buffers:
                 array[:] = 0
 
     def outputs_of(self, code: Executable) -> list[Array]:
+        """Views of what `code` writes, which the next run overwrites."""
         outputs = list(zip(self._arrays[len(self._function.inputs) :], self._function.outputs, strict=False))
         for array, _ in outputs:
             array.view(np.uint8)[:] = _POISON
         code(*self._arrays)
-        return [_view(array, tensor).copy() for array, tensor in outputs]
+        return [_view(array, tensor) for array, tensor in outputs]
 
     def for_timing(self) -> list[Array]:
         arrays = self._arrays.copy()

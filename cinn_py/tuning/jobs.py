@@ -23,6 +23,14 @@ class Job:
     """The fewest and the most rounds of timing."""
     seconds: float
     """After this long, the fewest rounds are enough."""
+    best_ratio: float | None = None
+    """In a trial, the best time so far over the default's. A candidate far from that needs few rounds."""
+    known_code: frozenset[str] = frozenset()
+    """In a trial, the digests of the code that has been timed already, and need not be again."""
+
+    @property
+    def is_final(self) -> bool:
+        return self.best_ratio is None
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,8 @@ class Reading:
     seconds: Sequence[float] = ()
     """The time of one call, in each round."""
     reason: str = ""
+    code: str = ""
+    """A digest of the machine code."""
 
 
 def all_failed(job: Job, outcome: Outcome, reason: str) -> list[Reading]:

@@ -5,6 +5,7 @@ A trial only nominates a candidate. It wins by beating the default again, in a f
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cinn_py.compiler.records import Record, Settings, Trial, cpu_name
 from cinn_py.tuning.jobs import Job, Reading
@@ -39,6 +40,7 @@ class KernelTuner:
         self._judged: list[Settings] = []
         self._saved: tuple[int, Trial] | None = None
         self._reasons: list[str] = []
+        self._known_code: set[str] = set()
 
     @property
     def is_measured(self) -> bool:
@@ -52,7 +54,11 @@ class KernelTuner:
     @property
     def expected_gain(self) -> float:
         """The seconds that the best trial would save in one run of the model."""
-        return self.cost * (1 - (self._search.ranked()[0].ratio or 1)) if self._search else 0.0
+        return self.cost * (1 - self._best_ratio)
+
+    @property
+    def _best_ratio(self) -> float:
+        return (self._search.ranked()[0].ratio or 1) if self._search else 1.0
 
     def next_trial(self) -> Job | None:
         """The next trial job, if any. The first measures the default alone, and finds out its knobs."""
@@ -60,20 +66,22 @@ class KernelTuner:
         self.is_open = settings is not None
         if self._search and settings is None:
             return None
-        return self._job([] if settings is None else [settings], _TRIAL_ROUNDS, _TRIAL_SECONDS)
+        job = self._job([] if settings is None else [settings], _TRIAL_ROUNDS, _TRIAL_SECONDS)
+        return replace(job, best_ratio=self._best_ratio, known_code=frozenset(self._known_code))
 
-    def note_trial(self, readings: Sequence[Reading], seconds: float) -> Trial | None:
+    def note_trial(self, job: Job, readings: Sequence[Reading], seconds: float) -> Trial | None:
         default, *candidates = readings
         if self._search is None:
             self._begin(default, seconds)
             return None
-        self.spent += seconds
-        (reading,) = candidates
+        self.spent, self.is_open = self.spent + seconds, True
+        (proposal,), (reading,) = job.candidates, candidates
+        if reading.code in job.known_code:
+            self._search.add_duplicate(proposal)
+            return None
+        self._known_code.update([reading.code] if reading.code else [])
         ratio = min(reading.seconds) / min(default.seconds) if reading.outcome == "timed" else None
-        self._search.widen(reading.declared)
-        self._note(trial := Trial(reading.knobs, reading.outcome, ratio), reading.reason)
-        self.is_open = True
-        return trial
+        return self._note(proposal, reading, ratio)
 
     def final(self) -> Job | None:
         """The job of a final, if a new candidate looks better than the winner, or the winner is from earlier tuning."""
@@ -99,12 +107,12 @@ class KernelTuner:
         sure = [Trial({}, "timed", 1.0)]
         for knobs, reading in zip(job.candidates, finalists, strict=True):
             if not knobs.items() <= reading.knobs.items():
-                self._note(Trial(knobs, "refused"), "the strategy has changed since it was tried")
+                self._note(knobs, Reading("refused", knobs, reason="the strategy has changed since it was tried"), None)
                 continue
             ratios = [mine / theirs for mine, theirs in zip(reading.seconds, default.seconds, strict=False)]
             # The less flattering of two estimates: a busy machine interrupts long calls more often than short ones.
             ratio = max(statistics.median(ratios), min(reading.seconds) / min(default.seconds)) if ratios else None
-            self._note(trial := Trial(reading.knobs, reading.outcome, ratio), reading.reason)
+            trial = self._note(knobs, reading, ratio)
             if (ratio or 1) < WORTHWHILE and sum(each < 1 for each in ratios) >= _SURE_SHARE * len(ratios):
                 sure.append(trial)
         self._winner = min(sure, key=lambda trial: trial.ratio or 1)
@@ -136,16 +144,18 @@ class KernelTuner:
             self.failure = f"the default of {self.task.name} failed: {default.reason}"
             return
         self.default_seconds, self.job_seconds = min(default.seconds), seconds
+        self._known_code.update([default.code] if default.code else [])
         trials = [trial for record in self._earlier for trial in record.trials]
         self._search, self.is_open = Search(default.knobs, default.declared, trials), True
         for record in self._earlier[-1:]:
             self._winner = Trial(record.knobs, "timed", record.seconds / record.default_seconds)
 
-    def _note(self, trial: Trial, reason: str) -> None:
+    def _note(self, proposal: Settings, reading: Reading, ratio: float | None) -> Trial:
         assert self._search is not None
-        self._search.add(trial)
-        if reason:
-            self._reasons.append(f"{dict(trial.knobs)} {trial.outcome}: {reason}")
+        self._search.add(proposal, trial := Trial(reading.knobs, reading.outcome, ratio), reading.declared)
+        if reading.reason:
+            self._reasons.append(f"{dict(trial.knobs)} {trial.outcome}: {reading.reason}")
+        return trial
 
     def _job(self, candidates: Sequence[Settings], rounds: tuple[int, int], seconds: float) -> Job:
         return Job(self.task.problem, self._threads, candidates, rounds, seconds)

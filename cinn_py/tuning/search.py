@@ -1,138 +1,151 @@
-"""Proposes the candidates for one workload.
+"""Proposes the candidates for one workload, the likeliest first.
 
-The options of a knob may depend on other knobs, so the space is learnt as candidates declare it.
+Which knobs exist, and their options, may depend on earlier knobs. So each candidate brings the knobs that it declared,
+and a proposal names only those that differ from their defaults: the others follow the strategy's own choice.
 """
 
 import itertools
 import math
-import random
+import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from typing import NamedTuple, TypeAlias
 
 from cinn_py.compiler.records import Label, Settings, Trial
 
-_FIRST_TRIALS = 8
-"""Optuna's model needs this many trials to learn from."""
-_FAILED = 1e6
-"""The ratio that Optuna is told for a candidate without one."""
+Declared: TypeAlias = Mapping[str, Sequence[Label]]
+Identity: TypeAlias = frozenset[tuple[str, Label]]
+
+# A step's cost is a guess at the logarithm of its time over the best time so far.
+_COST_PER_RANK, _COST_PER_REPEAT, _COST_OF_RESET = 0.01, 0.04, 0.015
+_COST_OF_FAILURE, _COST_OF_NO_CHANGE = 0.5, 0.1
+_PARENT_WEIGHT = 0.5
+"""Below 1, so that a slower candidate with knobs of its own gets the chance to catch up."""
+_UNPROMISING = 0.08
+_PARENTS = 12
+_PATIENCE, _PROGRESS = 4, 0.98
+"""The search ends after this many trials for each option of the best candidate bring no gain of this ratio."""
+
+
+class _Step(NamedTuple):
+    cost: float
+    settings: Settings
+    change: tuple[str, Label]
+    parent_ratio: float
 
 
 class Search:
-    """Takes turns between Optuna's TPE sampler and changing one knob of the best candidate so far.
+    """A best-first search that changes one knob at a time, in the order in which the strategy ranks its options.
 
-    Built-in defaults are nearly right, so the few trials that a model's kernel gets are best spent near them.
+    What a change did to one candidate is expected of it for the next. When no change looks promising, Optuna's
+    sampler gets every other turn, to jump further.
     """
 
-    def __init__(self, default: Settings, declared: Mapping[str, Sequence[Label]], earlier: Sequence[Trial]) -> None:
+    def __init__(self, default: Settings, declared: Declared, earlier: Sequence[Trial]) -> None:
         self.trials = list(earlier)
         self._default = Trial(default, "timed", 1.0)
-        self._space: dict[str, list[Label]] = {}
-        self._seen = {self._identity(trial.knobs) for trial in earlier}
-        self._built = [default]
-        """The knobs that each candidate really read. Changing others would build the same code again."""
-        self._study: optuna.Study | None = None
-        self._random = random.Random(0)
+        self._declared: dict[Identity, Declared] = {_identity(default): declared}
+        self._space = dict(declared)
+        """Each knob's options when it was first met, which stand in for a candidate from earlier tuning."""
+        self._proposed: dict[Identity, _Step | None] = {}
+        self._effects: dict[str, dict[Label, list[float]]] = defaultdict(dict)
         self._turns = itertools.count()
-        self.widen(declared)
+        self._best, self._fruitless = self.ranked()[0].ratio or 1, 0
 
-    def widen(self, declared: Mapping[str, Sequence[Label]]) -> None:
-        for name, options in declared.items():
-            known = self._space.setdefault(name, [])
-            if new := [option for option in options if option not in known]:
-                known += new
-                if _are_sizes(known):
-                    known.sort(key=lambda size: float(size or 0))
-                self._study = None
-
-    def add(self, trial: Trial) -> None:
+    def add(self, proposal: Settings, trial: Trial, declared: Declared) -> None:
         self.trials.append(trial)
-        self._seen.add(self._identity(trial.knobs))
-        self._built += [trial.knobs] if trial.ratio else []
-        if self._study is not None:
-            self._study.add_trial(self._frozen(trial))
+        self._declared[_identity(trial.knobs)] = declared or self._declared_by(trial)
+        self._space = {**declared, **self._space}
+        if step := self._proposed.get(_identity(proposal)):
+            self._learn(proposal, math.log(trial.ratio / step.parent_ratio) if trial.ratio else _COST_OF_FAILURE)
+        if trial.ratio and trial.ratio < _PROGRESS * self._best:
+            self._best, self._fruitless = trial.ratio, 0
+
+    def add_duplicate(self, proposal: Settings) -> None:
+        """Notes that `proposal` gave the same code as an earlier candidate."""
+        self._learn(proposal, _COST_OF_NO_CHANGE)
 
     def ranked(self) -> list[Trial]:
         """The trials and the default, fastest first. A candidate that has ever failed is left out."""
-        failed = {self._identity(trial.knobs) for trial in self.trials if trial.ratio is None}
-        latest = {self._identity(trial.knobs): trial for trial in (*self.trials, self._default)}
+        failed = {self._completed(trial.knobs) for trial in self.trials if trial.ratio is None}
+        latest = {self._completed(trial.knobs): trial for trial in (*self.trials, self._default)}
         trials = [trial for identity, trial in latest.items() if identity not in failed or trial is self._default]
-        return sorted(trials, key=lambda trial: trial.ratio or _FAILED)
+        return sorted(trials, key=lambda trial: trial.ratio or math.inf)
 
     def propose(self) -> Settings | None:
-        """A candidate that has not been proposed before, if any is left."""
-        sources = [self._neighbours(), self._sampled(), self._all()]
-        if len(self.trials) >= _FIRST_TRIALS and next(self._turns) % 2:
-            sources.insert(0, sources.pop(1))
-        for settings in itertools.chain(*sources):
-            identity = self._identity(settings)
-            if identity not in self._seen and not any(knobs.items() <= identity for knobs in self._built):
-                self._seen.add(identity)
-                return settings
-        return None
+        """A candidate that has not been proposed before, or None if the search is over."""
+        ranked = self.ranked()
+        if self._fruitless >= _PATIENCE * sum(map(len, self._declared_by(ranked[0]).values())):
+            return None
+        step = self._cheapest(ranked[:_PARENTS]) or self._cheapest([*ranked, *self.trials])
+        if step is None:
+            return None
+        self._fruitless += 1
+        if step.cost > _UNPROMISING and len(ranked) > _PARENTS and next(self._turns) % 2:
+            from cinn_py.tuning.sampling import sampled  # Optuna is slow to import
 
-    def _neighbours(self) -> Iterator[Settings]:
-        """The best candidate with one knob changed, the smallest changes first."""
-        best = self.ranked()[0].knobs
-        changes = [
-            (abs(position - options.index(best[name])) if _are_sizes(options) else 1, name, option)
-            for name, options in self._space.items()
-            if name in best and best[name] in options
-            for position, option in enumerate(options)
-        ]
-        for _, name, option in sorted(changes, key=lambda change: change[0] + 1.5 * self._random.random()):
-            yield {**best, name: option}
+            if self._is_new(jump := sampled(ranked, list(self._declared.values()), len(self._proposed))):
+                self._proposed[_identity(jump)] = None
+                return jump
+        self._proposed[_identity(step.settings)] = step
+        return step.settings
 
-    def _sampled(self) -> Iterator[Settings]:
-        if self._study is None:
-            self._study = _new_study(seed=len(self.trials))
-            self._study.add_trials(map(self._frozen, (self._default, *self.trials)))
-        for _ in range(3):
-            asked = self._study.ask(self._distributions())
-            self._study.tell(asked, state=optuna.trial.TrialState.FAIL)  # `add` tells what the strategy made of it
-            yield {name: options[asked.params[name]] for name, options in self._space.items()}
+    def _cheapest(self, parents: Sequence[Trial]) -> _Step | None:
+        steps = [step for parent in parents for step in self._steps_from(parent, parents[0].ratio or 1)]
+        return next((step for step in sorted(steps, key=lambda step: step.cost) if self._is_new(step.settings)), None)
 
-    def _all(self) -> Iterator[Settings]:
-        for _ in range(16):
-            yield {name: self._random.choice(options) for name, options in self._space.items()}
-        for options in itertools.product(*self._space.values()):
-            yield dict(zip(self._space, options, strict=True))
+    def _steps_from(self, parent: Trial, best: float) -> Iterator[_Step]:
+        """The parent with one knob changed. Its later knobs are either kept, or left to suit the change."""
+        declared, ratio = self._declared_by(parent), parent.ratio or best * math.e
+        kept = {name: x for name, x in parent.knobs.items() if name not in declared or x != declared[name][0]}
+        earlier: dict[str, Label] = {}
+        for name, current in parent.knobs.items():
+            others = [option for option in declared.get(name, ()) if option != current]
+            for rank, option in enumerate(others, start=1):
+                cost = _PARENT_WEIGHT * math.log(ratio / best) + self._cost_of(name, current, option, rank)
+                yield _Step(cost, {**kept, name: option}, (name, option), ratio)
+                if kept.keys() - earlier.keys() - {name}:
+                    yield _Step(cost + _COST_OF_RESET, {**earlier, name: option}, (name, option), ratio)
+            earlier |= {name: current} if name in kept else {}
 
-    def _completed(self, knobs: Settings) -> dict[str, Label]:
-        """Fills in `knobs`, so that every known knob has one of its known options."""
-        merged = {**self._default.knobs, **knobs}
-        return {
-            name: merged[name] if name in merged and merged[name] in options else options[0]
-            for name, options in self._space.items()
-        }
+    def _cost_of(self, name: str, current: Label, option: Label, rank: int) -> float:
+        seen = self._effects[name]
+        if option in seen:
+            return statistics.fmean(seen[option]) + _COST_PER_REPEAT * len(seen[option])
+        # A size is no better than a slow one on the way to it.
+        on_the_way = [min(effects) for other, effects in seen.items() if _lies_between(current, other, option)]
+        return _COST_PER_RANK * rank + max([0, *on_the_way])
 
-    def _identity(self, knobs: Settings) -> frozenset[tuple[str, Label]]:
-        return frozenset({**self._default.knobs, **knobs}.items())
+    def _learn(self, proposal: Settings, effect: float) -> None:
+        if step := self._proposed.get(_identity(proposal)):
+            name, option = step.change
+            self._effects[name].setdefault(option, []).append(effect)
+            self._proposed[_identity(proposal)] = None
 
-    def _distributions(self) -> dict[str, BaseDistribution]:
-        """Optuna's distribution over each knob's options. Sizes are ordered, as near ones are about as fast."""
-        return {
-            name: IntDistribution(0, len(options) - 1)
-            if _are_sizes(options)
-            else CategoricalDistribution(range(len(options)))
-            for name, options in self._space.items()
-        }
+    def _is_new(self, settings: Settings) -> bool:
+        return _identity(settings) not in self._proposed and not any(
+            self._leads_to(settings, trial) for trial in (self._default, *self.trials)
+        )
 
-    def _frozen(self, trial: Trial) -> optuna.trial.FrozenTrial:
-        positions = {name: self._space[name].index(option) for name, option in self._completed(trial.knobs).items()}
-        value = math.log(trial.ratio or _FAILED)
-        return optuna.trial.create_trial(params=positions, distributions=self._distributions(), value=value)
+    def _leads_to(self, settings: Settings, trial: Trial) -> bool:
+        """Whether a strategy would take the same knobs with `settings` as it did in `trial`."""
+        if trial.ratio is None:  # it may have failed before it came to some of its knobs
+            return self._completed(settings) == self._completed(trial.knobs)
+        if any(settings.get(name, option) != option for name, option in trial.knobs.items()):
+            return False
+        declared = self._declared_by(trial)
+        return all(name in settings or (name in declared and declared[name][0] == x) for name, x in trial.knobs.items())
+
+    def _declared_by(self, trial: Trial) -> Declared:
+        return self._declared.get(_identity(trial.knobs), self._space)
+
+    def _completed(self, knobs: Settings) -> Identity:
+        return _identity({**self._default.knobs, **knobs})
 
 
-def _are_sizes(options: Sequence[Label]) -> bool:
-    return all(type(option) in (int, float) for option in options)
+def _identity(knobs: Settings) -> Identity:
+    return frozenset(knobs.items())
 
 
-def _new_study(seed: int) -> optuna.Study:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)  # it announces every study
-    try:
-        return optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=_FIRST_TRIALS, seed=seed))
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+def _lies_between(start: Label, middle: Label, end: Label) -> bool:
+    return type(start) is int and type(middle) is int and type(end) is int and (start - middle) * (middle - end) > 0

@@ -113,8 +113,8 @@ class Tuner:
         extra = self._timeout or 2 + 3 * kernel.job_seconds
         return (kernel.job_seconds + extra) * len(job.candidates) + kernel.final_seconds()
 
-    def _note_trial(self, kernel: KernelTuner, _: Job, readings: Sequence[Reading], seconds: float) -> None:
-        if trial := kernel.note_trial(readings, seconds):
+    def _note_trial(self, kernel: KernelTuner, job: Job, readings: Sequence[Reading], seconds: float) -> None:
+        if trial := kernel.note_trial(job, readings, seconds):
             self._history.append(Moment(time.monotonic() - self._start, kernel.task.name, trial))
 
     def _note_final(self, kernel: KernelTuner, job: Job, readings: Sequence[Reading], _: float) -> None:
