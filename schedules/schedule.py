@@ -8,8 +8,9 @@ from typing import Any, Self, TypeAlias
 
 from cinn_py.errors import ScheduleError
 from cinn_py.ir.dtypes import BOOL
-from cinn_py.ir.expr import Const, Expr, Extent, Operand, is_size
+from cinn_py.ir.expr import Const, Dim, Expr, Extent, Operand, is_size
 from cinn_py.ir.lanes import scalar_loops
+from cinn_py.ir.rewriting import expressions
 from cinn_py.ir.stmt import Function, Vectors
 from cinn_py.ir.tensor import Stage, Tensor, stages_of
 from cinn_py.ir.tracing import Requirement
@@ -49,6 +50,10 @@ class Schedule:
         for output in self.outputs or [None]:
             if not isinstance(output, Tensor) or not output.stages or self.outputs.count(output) > 1:
                 raise ScheduleError(f"the outputs must be distinct computed tensors, and {output!r} is not")
+        self.reset()
+
+    def reset(self) -> None:
+        """Undo every step, so that each stage has its own plain loops again."""
         self._state = ScheduleState.of(self.outputs)
         self._all_stages = list(self._state.nests)
         self._steps: list[Step] = []
@@ -79,6 +84,17 @@ class Schedule:
     def loops(self, of: Computed) -> tuple[Loop, ...]:
         """The loops of a stage, outermost first."""
         return self.nest(of).loops
+
+    def dim(self, name: str) -> Dim:
+        """The free dimension of this name, for a size that depends on it."""
+        tensors = [tensor for stage in self._all_stages for tensor in (*stage.inputs, *stage.outputs)]
+        sizes = [n for tensor in tensors for n in (*tensor.shape, *tensor.strides) if isinstance(n, Expr)]
+        sizes += [axis.extent for stage in self._all_stages for axis in stage.axes if axis.extent is not None]
+        sizes += [e for stage in self._all_stages for e in (*expressions(stage.body), stage.where)]
+        dims = {dim.name: dim for size in sizes for dim in size.free if isinstance(dim, Dim)}
+        if name not in dims:
+            raise ScheduleError(f"no free dimension here is called {name}; there are {', '.join(dims) or 'none'}")
+        return dims[name]
 
     def readers(self, of: Computed) -> list[Nest]:
         """The nests that read what a stage writes."""
@@ -283,13 +299,20 @@ class Schedule:
 
         return verified(self._state, replace(self.lower(inputs, name), requirements=self._requirements()))
 
+    def as_strategy(self) -> str:
+        """The Python that replays the steps as the body of a strategy for the same kernel."""
+        return self._replay(in_strategy=True)
+
     def __str__(self) -> str:
-        script = Script(self.outputs, labels_of(self._all_stages))
+        return self._replay(in_strategy=False)
+
+    __repr__ = __str__
+
+    def _replay(self, in_strategy: bool) -> str:
+        script = Script(self.outputs, labels_of(self._all_stages), in_strategy)
         for step in self._steps:
             script.add(step)
         return "\n".join(script.lines)
-
-    __repr__ = __str__
 
     def _requirements(self) -> tuple[Requirement, ...]:
         """The conditions on the free dimensions: those of the ops, those of `require`, and no negative extent."""

@@ -38,6 +38,8 @@ class Call:
     """All the earlier anchor ops of the kernel, by the roles that its implementation gave them."""
     outgrows_cache: bool = False
     """The kernel's results are too large to stay in the caches and overwrite no operand, so `stream` pays."""
+    built_in: BuiltIn | None = field(default=None, repr=False)
+    """For `built_in_strategy`: schedules the whole kernel as if no user had a strategy for it."""
 
     @property
     def reductions(self) -> list[Stage]:
@@ -116,3 +118,4 @@ def _label(option: Any) -> Any:
 
 
 Strategy = Callable[[Schedule, Call, Knobs, Target], None]
+BuiltIn = Callable[[Schedule, Knobs, Target], None]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cinn_py import ir
 from cinn_py.compiler import kernels
 from cinn_py.compiler.assembly import Linked
+from cinn_py.compiler.choices import KEY_PREFIX
 from cinn_py.compiler.kernel_pool import KernelPool
 from cinn_py.compiler.kernel_specs import spec_of
 from cinn_py.compiler.request import Request
@@ -59,7 +60,7 @@ class EntryBuilder:
 
     def link(self, body: Sequence[Action]) -> Linked:
         request = self.request
-        if request.recorded and not self._uses_records:
+        if not self._uses_records and not all(key.startswith(KEY_PREFIX) for key in request.recorded):
             message = "none of the records is for a kernel of this program; give `tune` the same shapes and hints"
             warnings.warn(message, RecordWarning, stacklevel=4)
         feeds = input_ports(request.inputs, request.complex_names)

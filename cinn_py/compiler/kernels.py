@@ -1,25 +1,27 @@
 """From a group of nodes to a scheduled loop tree."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from cinn_py import ir, ops
 from cinn_py.compiler.steps import reduction_flops, step_for, work_of
-from cinn_py.compiler.user_strategies import CustomOp
+from cinn_py.compiler.user_strategies import CustomOp, original_of
+from cinn_py.cpu import IMPLEMENTATIONS
 from cinn_py.graph import patterns
+from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.inference import TracedOp, exact_key
 from cinn_py.graph.nodes import Value
 from cinn_py.graph.passes.buffers import View
 from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir.dtypes import itemsize
-from cinn_py.ir.tensor import stages_of
+from cinn_py.ir.tensor import Stage, stages_of
 from cinn_py.ir.tracing import tracing
 from cinn_py.runtime.image import Step
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.autoscheduler import schedule_automatically
 from cinn_py.schedules.strategies.common import inline_all_but
 from cinn_py.schedules.strategies.streaming import stream_outputs
-from cinn_py.schedules.strategy import Call, Knobs
+from cinn_py.schedules.strategy import BuiltIn, Call, Knobs
 from cinn_py.target import Target
 
 _MOST_PLAIN_STEPS = 2**23
@@ -48,17 +50,23 @@ def scheduled(
     """The group's schedule, and its inputs."""
     tensors = {value: ir.placeholder(value.shape, value.dtype, f"in{i}") for i, value in enumerate(group.inputs)}
     inputs, calls, requirements = list(tensors.values()), list[Call](), []
+    marked = [node for node in group.nodes if isinstance(node.op, CustomOp)][-1:]
+    own_call, packed = None, list[Stage]()
     for node in group.nodes:
         arguments = node.arguments(tensors.__getitem__)
         with tracing(node.op.name) as trace:
             result = node.op.function(*arguments)
         requirements += trace.requirements
         results = [result] if isinstance(result, ir.Tensor) else list(result)
-        if not patterns.is_injective(node.traced) or (group.implementation and group.nodes == (node,)):
+        is_anchor = not patterns.is_injective(node.traced) or (group.implementation and group.nodes == (node,))
+        if is_anchor or (node in marked and not calls):
             earlier = set(stages_of(tensors[operand] for operand in node.operands))
             own = [stage for stage in stages_of(results) if stage not in earlier]
             by_name = dict(zip(node.op.signature.parameters, arguments, strict=True))
-            calls.append(Call(node.op, by_name, own, calls[-1] if calls else None, outgrows_cache=outgrows_cache))
+            feeder = calls[-1] if calls else None
+            calls.append(Call(original_of(node.op), by_name, own, feeder, outgrows_cache=outgrows_cache))
+        own_call = calls[-1] if node in marked else own_call
+        packed += results[0].stages if group.implementation and node.op is group.implementation.packing else ()
         tensors.update(zip(node.results, results, strict=True))
     outputs: list[ir.Tensor] = []
     for tensor in (tensors[value] for value in group.outputs):
@@ -70,18 +78,31 @@ def scheduled(
     schedule = Schedule(outputs)
     for requirement in requirements:
         schedule.require(requirement.condition, requirement.message)
-    if calls and isinstance(op := calls[-1].op, CustomOp):
-        op.strategy(schedule, _isolate(schedule, replace(calls[-1], op=op.original)), knobs, cpu)
+    if group.roles:
+        last = replace(calls[-1], producers=dict(zip(group.roles, calls[:-1], strict=True)))
+        own_call, calls[-1] = last if own_call is calls[-1] else own_call, last
+
+    def built_in(s: Schedule, knobs: Knobs, cpu: Target) -> None:
+        implementation = group.implementation or (own_call and _implementation_alone(own_call))
+        if implementation and implementation.strategy:
+            implementation.strategy(s, calls[-1], knobs, cpu)
+        else:
+            schedule_automatically(s, knobs, cpu)
+            if outgrows_cache:
+                stream_outputs(s, knobs)
+
+    if own_call and isinstance(op := marked[0].op, CustomOp):
+        op.strategy(schedule, _isolate(schedule, own_call, packed, built_in), knobs, cpu)
     elif runs_once and _is_quick(group):
         inline_all_but(schedule, ())
-    elif group.implementation and group.implementation.strategy:
-        producers = dict(zip(group.roles, calls[:-1], strict=True))
-        group.implementation.strategy(schedule, replace(calls[-1], producers=producers), knobs, cpu)
     else:
-        schedule_automatically(schedule, knobs, cpu)
-        if outgrows_cache:
-            stream_outputs(schedule, knobs)
+        built_in(schedule, knobs, cpu)
     return schedule, inputs
+
+
+def _implementation_alone(call: Call) -> Implementation | None:
+    """The implementation for an op that a user's strategy has kept from its usual kernel."""
+    return next((x for x in IMPLEMENTATIONS if call.op in x.anchors and not x.absorb), None)
 
 
 def _is_quick(group: Group) -> bool:
@@ -92,13 +113,20 @@ def _is_quick(group: Group) -> bool:
     return sum(steps) <= _MOST_PLAIN_STEPS
 
 
-def _isolate(s: Schedule, call: Call) -> Call:
+def _isolate(s: Schedule, call: Call, packed: Sequence[Stage], built_in: BuiltIn) -> Call:
     """Inline the ops that are fused around `call`, so that a user's strategy meets the same stages in any model.
 
     Those are the op's own, but for the last: the output stands for that, unless it is a reduction or a routine.
     """
-    inline_all_but(s, call.stages[:-1])
-    return replace(call, stages=[stage for stage in call.stages if stage in s.stages])
+    inline_all_but(s, [*call.stages[:-1], *packed])
+    prepared = str(s)
+
+    def from_the_start(s: Schedule, knobs: Knobs, cpu: Target) -> None:
+        if str(s) == prepared:  # it may place some of the stages that were inlined
+            s.reset()
+        built_in(s, knobs, cpu)
+
+    return replace(call, stages=[stage for stage in call.stages if stage in s.stages], built_in=from_the_start)
 
 
 def name_of(group: Group) -> str:

@@ -12,10 +12,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cinn_py.compiler.assembly import Linked
+from cinn_py.compiler.choices import Choices
 from cinn_py.compiler.entry_builder import EntryBuilder, Progress
 from cinn_py.compiler.kernel_pool import KernelPool, kernel_pool
 from cinn_py.compiler.request import Request
 from cinn_py.compiler.requirements import requirements_of
+from cinn_py.compiler.selection import select
+from cinn_py.compiler.user_kernels import fuse_with_strategies, with_layer_strategy
 from cinn_py.compiler.user_strategies import customised
 from cinn_py.compiler.workloads import GraphKernel
 from cinn_py.cpu import IMPLEMENTATIONS
@@ -25,7 +28,6 @@ from cinn_py.graph.passes import algebra, simplify
 from cinn_py.graph.passes.arena import plan_arena
 from cinn_py.graph.passes.buffers import Placement
 from cinn_py.graph.passes.folding import Arrays, fold_constants
-from cinn_py.graph.passes.fusion import fuse
 from cinn_py.graph.passes.inplace import place_with_updates
 from cinn_py.graph.passes.layout import sink_transposes
 from cinn_py.graph.passes.partition import Piece, partition, with_runs
@@ -62,7 +64,7 @@ GRAPH_PASSES: dict[str, Callable[[Graph, Compilation], Graph]] = {
     "layout": lambda graph, _: sink_transposes(graph),
     "simplify": lambda graph, c: _rewrite(graph, c),
     "algebra": lambda graph, c: graph if c.request.is_exact else _rewrite(graph, c, algebra.RULES),
-    "select": lambda graph, c: _rewrite(graph, c, *(implementation.rules for implementation in IMPLEMENTATIONS)),
+    "select": lambda graph, c: select(graph, c.request, lambda piece: kernels_of(piece)[1]),
     "fold": lambda graph, c: fold_constants(graph, lambda constants: _evaluate(constants, c)),
     "user_kernels": lambda graph, c: customised(graph, only_internal=True) if c.request.is_customised else graph,
 }
@@ -110,9 +112,10 @@ def optimise(piece: Request, compilation: Compilation | None = None, last_pass: 
 
 def kernels_of(piece: Request) -> tuple[Placement, list[GraphKernel]]:
     """Where the values of an optimised graph lie, and the kernel of each step of a run."""
-    groups = fuse(piece.outputs, IMPLEMENTATIONS)
+    groups = fuse_with_strategies(piece.outputs, Choices(piece.recorded, piece.choice_log).for_fusion, piece.cpu)
     placement = place_with_updates(piece.inputs, piece.outputs, groups, piece.overwrites, IMPLEMENTATIONS)
     groups = [group for group in placement.kernels if any(value.size != 0 for value in group.outputs)]
+    groups = list(map(with_layer_strategy, groups)) if piece.is_customised and not piece.runs_once else groups
     return placement, [GraphKernel(group, placement.views, piece.runs_once) for group in groups]
 
 

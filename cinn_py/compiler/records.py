@@ -82,12 +82,17 @@ def read(path: Path) -> list[Record]:
 
 
 def best_settings(path: Path, cpu: Target, threads: int) -> dict[str, Settings]:
-    """By workload, the knobs of its latest record for this CPU: for this many threads, if there is one."""
+    """The `latest_settings` in a file."""
     records = read(path)
-    usable = [record for record in records if record.cpu == cpu_name(cpu)]
-    if records and not usable:
+    if not (settings := latest_settings(records, cpu, threads)) and records:
         message = f"the records in {path} are for {records[-1].cpu}, and this is {cpu_name(cpu)}; tune here too"
         warnings.warn(message, RecordWarning, stacklevel=3)
+    return settings
+
+
+def latest_settings(records: Sequence[Record], cpu: Target, threads: int) -> dict[str, Settings]:
+    """By workload, the knobs of its latest record for this CPU: for this many threads, if there is one."""
+    usable = [record for record in records if record.cpu == cpu_name(cpu)]
     return {record.workload: record.knobs for record in sorted(usable, key=lambda record: record.threads == threads)}
 
 

@@ -16,6 +16,7 @@ from cinn_py.support.float_mode import default_float_mode
 from cinn_py.target import Target, TargetChoice, host, target_from
 
 if TYPE_CHECKING:
+    from cinn_py.compiler.choices import ChoiceLog
     from cinn_py.compiler.records import Path, Settings
 
 Shapes = Mapping[str, Sequence[int]]
@@ -40,6 +41,8 @@ class Request:
     """Maps the position of each update, among the last fetches, to that of the input which it overwrites."""
     complex_names: frozenset[str] = frozenset()
     """The inputs and fetches whose last axis holds the parts of what the caller sees as complex numbers."""
+    choice_log: ChoiceLog | None = None
+    """For the tuner: collects the knobs of layers. Each layer's name then ends in a number of its own."""
 
     @property
     def outputs(self) -> list[Value]:

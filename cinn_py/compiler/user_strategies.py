@@ -6,7 +6,8 @@ rewrites or fuses away, and the strategy sees the call as it was written.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -22,53 +23,86 @@ if TYPE_CHECKING:
     from cinn_py.target import Target
 
 Condition = Callable[[Mapping[str, Any]], bool]
+BEFORE_LAYER_NUMBER = "\0"
 
 
 class CustomOp(Op[Any]):
-    has_own_kernel = True
-
-    def __init__(self, original: Op[Any], strategy: Strategy) -> None:
+    def __init__(self, original: Op[Any], strategy: Strategy, is_for_layer: bool = False) -> None:
         super().__init__(original.function, is_axiswise=False)
         self.original, self.strategy = original, strategy
+        self.has_own_kernel = original.has_own_kernel or not is_for_layer
+        self.is_for_layer = is_for_layer
+        """It marks the last node of a kernel that is otherwise as it would be with no strategy."""
 
     def __repr__(self) -> str:
         return f"{self.original}@{getattr(self.strategy, '__name__', 'strategy')}"
 
 
-_registered: list[tuple[CustomOp, Condition | None]] = model_index.USER_STRATEGIES
+@dataclass(frozen=True, eq=False)
+class _Registration:
+    strategy: Strategy
+    ops: Sequence[Op[Any]]
+    """If there are none, the strategy is for the kernels that hold the `layers`."""
+    layers: Collection[str] | None
+    kernel: str | None
+    when: Condition | None
+    _copies: dict[Op[Any], CustomOp] = field(default_factory=dict)
+
+    def copy_of(self, op: Op[Any]) -> CustomOp:
+        """One copy for all its calls, so that equal kernels are still compiled once."""
+        if op not in self._copies:
+            self._copies[op] = CustomOp(original_of(op), self.strategy, is_for_layer=not self.ops)
+        return self._copies[op]
+
+    def picks(self, node: Node) -> bool:
+        is_named = self.layers is None or plain_name(node.layer) in self.layers
+        return is_named and not node.results[0].is_constant and (self.when is None or self.when(node.named_args))
 
 
-def strategy(*ops: Op[Any] | str, when: Condition | None = None) -> Callable[[Strategy], Strategy]:
+_registered: list[_Registration] = model_index.USER_STRATEGIES
+
+
+def strategy(
+    *ops: Op[Any] | str,
+    when: Condition | None = None,
+    layer: str | Sequence[str] | None = None,
+    kernel: str | None = None,
+) -> Callable[[Strategy], Strategy]:
     """From now on, have `compile` schedule `ops` with the decorated `function(schedule, call, knobs, cpu)`.
 
-    `when` picks the calls, from their arguments by name; a tensor has a `shape` and a `dtype`.
-    Where several strategies apply, the latest wins.
+    `when` picks the calls, from their arguments by name; a tensor has a `shape` and a `dtype`. `layer` picks them by
+    one or more names of layers. Without `ops`, it picks the whole kernels that `inspect` shows for those layers,
+    and `kernel` narrows them to those of one name. Of several strategies the latest wins, but one for a kernel
+    comes before one for an op.
     """
     import_module("cinn_py.cpu")  # it defines the internal ops
     by_name = {name: op for name, op in BUILT_IN_OPS.items() if op.is_internal} | OPS | USER_OPS
     found = [by_name.get(op) if isinstance(op, str) else op for op in ops]
     originals = [op for op in found if isinstance(op, Op)]
-    if not ops or len(originals) < len(ops):
-        raise ArgumentError(f"a strategy is for ops or their names, as in @strategy(ops.matmul), not for {list(ops)}")
-    if when is not None and not callable(when):
-        raise ArgumentError(f"`when` is a function of the op's arguments by name, not {when!r}")
+    if (not ops and layer is None) or len(originals) < len(ops):
+        raise ArgumentError(
+            f"a strategy is for ops or their names, as in @strategy(ops.matmul), or for a `layer`, not for {list(ops)}"
+        )
+    if when is not None and not (callable(when) and ops):
+        raise ArgumentError(f"`when` goes with ops, and is a function of their arguments by name; it is {when!r}")
+    if kernel is not None and (ops or not isinstance(kernel, str)):
+        raise ArgumentError(f"`kernel` goes with `layer` alone, and is a name that `profile` shows; it is {kernel!r}")
+    layers = None if layer is None else [*layer] if isinstance(layer, list | tuple) else [layer]
+    if layers is not None and not (layers and all(isinstance(name, str) and name for name in layers)):
+        raise ArgumentError(f"`layer` is a name that `profile` shows, or a list of them, not {layer!r}")
 
     def register(function: Strategy) -> Strategy:
-        _registered.extend((CustomOp(op, function), when) for op in originals)
+        _registered.append(_Registration(function, originals, layers, kernel, when))
         return function
 
     return register
 
 
 def built_in_strategy(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
-    """For a user's strategy to fall back on. A matmul or a convolution is not packed here, so it will be slow."""
-    from cinn_py.cpu import IMPLEMENTATIONS
-    from cinn_py.schedules.autoscheduler import schedule_automatically
-
-    for implementation in IMPLEMENTATIONS:
-        if call.op in implementation.anchors and implementation.strategy and not implementation.absorb:
-            return implementation.strategy(s, call, knobs, cpu)
-    return schedule_automatically(s, knobs, cpu)
+    """For a user's strategy to fall back on. A call of `ops.matmul` or `ops.conv` is not packed, so it will be slow."""
+    if call.built_in is None:
+        raise ArgumentError("built_in_strategy takes the `call` that a registered strategy was given")
+    call.built_in(s, knobs, cpu)
 
 
 def clear_strategies() -> None:
@@ -81,9 +115,27 @@ def is_users(op: Op[Any]) -> bool:
     return not op.is_built_in
 
 
+def original_of(op: Op[Any]) -> Op[Any]:
+    return op.original if isinstance(op, CustomOp) else op
+
+
+def plain_name(layer: str) -> str:
+    """The layer's name without the number that the tuner may have given it."""
+    return layer.partition(BEFORE_LAYER_NUMBER)[0]
+
+
 def may_apply(outputs: Sequence[Value]) -> bool:
     """Whether a registered strategy may get a kernel of this graph."""
-    return any(op.original.is_internal for op, _ in _registered) or any(map(_custom_op, nodes_of(outputs)))
+    if any(op.is_internal for each in _registered for op in each.ops):
+        return True
+    nodes = nodes_of(outputs) if _registered else ()
+    return any((not each.ops or node.op in each.ops) and each.picks(node) for each in _registered for node in nodes)
+
+
+def for_kernel(nodes: Sequence[Node], name: str) -> CustomOp | None:
+    """The op that marks the last of a kernel's nodes, if a strategy is for that kernel."""
+    named = (each for each in reversed(_registered) if not each.ops and each.kernel in (None, name))
+    return next((each.copy_of(nodes[-1].op) for each in named if any(map(each.picks, nodes))), None)
 
 
 def customised(outputs: Sequence[Value], *, only_internal: bool = False) -> list[Value]:
@@ -98,8 +150,5 @@ def customised(outputs: Sequence[Value], *, only_internal: bool = False) -> list
 
 
 def _custom_op(node: Node) -> CustomOp | None:
-    for op, when in reversed(_registered):
-        is_run = op.original is node.op and not node.results[0].is_constant
-        if is_run and (when is None or when(node.named_args)):
-            return op
-    return None
+    picked = (each for each in reversed(_registered) if node.op in each.ops and each.picks(node))
+    return next((each.copy_of(node.op) for each in picked), None)

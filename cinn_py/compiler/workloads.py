@@ -51,17 +51,18 @@ class Workload(ABC):
         return xxhash.xxh3_64_hexdigest(self.structure().encode(errors="surrogatepass"))
 
     def tuned(self, recorded: Mapping[str, Settings], cpu: Target) -> tuple[ir.Function, Knobs]:
-        """The kernel with the knobs of its record, or with its defaults if it has none that still applies."""
+        """The kernel with the knobs of its record that the strategy still has, or else with its defaults."""
         if recorded and (settings := recorded.get(self.key)):
+            record = f"the record for {self.name} ({self.key})"
             try:
                 function = self.function(knobs := Knobs(settings), cpu)
-                if not knobs.ignored:
-                    return function, knobs
-                reason = f"its strategy does not offer {knobs.ignored}"
             except ScheduleError as error:
-                reason = str(error)
-            message = f"skipping the record for {self.name} ({self.key}), which no longer applies: {reason}"
-            warnings.warn(message, RecordWarning, stacklevel=1)
+                warnings.warn(f"skipping {record}, which no longer applies: {error}", RecordWarning, stacklevel=1)
+            else:
+                if knobs.ignored:
+                    message = f"skipping {knobs.ignored} in {record}, which its strategy does not offer; tune again"
+                    warnings.warn(message, RecordWarning, stacklevel=1)
+                return function, knobs
         return self.function(knobs := Knobs(), cpu), knobs
 
 

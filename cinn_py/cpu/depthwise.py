@@ -54,17 +54,22 @@ def select_depthwise(node: Node, _: Context) -> Value | None:
 
 
 def _absorb_in_bands(window: Node, producer_of: ProducerOf) -> Mapping[str, Producer] | None:
-    """Matches a GEMM or convolution that produces the window's input, if that is large and cheap to compute."""
+    """Matches a GEMM or convolution that produces the window's input."""
     x, producer = window.operands[0], producer_of(window)
     if not producer or x.rank != 4 or x.dtype != "float32":
         return None
     layer, *epilogue = producer
     if layer.op not in (gemm.packed_matmul, direct_conv.packed_conv) or not all(map(patterns.is_elementwise, epilogue)):
         return None
-    panels, size = layer.operands[1], estimate(x.size)
+    panels = layer.operands[1]
     is_ungrouped = panels.rank == 3 if layer.op is gemm.packed_matmul else panels.shape[0] == 1
-    is_cheap = patterns.reductions_in(layer.traced) <= _MOST_STEPS_TO_REPEAT * size
-    return {"input": producer} if is_ungrouped and is_cheap and size >= MODEL.fewest_banded_elements else None
+    return {"input": producer} if is_ungrouped else None
+
+
+def _bands_pay(window: Node, producers: Mapping[str, Producer]) -> bool:
+    """Whether the window's input is large, and cheap to compute."""
+    size, steps = estimate(window.operands[0].size), patterns.reductions_in(producers["input"][0].traced)
+    return size >= MODEL.fewest_banded_elements and steps <= _MOST_STEPS_TO_REPEAT * size
 
 
 @op(internal=True)
@@ -150,6 +155,10 @@ def _compute_band_at(s: Schedule, x: Tensor, producer: Call, task: Loop, knobs: 
 
 _WINDOWS = (depthwise_conv, ops.max_pool, ops.avg_pool)
 BANDED_DEPTHWISE = Implementation(
-    anchors=_WINDOWS, strategy=sliding, absorb=_absorb_in_bands, conflict_stride=MODEL.conflict_stride
+    anchors=_WINDOWS,
+    strategy=sliding,
+    absorb=_absorb_in_bands,
+    fusion_pays=_bands_pay,
+    conflict_stride=MODEL.conflict_stride,
 )
 DEPTHWISE = Implementation(RULES, _WINDOWS, sliding)

@@ -27,7 +27,7 @@ from cinn_py.schedules.strategies.common import (
 )
 from cinn_py.schedules.strategies.cpu_model import MODEL
 from cinn_py.schedules.strategies.prefetching import prefetch_tile
-from cinn_py.schedules.strategies.register_tiles import register_tile, rows_for
+from cinn_py.schedules.strategies.register_tiles import panel_widths, rows_for
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 
@@ -43,8 +43,8 @@ def select_direct(node: Node, context: Context) -> Value | None:
     if 0 in (x.size, w.size):
         return None
     outputs, itemsize = w.shape[-1], dtypes.itemsize(x.dtype)
-    width = register_tile(estimate(node.results[0].shape[-2]), outputs // groups, itemsize, context.cpu).columns
-    panels = apply(pack_filters, w, groups, width)
+    widths = panel_widths(estimate(node.results[0].shape[-2]), outputs // groups, itemsize, context.cpu)
+    panels = apply(pack_filters, w, groups, context.knobs_for(node).choose("width", widths))
     return apply(packed_conv, x, panels, outputs, context.cpu.lanes(itemsize), strides, paddings, dilations)
 
 

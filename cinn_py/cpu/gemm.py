@@ -38,7 +38,7 @@ from cinn_py.schedules.strategies.common import (
 from cinn_py.schedules.strategies.cpu_model import MODEL
 from cinn_py.schedules.strategies.panels import Tiles, block_panels, pack_at, packs_transposed
 from cinn_py.schedules.strategies.prefetching import prefetch_next, prefetch_next_rows, prefetch_tile
-from cinn_py.schedules.strategies.register_tiles import is_deep, register_tile, rows_for
+from cinn_py.schedules.strategies.register_tiles import is_deep, panel_widths, rows_for
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 
@@ -94,12 +94,14 @@ def pack_right_operand(node: Node, context: Context) -> Value | None:
     if is_one(size_of(x.shape[:-1]) if y.rank == 2 else x.shape[-2]) and not y.is_constant:
         return None  # each element is read once, so packing it would only cost time
     itemsize = max(dtypes.itemsize(x.dtype), 4)
-    is_shared = y.is_constant and estimate(y.size) * itemsize > _LARGEST_UNSHARED_BYTES
-    width = register_tile(_MANY_ROWS if is_shared else rows, estimate(y.shape[-1]), itemsize, context.cpu).columns
+    knobs = context.knobs_for(node, released={"any_rows": False, "pad_last_panel": False})
+    is_shared = y.is_constant and estimate(y.size) * itemsize > _LARGEST_UNSHARED_BYTES and knobs.flag("any_rows", True)
+    widths = panel_widths(_MANY_ROWS if is_shared else rows, estimate(y.shape[-1]), itemsize, context.cpu)
+    width = knobs.choose("width", widths)
     # Where a partial last panel cannot get code of its own, computing it whole is far quicker than masking it.
     is_blocked = y.is_constant and is_deep(rows, estimate(y.shape[-2]), itemsize, context.cpu)
     needs_masks = not isinstance(y.shape[-1], int) or (is_blocked and y.shape[-1] % width)
-    granule = width if needs_masks else context.cpu.lanes(itemsize)
+    granule = width if needs_masks and knobs.flag("pad_last_panel", True) else context.cpu.lanes(itemsize)
     return apply(packed_matmul, x, apply(pack_matrix, y, width), y.shape[-1], granule)
 
 

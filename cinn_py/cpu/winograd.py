@@ -19,7 +19,7 @@ from cinn_py import ir, ops
 from cinn_py.cpu.gemm import pack_matrix
 from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.nodes import Constant, Node, Value, apply
-from cinn_py.graph.rewriting import Context, Rules
+from cinn_py.graph.rewriting import Context, LayerKnobs, Rules
 from cinn_py.ir import Expr, Extent, Shape, Tensor, estimate
 from cinn_py.ir.bounds import high_estimate
 from cinn_py.ir.shapes import as_extent, at_least, at_most, ceil_div, ravel, size_of, unravel
@@ -36,7 +36,7 @@ from cinn_py.schedules.strategies.common import (
 )
 from cinn_py.schedules.strategies.cpu_model import MODEL
 from cinn_py.schedules.strategies.prefetching import exceeds_l2, prefetch_next, prefetch_tile
-from cinn_py.schedules.strategies.register_tiles import gemm_step_cycles, register_tile, rows_for
+from cinn_py.schedules.strategies.register_tiles import gemm_step_cycles, panel_widths, register_tile, rows_for
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import Target
 
@@ -72,7 +72,9 @@ def select_winograd(node: Node, context: Context) -> Value | None:
     is_stacked = any(axis.copies > 1 or axis.stride > 1 for axis in sizes)
     if is_stacked and max(dilations) > 1:
         return None
-    if (plan := plan_winograd(images, sizes, w.shape[-2], outputs, context.cpu)) is None:
+    released: dict[str, bool | str] = {"long_tiles": False, "any_size": False}
+    knobs = context.knobs_for(node, {"winograd": False} if max(dilations) > 1 else released)
+    if (plan := plan_winograd(images, sizes, w.shape[-2], outputs, context.cpu, knobs)) is None:
         return None
     window = [axis.taps for axis in sizes]
     axes = window_axes(x.shape, w.shape[:2], strides, paddings, dilations)
@@ -145,10 +147,13 @@ class ConvAxis:
         return ceil_div(self.size, self.copies)
 
     @property
-    def tiles(self) -> list[int]:
+    def wants_long_tiles(self) -> bool:
+        """A side of 8 has four times the rounding error of 6. Only long windows surely gain enough speed from it."""
+        return self.taps > 3 and self.stride == 1
+
+    def tiles(self, are_long: bool) -> list[int]:
         """The numbers of outputs that a tile can have."""
-        # A side of 8 has four times the rounding error of 6. Only long windows gain enough speed from it.
-        longest = 8 if self.taps > 3 and self.stride == 1 else 6
+        longest = 8 if are_long else 6
         return [1] if self.taps == 1 else [side - self.taps + 1 for side in POINTS if self.taps < side <= longest]
 
     def tile_count(self, tile: int) -> Extent:
@@ -160,17 +165,18 @@ class Tiling:
     tile: tuple[int, ...]
     block: int
     width: int
-    cycles: float
 
 
-def plan_winograd(images: Extent, axes: Sequence[ConvAxis], inputs: int, outputs: int, cpu: Target) -> Tiling | None:
-    """The fastest tiling by the cost model, or None if direct convolution is about as fast.
+def plan_winograd(
+    images: Extent, axes: Sequence[ConvAxis], inputs: int, outputs: int, cpu: Target, knobs: LayerKnobs
+) -> Tiling | None:
+    """The tiling, or None for direct convolution. Each knob's options are ranked by the cost model.
 
-    An image of symbolic size may be far larger than its hint, so its tiling must also suit a large one.
+    An image of symbolic size may be far larger than its hint, so by default its tiling must also suit a large one.
     """
     lanes, copies = cpu.lanes(4), axes[0].copies * axes[1].copies
     is_free = not all(isinstance(axis.outputs, int) for axis in axes)
-    guesses = (estimate, high_estimate) if is_free else (estimate,)
+    guesses = (estimate, high_estimate) if is_free and knobs.flag("any_size", True) else (estimate,)
     directs = [_direct_cycles(guess, images, axes, inputs, outputs, cpu) for guess in guesses]
     if directs[-1] is None or copies * inputs < lanes // 2:
         return None
@@ -179,18 +185,30 @@ def plan_winograd(images: Extent, axes: Sequence[ConvAxis], inputs: int, outputs
     cases = [
         (guess, direct, guess(pixels) * stacking) for guess, direct in zip(guesses, directs, strict=True) if direct
     ]
-    best, least_share = None, 1 / _LEAST_GAIN
-    for tile in itertools.product(axes[0].tiles, axes[1].tiles):
+
+    def best_block(tile: tuple[int, ...]) -> tuple[float, int, int]:
+        """Its time over the direct convolution's, its size, and the most tiles that there may be."""
         count = images * size_of(axis.tile_count(n) for axis, n in zip(axes, tile, strict=True))
-        counts = [guess(count) for guess, _, _ in cases]
-        for block in range(1, min(counts[-1], _LARGEST_BLOCK) + 1):
-            plans = [_costed_tiling(tile, axes, block, n, copies * inputs, outputs, cpu) for n in counts]
-            share = statistics.fmean(
-                (plan.cycles + extra) / direct for plan, (_, direct, extra) in zip(plans, cases, strict=True)
+        counts = [(guess(count), direct, extra) for guess, direct, extra in cases]
+        shares = {
+            block: statistics.fmean(
+                (_cycles(tile, axes, block, n, copies * inputs, outputs, cpu) + extra) / direct
+                for n, direct, extra in counts
             )
-            if share < least_share:
-                best, least_share = plans[0], share
-    return best
+            for block in range(1, min(counts[-1][0], _LARGEST_BLOCK) + 1)
+        }
+        return min(shares.values()), min(shares, key=shares.__getitem__), counts[-1][0]
+
+    wants_long_tiles = any(axis.wants_long_tiles for axis in axes)
+    are_long = knobs.flag("long_tiles", wants_long_tiles)
+    sides = [axis.tiles(are_long and axis.wants_long_tiles == wants_long_tiles) for axis in axes]
+    blocks = {tile: best_block(tile) for tile in itertools.product(*sides)}
+    ranked = sorted(blocks, key=lambda tile: blocks[tile][0])
+    if not knobs.flag("winograd", blocks[ranked[0]][0] < 1 / _LEAST_GAIN):
+        return None
+    _, block, count = blocks[tile := knobs.choose("tile", ranked)]
+    block = min(knobs.size("block", block), count)
+    return Tiling(tile, block, knobs.choose("width", panel_widths(block, outputs, 4, cpu)))
 
 
 def _direct_cycles(
@@ -211,9 +229,9 @@ def _direct_cycles(
     return cycles + weight_bytes / MODEL.memory_bytes_per_cycle  # the direct method does not prefetch them
 
 
-def _costed_tiling(
+def _cycles(
     tile: tuple[int, ...], axes: Sequence[ConvAxis], block: int, count: int, inputs: int, outputs: int, cpu: Target
-) -> Tiling:
+) -> float:
     height, side = (m + axis.taps - 1 for m, axis in zip(tile, axes, strict=True))
     points, blocks, lanes = height * side, ceil_div(count, block), cpu.lanes(4)
     weight_bytes, block_bytes = points * inputs * outputs * 4, points * block * inputs * 4
@@ -235,7 +253,7 @@ def _costed_tiling(
         per_block *= MODEL.l2_overflow_penalty
     if 1 < blocks < _FEWEST_BLOCKS_TO_SHARE:
         per_block *= MODEL.few_blocks_penalty
-    return Tiling(tile, block, width, _with_weights(blocks * per_block, weight_bytes))
+    return _with_weights(blocks * per_block, weight_bytes)
 
 
 def _refetch_cycles(weight_bytes: int, passes: int) -> float:

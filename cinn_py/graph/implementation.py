@@ -38,6 +38,8 @@ class Implementation:
 
     If it gives None, the implementation does not apply. The strategy finds the roles in `Call.producers`.
     """
+    fusion_pays: Callable[[Node, Mapping[str, Producer]], bool] = lambda anchor, producers: True
+    """The default of the knob `fuse`, which decides whether to absorb the kernels that the pattern matches."""
     packing: Op[Any] | None = None
     """An op that repacks an operand. Fused into the kernel, its result is still stored, a block at a time."""
     packs_inside: Callable[[Node, Value], bool] | None = None

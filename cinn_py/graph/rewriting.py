@@ -5,12 +5,31 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from cinn_py.graph.inference import exact_key
 from cinn_py.graph.nodes import Node, Value, in_layer, make_node, nodes_of
 from cinn_py.ops import Op
 from cinn_py.target import Target
+
+T = TypeVar("T")
+
+
+class LayerKnobs(Protocol):
+    """The `Knobs` of a layer: the choices of a rule or of fusion that the tuner may change."""
+
+    def choose(self, name: str, options: Sequence[T]) -> T: ...
+    def flag(self, name: str, default: bool) -> bool: ...
+    def size(self, name: str, default: int) -> int: ...
+
+
+class KnobsFor(Protocol):
+    def __call__(self, node: Node, released: Mapping[str, bool | str] | None = None) -> LayerKnobs:
+        """The knobs of a node. With the settings `released`, its rule does what the first release did."""
+
+
+def _no_knobs(node: Node, released: Mapping[str, bool | str] | None = None) -> LayerKnobs:
+    raise AssertionError("only the rules that select an implementation have knobs")
 
 
 @dataclass(frozen=True)
@@ -20,6 +39,7 @@ class Context:
     cpu: Target
     is_exact: bool
     """No rewrite may change how the user's element-wise arithmetic is rounded."""
+    knobs_for: KnobsFor = _no_knobs
     readers: Counter[Value] = field(default_factory=Counter)
     unread: frozenset[int] = frozenset()
     """Which of the node's results nothing reads, if it has several."""

@@ -63,8 +63,8 @@ class KernelInspection:
 
     @property
     def schedule(self) -> str:
-        """The Python that replays the kernel's schedule."""
-        return str(self._scheduled)
+        """The Python that replays the kernel's schedule. For a program's kernel, it is the body of a strategy."""
+        return self._scheduled.as_strategy() if isinstance(self._workload, GraphKernel) else str(self._scheduled)
 
     @property
     def loops(self) -> str:

@@ -62,11 +62,11 @@ def tune(
     extras.require("tune")
     with closing(_machines(cluster)) as machines:  # first, so that a worker starts up while the graph is optimised
         from cinn_py.tuning.progress import showing
-        from cinn_py.tuning.tasks import tasks_of
+        from cinn_py.tuning.tasks import subject_of
         from cinn_py.tuning.tuner import Tuner
 
-        tasks = tasks_of(subject, arguments, outputs, shapes, hints, threads, target, exact)
-        tuner = Tuner(tasks, machines, records, count, timeout, start)
+        checked = subject_of(subject, arguments, outputs, shapes, hints, threads, target, exact)
+        tuner = Tuner(checked, machines, records, count, timeout, start)
         with showing(budget, is_wanted=progress) as show:
             return tuner.run(budget, show)
 

@@ -4,7 +4,7 @@ A trial only nominates a candidate. It wins by beating the default again, in a f
 """
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from cinn_py.compiler.records import Record, Settings, Trial, cpu_name
@@ -15,6 +15,7 @@ from cinn_py.tuning.tasks import Task
 
 WORTHWHILE = 0.97
 """The ratio of times that a winner must reach. Smaller gains rarely survive the move into a model."""
+_CONFIRMED = 0.99
 _SURE_SHARE = 0.75
 """The share of a final's rounds that a winner must take."""
 _FINALISTS = 3
@@ -41,6 +42,7 @@ class KernelTuner:
         self._saved: tuple[int, Trial] | None = None
         self._reasons: list[str] = []
         self._known_code: set[str] = set()
+        self._in_model: tuple[float, float] | None = None
 
     @property
     def is_measured(self) -> bool:
@@ -49,7 +51,24 @@ class KernelTuner:
     @property
     def cost(self) -> float:
         """The seconds that this kernel takes in one run of the model."""
-        return self.default_seconds * len(self.task.steps)
+        return self._in_model[0] if self._in_model else self.default_seconds * len(self.task.steps)
+
+    @property
+    def is_weighed(self) -> bool:
+        return self.is_measured or self._in_model is not None
+
+    @property
+    def winner(self) -> Settings:
+        return self._winner.knobs
+
+    def weigh(self, seconds: float, headroom: float) -> None:
+        """Notes its seconds in a run of the model, and how many of them are beyond the roofline's."""
+        self._in_model = seconds, headroom
+
+    def need(self, next_trial: float) -> float:
+        """The seconds that it may have left to gain, for each that its trials will have taken after the next."""
+        headroom = self._in_model[1] if self._in_model else self.cost
+        return (headroom + self.expected_gain) / (self.spent + next_trial)
 
     @property
     def expected_gain(self) -> float:
@@ -83,9 +102,9 @@ class KernelTuner:
         ratio = min(reading.seconds) / min(default.seconds) if reading.outcome == "timed" else None
         return self._note(proposal, reading, ratio)
 
-    def final(self) -> Job | None:
+    def final(self, most: int = _FINALISTS) -> Job | None:
         """The job of a final, if a new candidate looks better than the winner, or the winner is from earlier tuning."""
-        ranked = self._search.ranked()[:_FINALISTS] if self._search else []
+        ranked = self._search.ranked()[:most] if self._search else []
         bar = min(WORTHWHILE, self._winner.ratio or 1) if self._winner.knobs in self._judged else WORTHWHILE
         finalists = [trial.knobs for trial in ranked if (trial.ratio or 1) < bar and trial.knobs != self._winner.knobs]
         finalists += [self._winner.knobs] if self._winner.knobs else []
@@ -110,13 +129,24 @@ class KernelTuner:
                 self._note(knobs, Reading("refused", knobs, reason="the strategy has changed since it was tried"), None)
                 continue
             ratios = [mine / theirs for mine, theirs in zip(reading.seconds, default.seconds, strict=False)]
-            # The less flattering of two estimates: a busy machine interrupts long calls more often than short ones.
-            ratio = max(statistics.median(ratios), min(reading.seconds) / min(default.seconds)) if ratios else None
+            ratio = _ratio(reading.seconds, default.seconds) if ratios else None
             trial = self._note(knobs, reading, ratio)
             if (ratio or 1) < WORTHWHILE and sum(each < 1 for each in ratios) >= _SURE_SHARE * len(ratios):
                 sure.append(trial)
         self._winner = min(sure, key=lambda trial: trial.ratio or 1)
         self._judged.append(self._winner.knobs)
+
+    def confirm(self, default: Iterable[float], winner: Iterable[float]) -> None:
+        """Keeps the winner only if it is faster in these rounds, which were timed within the model."""
+        ratio = _ratio(list(winner), list(default))
+        self._winner = replace(self._winner, ratio=ratio)
+        if ratio > _CONFIRMED:
+            self.drop_winner()
+
+    def drop_winner(self) -> None:
+        if self.winner:
+            self._reasons.append(f"{dict(self.winner)} won alone, but gained nothing within the model")
+            self._winner = Trial({}, "timed", 1.0)
 
     def take_record(self) -> Record | None:
         """What has been learnt since the last record, if anything."""
@@ -159,3 +189,9 @@ class KernelTuner:
 
     def _job(self, candidates: Sequence[Settings], rounds: tuple[int, int], seconds: float) -> Job:
         return Job(self.task.problem, self._threads, candidates, rounds, seconds)
+
+
+def _ratio(candidate: Sequence[float], default: Sequence[float]) -> float:
+    """The less flattering of two estimates: a busy machine interrupts long calls more often than short ones."""
+    paired = statistics.median(mine / theirs for mine, theirs in zip(candidate, default, strict=True))
+    return float(max(paired, min(candidate) / min(default)))

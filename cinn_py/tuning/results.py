@@ -44,12 +44,15 @@ class Tuning:
     unmeasured: int
     elapsed: float
     history: tuple[Moment, ...]
+    layers: tuple[TunedKernel, ...] = ()
+    """The choices of implementation and fusion, each with the time of all its layers. `kernels` came of the winners."""
 
     @property
     def speedup(self) -> float:
         """The speed-up of the measured kernels together."""
         before = sum(kernel.default_seconds * kernel.calls for kernel in self.kernels)
-        return before / sum(kernel.seconds * kernel.calls for kernel in self.kernels) if before else 1.0
+        saved = sum(layer.default_seconds - layer.seconds for layer in self.layers)
+        return (before + saved) / sum(kernel.seconds * kernel.calls for kernel in self.kernels) if before else 1.0
 
     def __str__(self) -> str:
         rows = [
@@ -64,7 +67,7 @@ class Tuning:
                 f"{k.speedup:.2f}x",
                 " ".join(f"{name}={option}" for name, option in k.knobs.items()) or "default",
             ]
-            for k in self.kernels
+            for k in (*(layer for layer in self.layers if layer.knobs), *self.kernels)
         ]
         columns = ["Kernel", "Calls", "Tried", "Default", "Tuned", "Gain", "Knobs"]
         failures = Counter(moment.trial.outcome for moment in self.history if moment.trial.ratio is None)

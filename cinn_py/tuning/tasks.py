@@ -11,15 +11,18 @@ from cinn_py import ir
 from cinn_py.compiler import kernels
 from cinn_py.compiler.assembly import kernel_program
 from cinn_py.compiler.pipeline import kernels_of, optimise, pieces_of
+from cinn_py.compiler.records import Settings
 from cinn_py.compiler.request import Request, Shapes
-from cinn_py.compiler.samples import Array, checked_inputs, usual_shapes
+from cinn_py.compiler.samples import Array, checked_inputs, input_specs, random_inputs, usual_shapes
 from cinn_py.compiler.subjects import request_of
 from cinn_py.compiler.user_strategies import CustomOp
 from cinn_py.compiler.workloads import GraphKernel, UserKernel
 from cinn_py.errors import ArgumentError, ShapeError, UnsupportedError
 from cinn_py.graph.nodes import Constant, Input, Node, Value, make_node
 from cinn_py.graph.passes.buffers import Argument, View
+from cinn_py.graph.passes.partition import partition
 from cinn_py.graph.program import Program
+from cinn_py.ir.entry import Repeat, actions_in
 from cinn_py.ops import OPS, Op
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image import Step
@@ -37,13 +40,35 @@ class Task:
     """Each call of the kernel in one run."""
     problem: bytes
     cpu: Target = field(default_factory=host)
+    positions: Sequence[int] = ()
+    """The place of each call among the program's steps."""
 
     @property
     def name(self) -> str:
         return f"{self.steps[0].kernel} {self.steps[0].shape}"
 
 
-def tasks_of(
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A program to tune. Which kernels it has depends on the settings of its layers."""
+
+    request: Request
+    samples: Sequence[Array]
+
+    def tasks(self, layers: Mapping[str, Settings]) -> list[Task]:
+        return _program_tasks(replace(self.request, recorded=layers), self.samples)
+
+    def inputs(self) -> Sequence[Array] | None:
+        """What to run it on, if anything is safe: a loop might never end on random inputs."""
+        if self.samples:
+            return self.samples
+        actions, _ = partition(self.request.inputs, self.request.outputs, self.request.overwrites)
+        if any(isinstance(action, Repeat) for action in actions_in(actions)):
+            return None
+        return random_inputs(input_specs(self.request), usual_shapes(self.request))
+
+
+def subject_of(
     subject: Any,
     arguments: Sequence[Any],
     outputs: Sequence[object] | None,
@@ -52,7 +77,7 @@ def tasks_of(
     threads: int | None,
     target: TargetChoice,
     exact: bool,
-) -> list[Task]:
+) -> Model | list[Task]:
     if isinstance(subject, Op) or (isinstance(subject, str) and subject in OPS):
         subject, arguments = _program_around(OPS[subject] if isinstance(subject, str) else subject, arguments)
     if isinstance(subject, Program | Executable):
@@ -65,7 +90,7 @@ def tasks_of(
         _check_target(request.cpu)
         for name, shape in usual_shapes(request).items() if arrays else ():
             _check_sample(name, arrays[name], shape)
-        return _program_tasks(request, list(arrays.values()))
+        return Model(request, list(arrays.values()))
     if not callable(subject):
         raise ArgumentError(f"tune takes a program, an op, or a function from knobs to a schedule, not {subject!r}")
     if outputs is not None or shapes is not None or hints is not None or target is not None or exact:
@@ -118,9 +143,11 @@ def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
     calls: dict[str, list[GraphKernel]] = defaultdict(list)
     known: dict[GraphKernel, dict[int, Array]] = {}
     constants: set[Constant] = set()
+    steps: list[GraphKernel] = []
     for piece in pieces_of(request):
         placement, workloads = kernels_of(optimise(piece))
         constants.update(view.storage for view in placement.views.values() if isinstance(view.storage, Constant))
+        steps += workloads
         arguments = {position: given[feed] for position, feed in enumerate(piece.inputs) if feed in given}
         for workload in (w for w in workloads if not w.group.batch):  # the tuner times single calls
             calls[workload.key].append(workload)
@@ -136,7 +163,8 @@ def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
         ops = [node.op for node in workload.group.nodes]
         functions = [*(op.function for op in ops), *(op.strategy for op in ops if isinstance(op, CustomOp))]
         problem = pickled(Problem(_detached(workload), samples, weights, model_bytes, request.cpu), functions)
-        return Task(key, [kernels.describe(call.group) for call in calls[key]], problem, request.cpu)
+        described = [kernels.describe(call.group) for call in calls[key]]
+        return Task(key, described, problem, request.cpu, list(map(steps.index, calls[key])))
 
     return [task(key, first) for key, (first, *_) in calls.items()]
 

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from cinn_py.compiler import records
+from cinn_py.compiler.choices import KEY_PREFIX
 from cinn_py.errors import TuningError
 from cinn_py.tuning.jobs import Deadline, Job, Machines, Reading
 from cinn_py.tuning.kernel_tuner import KernelTuner
+from cinn_py.tuning.model_tuner import ModelTuner
 from cinn_py.tuning.results import Moment, Tuning
-from cinn_py.tuning.tasks import Task
+from cinn_py.tuning.tasks import Model, Task
 
 _SAVE_EVERY_SECONDS = 30.0
 _SECONDS_AFTER_INTERRUPT = 4.0
@@ -19,6 +21,8 @@ _RESTART_SECONDS = 0.5
 _DEFAULT_TIMEOUT = 60.0
 _SURVEY_SHARE = 0.3
 """The most of the budget that goes first to measuring every default, to find what really costs the most."""
+_SECONDS_PER_KERNEL_TO_BUILD = 0.5
+"""With a smaller budget for each kernel, a few builds of the whole program would use it up."""
 
 Entry = tuple[KernelTuner, Job]
 Note = Callable[[KernelTuner, Job, Sequence[Reading], float], None]
@@ -27,7 +31,7 @@ Note = Callable[[KernelTuner, Job, Sequence[Reading], float], None]
 class Tuner:
     def __init__(
         self,
-        tasks: Sequence[Task],
+        subject: Model | Sequence[Task],
         machines: Machines,
         path: records.Path | None,
         threads: int,
@@ -35,24 +39,23 @@ class Tuner:
         start: float,
     ) -> None:
         self._machines, self._path, self._timeout, self._start = machines, path, timeout, start
-        earlier = [r for r in _records_in(path) if r.threads == threads]
-        self._kernels = [
-            KernelTuner(
-                task, threads, [r for r in earlier if (r.workload, r.cpu) == (task.key, records.cpu_name(task.cpu))]
-            )
-            for task in tasks
-        ]
+        self._subject, self._threads, self._earlier = subject, threads, _records_in(path)
+        self._kernels: list[KernelTuner] = []
+        self._model: ModelTuner | None = None
         self._history: list[Moment] = []
         self._show: Callable[[Tuning], None] = lambda _: None
 
     def run(self, budget: float, show: Callable[[Tuning], None]) -> Tuning:
         self._show, end = show, Deadline(self._start + budget)
-        survey = Deadline(time.monotonic() + _SURVEY_SHARE * end.left)
         try:
-            while end.left > _LEAST_USEFUL_SECONDS and any(k.is_open or k.final() for k in self._kernels):
-                self._run_jobs(self._trials(survey, end, cutoff := Deadline(end.at)), self._note_trial, cutoff)
-                self._run_finals(end.at)
-                self._save()
+            if isinstance(self._subject, Model):
+                self._prepare(self._subject, end)
+            else:
+                self._kernels = list(map(self._tuner_for, self._subject))
+            kept = min(self._model.seconds_to_confirm, end.left / 3) if self._model else 0
+            self._tune_kernels(Deadline(end.at - kept))
+            if self._model:
+                self._model.confirm(self._kernels, end)
         except KeyboardInterrupt:
             self._run_finals(min(end.at, time.monotonic() + _SECONDS_AFTER_INTERRUPT))
             raise
@@ -64,6 +67,35 @@ class Tuner:
         for failure in failures:
             warnings.warn(failure, RuntimeWarning, stacklevel=3)
         return self._result()
+
+    def _tuner_for(self, task: Task) -> KernelTuner:
+        identity = task.key, records.cpu_name(task.cpu), self._threads
+        return KernelTuner(
+            task, self._threads, [r for r in self._earlier if (r.workload, r.cpu, r.threads) == identity]
+        )
+
+    def _prepare(self, model: Model, end: Deadline) -> None:
+        """Settles the layers' implementations, if the budget allows a few builds, and finds the kernels."""
+        recorded = records.latest_settings(self._earlier, model.request.cpu, self._threads)
+        earlier = {key: knobs for key, knobs in recorded.items() if key.startswith(KEY_PREFIX) and knobs}
+        tasks = model.tasks(earlier)
+        if end.left > _SECONDS_PER_KERNEL_TO_BUILD * len(tasks) and (inputs := model.inputs()) is not None:
+            self._model, pause = ModelTuner(model, inputs, self._tuner_for), Deadline(end.at - end.left / 2)
+            for layer, trial in self._model.tune_layers(pause):
+                self._history.append(Moment(time.monotonic() - self._start, layer.task.name, trial))
+                self._show(self._result())
+            if (chosen := self._model.choose_layers(earlier, end)) != earlier:
+                tasks = model.tasks(chosen)
+        self._kernels = list(map(self._tuner_for, tasks))
+        if self._model:
+            self._model.weigh(self._kernels)
+
+    def _tune_kernels(self, end: Deadline) -> None:
+        survey = Deadline(time.monotonic() + _SURVEY_SHARE * end.left)
+        while end.left > _LEAST_USEFUL_SECONDS and any(k.is_open or k.final() for k in self._kernels):
+            self._run_jobs(self._trials(survey, end, cutoff := Deadline(end.at)), self._note_trial, cutoff)
+            self._run_finals(end.at)
+            self._save()
 
     def _trials(self, survey: Deadline, end: Deadline, cutoff: Deadline) -> Iterator[Entry | None]:
         """Yields trials until it is time for the finals. None means to wait for those that are running."""
@@ -80,10 +112,10 @@ class Tuner:
                 yield kernel, job
 
     def _neediest(self, is_surveying: bool) -> KernelTuner | None:
-        """The workload to try next. Each gets time in proportion to its cost."""
+        """The workload to try next. Each gets time in proportion to what it may gain."""
         waiting = [kernel for kernel in self._kernels if kernel.is_open]
-        unknown = [kernel for kernel in waiting if is_surveying and not kernel.is_measured]
-        return max(unknown or waiting, key=lambda kernel: kernel.cost / (kernel.spent + 0.1), default=None)
+        unknown = [kernel for kernel in waiting if is_surveying and not kernel.is_weighed]
+        return max(unknown or waiting, key=lambda kernel: kernel.need(0.1), default=None)
 
     def _run_finals(self, end: float) -> None:
         kernels = sorted(self._kernels, key=lambda kernel: -kernel.expected_gain)
@@ -122,12 +154,18 @@ class Tuner:
 
     def _save(self) -> None:
         if self._path is not None:
-            records.append(self._path, [record for k in self._kernels if (record := k.take_record())])
+            records.append(self._path, [record for k in (*self._layers, *self._kernels) if (record := k.take_record())])
 
     def _result(self) -> Tuning:
         measured = sorted((kernel for kernel in self._kernels if kernel.is_measured), key=lambda k: -k.cost)
         kernels = tuple([kernel.result() for kernel in measured])
-        return Tuning(kernels, len(self._kernels) - len(kernels), time.monotonic() - self._start, tuple(self._history))
+        layers = tuple([layer.result() for layer in sorted(self._layers, key=lambda layer: -layer.cost)])
+        elapsed = time.monotonic() - self._start
+        return Tuning(kernels, len(self._kernels) - len(kernels), elapsed, tuple(self._history), layers)
+
+    @property
+    def _layers(self) -> Sequence[KernelTuner]:
+        return self._model.layers if self._model else ()
 
 
 def _records_in(path: records.Path | None) -> list[records.Record]:

@@ -18,18 +18,28 @@ class RegisterTile(NamedTuple):
     columns: int
 
 
-@functools.lru_cache(maxsize=1024)
 def register_tile(rows: int, columns: int, itemsize: int, cpu: Target) -> RegisterTile:
     """The register tile that covers a GEMM of this size in the fewest cycles."""
-    lanes = cpu.lanes(itemsize)
+    return _ranked_tiles(rows, columns, itemsize, cpu)[0]
+
+
+def panel_widths(rows: int, columns: int, itemsize: int, cpu: Target) -> list[int]:
+    """The widths that a GEMM's panels can have, the fastest first."""
+    return [tile.columns for tile in _ranked_tiles(rows, columns, itemsize, cpu)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _ranked_tiles(rows: int, columns: int, itemsize: int, cpu: Target) -> list[RegisterTile]:
+    """The best tile of each width, the fastest first."""
+    rows, lanes = max(rows, 1), cpu.lanes(itemsize)
     vectors = max(ceil_div(columns, lanes), 1)
-    options = [
-        (height, width)
-        for width in range(1, min(vectors, _MOST_VECTORS, cpu.registers // 2) + 1)
-        for height in range(_tallest(width, cpu), 0, -1)
-    ]
-    height, width = min(options, key=lambda tile: _cycles(max(rows, 1), vectors, tile[0], tile[1], cpu))
-    return RegisterTile(min(height, max(rows, 1)), width * lanes)
+
+    def cycles(tile: tuple[int, int]) -> float:
+        return _cycles(rows, vectors, *tile, cpu)
+
+    widths = range(1, min(vectors, _MOST_VECTORS, cpu.registers // 2) + 1)
+    tiles = [min(((height, width) for height in range(_tallest(width, cpu), 0, -1)), key=cycles) for width in widths]
+    return [RegisterTile(min(height, rows), width * lanes) for height, width in sorted(tiles, key=cycles)]
 
 
 def gemm_step_cycles(rows: int, columns: int, itemsize: int, cpu: Target) -> float:

@@ -241,7 +241,7 @@ def test_the_arena_of_a_chain_holds_two_values():
         return x
 
     inputs, [(_, output)] = graph_of(program_of(chain, (16, 64)), None)
-    assert plan_arena(place(inputs, [output], fuse([output], ())))[1] == 2 * 16 * 64 * 4
+    assert plan_arena(place(inputs, [output], fuse([output], (), pytest.fail)))[1] == 2 * 16 * 64 * 4
 
 
 @pytest.mark.parametrize("hint", [3, 8])

@@ -6,6 +6,7 @@ import pytest
 from cinn_py import ir
 from cinn_py.cpu import winograd
 from cinn_py.cpu.winograd import ConvAxis, Tiling, plan_winograd
+from cinn_py.schedules import Knobs
 from cinn_py.target import TARGETS
 from tests.graph.running import assert_close, compiled, conv, kernels, random
 
@@ -26,7 +27,7 @@ from tests.graph.running import assert_close, compiled, conv, kernels, random
 )
 def test_any_window_tile_and_block(monkeypatch, tmp_path, shape, outputs, window, strides, paddings, tile, block):
     monkeypatch.setenv("CINN_PY_CACHE", str(tmp_path))
-    monkeypatch.setattr(winograd, "plan_winograd", lambda *_: Tiling(tile, block, 16, 0))
+    monkeypatch.setattr(winograd, "plan_winograd", lambda *_: Tiling(tile, block, 16))
     x, w = random(*shape), random(*window, shape[-1], outputs)
     exe = compiled(lambda b, x, w: b.conv(x, w, strides, paddings), x.shape, w.shape, threads=2)
     assert "winograd_conv" in kernels(exe)[-1]
@@ -37,7 +38,9 @@ def test_any_window_tile_and_block(monkeypatch, tmp_path, shape, outputs, window
 @pytest.mark.parametrize(("size", "stride", "paddings"), [(7, 2, (0, 0)), (5, 3, (2, 1)), (3, 1, (-1, -2))])
 def test_a_pixel_that_no_window_reads_reaches_no_output(monkeypatch, tmp_path, size, stride, paddings, is_free):
     monkeypatch.setenv("CINN_PY_CACHE", str(tmp_path))
-    monkeypatch.setattr(winograd, "plan_winograd", lambda _, axes, *__: Tiling([a.tiles[-1] for a in axes], 3, 16, 0))
+    monkeypatch.setattr(
+        winograd, "plan_winograd", lambda _, axes, *__: Tiling([a.tiles(a.wants_long_tiles)[-1] for a in axes], 3, 16)
+    )
     x, w = random(1, 22, 19, 4), random(size, size, 4, 8)
     shape = (1, ir.Dim("h", 22), ir.Dim("w", 22), 4) if is_free else x.shape
     fast, direct = (compiled(lambda b, x: b.conv(x, w, stride, [paddings]), shape, exact=e) for e in (False, True))
@@ -94,14 +97,14 @@ def test_exact_and_small_layers_are_direct(shape, exact):
 
 def test_a_block_leaves_room_for_weights_that_fit_the_cache():
     cpu = TARGETS["avx512"]
-    plan = plan_winograd(1, [ConvAxis(56, 3)] * 2, 64, 64, cpu)
+    plan = plan_winograd(1, [ConvAxis(56, 3)] * 2, 64, 64, cpu, Knobs())
     points = (plan.tile[0] + 2) * (plan.tile[1] + 2)
     assert 4 * points * (64 * 64 + plan.block * (64 + plan.width)) < cpu.l2_bytes
 
 
 @pytest.mark.parametrize("target", ["avx2", "avx512"])
 def test_it_is_chosen_where_a_panel_of_the_direct_method_overflows_the_cache(target):
-    assert plan_winograd(1, [ConvAxis(7, 3)] * 2, 512, 512, TARGETS[target]).tile == (2, 2)
+    assert plan_winograd(1, [ConvAxis(7, 3)] * 2, 512, 512, TARGETS[target], Knobs()).tile == (2, 2)
 
 
 @pytest.mark.parametrize(("window", "dilations"), [((3, 3), (2, 3)), ((5, 3), (3, 1))])

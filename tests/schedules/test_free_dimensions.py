@@ -153,7 +153,7 @@ def test_free_dimensions_evaluate_no_stage_more_often(name, seed):
 @pytest.mark.parametrize("block", [2, 5, 6, 10, 12, 20])
 @pytest.mark.parametrize("name", ["3x3", "3x3 after upsampling", "dilated"])
 def test_winograd_keeps_to_its_block_when_that_divides_the_tiles_of_a_row_or_image(monkeypatch, name, block):
-    monkeypatch.setattr(winograd, "plan_winograd", lambda *_: Tiling((4, 4), block, 16, 0))
+    monkeypatch.setattr(winograd, "plan_winograd", lambda *_: Tiling((4, 4), block, 16))
     batch, height = ir.Dim("batch", 1), ir.Dim("height", 24)
     for shape in ([batch, 24, 40, 16], [batch, 4 * height, 40, 16]):
         b = Builder()

@@ -75,9 +75,9 @@ CASES = {
 def winograd_on_small_images(monkeypatch):
     """Its cost model would choose it only for kernels too large to interpret."""
 
-    def plan(images, axes, inputs, outputs, cpu):
+    def plan(images, axes, inputs, outputs, cpu, knobs):
         tile = (4, 4) if cpu.lanes(4) == 4 else (2, 2)
-        return Tiling(tile, 2, cpu.lanes(4), 0) if [axis.size for axis in axes] == [3, 3] else None
+        return Tiling(tile, 2, cpu.lanes(4)) if [axis.size for axis in axes] == [3, 3] else None
 
     monkeypatch.setattr(winograd, "plan_winograd", plan)
 

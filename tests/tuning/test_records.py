@@ -14,6 +14,7 @@ from cinn_py.compiler import records
 from cinn_py.compiler.pipeline import kernels_of, optimise
 from cinn_py.compiler.records import Record, Trial
 from cinn_py.compiler.request import request_for
+from cinn_py.ir import Dim
 from cinn_py.target import host, target_named
 
 SAMPLE = Path(__file__).with_name("records_v1.jsonl")
@@ -113,11 +114,11 @@ def test_compile_follows_the_records_whatever_is_cached(tmp_path):
     assert cinn.compile(program, records=recorded(path, {}))._image.code == default._image.code
 
 
-def test_a_record_that_no_longer_applies_is_skipped_whole(tmp_path):
-    (kernel,) = cinn.inspect(product()).kernels
-    path = recorded(tmp_path / "records.jsonl", {**{n: each[-1] for n, each in kernel.options.items()}, "gone": 1})
-    with pytest.warns(cinn.RecordWarning, match="no longer applies.*gone"):
-        assert cinn.compile(product(), records=path)._image.code == cinn.compile(product())._image.code
+def test_a_knob_that_is_gone_is_skipped_and_the_others_apply(tmp_path):
+    path = recorded(tmp_path / "records.jsonl", {"rows": 7, "gone": 1})
+    with pytest.warns(cinn.RecordWarning, match="skipping {'gone': 1} in the record"):
+        assert cinn.inspect(product(), records=path).kernels[0].knobs["rows"] == 7
+        assert (cinn.compile(product(), records=path)(np.ones((48, 32), "float32"))[0] == 32).all()
 
 
 def test_records_from_another_cpu_are_not_used(tmp_path):
@@ -139,6 +140,11 @@ def _conv(stride, groups):
     return lambda b, x: b.conv(x, b.constant(np.ones((3, 3, 64 // groups, 64), "float32")), stride, 1, groups=groups)
 
 
+def _same_conv(window, channels, dilation=1):
+    filters, paddings = np.ones((*window, channels, channels), "float32"), [(n // 2 * dilation,) * 2 for n in window]
+    return lambda b, x: b.conv(x, b.constant(filters), 1, paddings, dilation)
+
+
 @pytest.mark.parametrize(
     ("call", "shape", "workload", "knobs"),
     [
@@ -148,8 +154,26 @@ def _conv(stride, groups):
         (_conv(1, 1), [1, 28, 28, 64], "98b7779e5342df9b", {"by_blocks": False, "rows": 5, "steps_at_once": 16}),
         (_conv(1, 64), [1, 28, 28, 64], "32485d1cb23177d7", {"pixels": 3}),
         (lambda b, x: b.softmax(x), [128, 1000], "0806cf0e132994bb", {"eagerness": 8}),
+        # These layers get other kernels by default.
+        (_same_conv((5, 5), 64), [1, 28, 28, 64], "7323e36149bac7a5", {"rows": 2}),
+        (_same_conv((1, 7), 128), [1, 17, 17, 128], "1432d81e5f16e345", {"rows": 2}),
+        (_same_conv((3, 3), 64, 2), [1, 40, 40, 64], "0c10217886133dc8", {"lines_outside": False}),
+        (_same_conv((3, 3), 16), [1, Dim("h", 6), Dim("w", 6), 16], "625f88fbe58fb387", {"steps_at_once": 2}),
+        (_matmul(3072, 100), [128, 3072], "35f1466361bd72f0", {"steps_at_once": 2}),
     ],
-    ids=["matmul", "deep matmul", "direct", "winograd", "depthwise", "softmax"],
+    ids=[
+        "matmul",
+        "deep matmul",
+        "direct",
+        "winograd",
+        "depthwise",
+        "softmax",
+        "5x5",
+        "1x7",
+        "dilated",
+        "free",
+        "ragged",
+    ],
 )
 @pytest.mark.filterwarnings("error::cinn_py.RecordWarning")
 def test_records_of_the_first_release_apply(call, shape, workload, knobs, tmp_path):
@@ -157,5 +181,5 @@ def test_records_of_the_first_release_apply(call, shape, workload, knobs, tmp_pa
     b, path = cinn.Builder(), tmp_path / "records.jsonl"
     program = b.build([("y", call(b, b.input("x", shape, "float32")))])
     records.append(path, [replace(RECORD, workload=workload, knobs=knobs, cpu=records.cpu_name(target_named("avx2")))])
-    (kernel,) = cinn.inspect(program, target="avx2", records=path).kernels
+    *_, kernel = cinn.inspect(program, target="avx2", records=path).kernels
     assert kernel.key == workload and knobs.items() <= kernel.knobs.items()

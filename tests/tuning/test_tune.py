@@ -126,7 +126,7 @@ def test_the_command_writes_records_that_compile_uses(tmp_path, monkeypatch):
     assert result.exit_code == 0, result.output
     executable = cinn.compile(cinn.load_paddle_model(MODEL_PATH), shapes={"image": (2, 1, 8, 8)})
     names = {f"{step.kernel} {step.shape}" for step in executable.steps}
-    assert {record.kernel for record in records.read(path)} == names
+    assert {record.kernel for record in records.read(path) if not record.workload.startswith("layer")} == names
     assert all(name in result.stdout for name in names)
     with pytest.warns(cinn.RecordWarning, match="none of the records"):
         cinn.compile(cinn.load_paddle_model(MODEL_PATH), shapes={"image": (3, 1, 8, 8)}, records=path)

@@ -8,7 +8,7 @@ only it reads. Reshapes and concats need no kernel, since they become views.
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from cinn_py import ops
 from cinn_py.graph import patterns
 from cinn_py.graph.implementation import Batch, Implementation, Producer
 from cinn_py.graph.nodes import Node, Result, Value, nodes_of
+from cinn_py.graph.rewriting import LayerKnobs
 from cinn_py.ir import estimate
 
 _MOST_NODES = 24
@@ -54,14 +55,19 @@ class Group:
         return len(self.nodes) == 1 and self.nodes[0].op in (ops.reshape, ops.concat)
 
 
-def fuse(outputs: Sequence[Value], implementations: Sequence[Implementation]) -> list[Group]:
+KnobsOfAnchors = Callable[[Sequence[Node]], LayerKnobs]
+
+
+def fuse(outputs: Sequence[Value], implementations: Sequence[Implementation], knobs_for: KnobsOfAnchors) -> list[Group]:
     """Groups the graph's nodes into kernels, in running order."""
-    return _Fuser(outputs, implementations).groups()
+    return _Fuser(outputs, implementations, knobs_for).groups()
 
 
 class _Fuser:
-    def __init__(self, outputs: Sequence[Value], implementations: Sequence[Implementation]) -> None:
-        self._implementations = implementations
+    def __init__(
+        self, outputs: Sequence[Value], implementations: Sequence[Implementation], knobs_for: KnobsOfAnchors
+    ) -> None:
+        self._implementations, self._knobs_for = implementations, knobs_for
         self._packing_ops = {implementation.packing for implementation in implementations}
         self._batched_ops = {op for each in implementations if each.batch for op in each.anchors}
         self._outputs = set(outputs)
@@ -96,6 +102,9 @@ class _Fuser:
         for candidate in self._implementations:
             if anchor.op in candidate.anchors:
                 producers = candidate.absorb(anchor, self._producer_of) if candidate.absorb else {}
+                if producers:
+                    knobs = self._knobs_for([*(producer[0] for producer in producers.values()), anchor])
+                    producers = producers if knobs.flag("fuse", candidate.fusion_pays(anchor, producers)) else None
                 if producers is not None:
                     absorbed = [node for producer in producers.values() for node in producer]
                     return Group((*absorbed, *members), candidate, tuple(producers))
