@@ -87,7 +87,7 @@ def strategy(
         raise ArgumentError(f"`when` goes with ops, and is a function of their arguments by name; it is {when!r}")
     if kernel is not None and (ops or not isinstance(kernel, str)):
         raise ArgumentError(f"`kernel` goes with `layer` alone, and is a name that `profile` shows; it is {kernel!r}")
-    layers = None if layer is None else [*layer] if isinstance(layer, list | tuple) else [layer]
+    layers: list[Any] | None = None if layer is None else [*layer] if isinstance(layer, list | tuple) else [layer]
     if layers is not None and not (layers and all(isinstance(name, str) and name for name in layers)):
         raise ArgumentError(f"`layer` is a name that `profile` shows, or a list of them, not {layer!r}")
 
