@@ -18,7 +18,7 @@ rng = np.random.default_rng(0)
 
 class Spoilt:
     def __init__(self, knobs):
-        self.knobs = knobs
+        self.knobs, self.settings = knobs, knobs.settings
 
     def choose(self, name, options):
         return self.knobs.choose(name, options[::-1])
