@@ -364,6 +364,8 @@ class ExpressionEmitter:
         shared, pattern = self._split(e.args[0])
         assert pattern is not None
         first, span = shared + min(pattern), max(pattern) - min(pattern) + 1
+        if span > memory.WIDEST_SPREAD * len(pattern):
+            return None
         whole = 1 << (span - 1).bit_length()
         windows = [range(whole), range(span - whole, span), range(span)]
         windows.sort(key=lambda window: (indices.terms_of(first)[1] + window.start) % len(window) != 0)

@@ -9,7 +9,7 @@ from cinn_py.codegen.module import POINTER, VOID, Module, Type, Value
 from cinn_py.ir import dtypes
 from cinn_py.target import CACHE_LINE
 
-_WIDEST_SPREAD = 4
+WIDEST_SPREAD = 4
 """Lanes up to this many elements apart, on average, are loaded in one piece and shuffled."""
 _SEGMENT_BYTES = 16
 """A shuffle is one instruction if it moves whole segments of a register, or interleaves the insides of two."""
@@ -73,7 +73,7 @@ def _load(b: Builder, place: Place, mask: Value | None) -> Value:
         return _from_registers(b, place, place.start, pattern)
     if pattern and mask is None:
         span = max(pattern) + 1
-        if span <= _WIDEST_SPREAD * len(pattern):
+        if span <= WIDEST_SPREAD * len(pattern):
             piece = b.load(place.pointer, llvm.vector_of(place.element, span), place.alignment)
             return piece if place.is_run else b.shuffle(piece, pattern)
         result = vector("undef")
@@ -90,8 +90,6 @@ def load_in(b: Builder, place: Place, window: range) -> Value:
     """Loads the lanes of a pattern by way of the offsets in `window`, all of which may be read."""
     pattern = place.pattern
     assert pattern is not None
-    if len(window) > _WIDEST_SPREAD * len(pattern):
-        return load(b, place, None)
     run = Place(place.lane_pointer(b, window.start), place.dtype, list(range(len(window))))
     return b.shuffle(load(b, run, None), [offset - window.start for offset in pattern])
 
@@ -170,7 +168,7 @@ def prefetch(b: Builder, place: Place) -> None:
 
 def zero_buffer(module: Module) -> Value:
     """A buffer of zeros, for a predicated load to read when it is switched off."""
-    return module.variable("harmless", llvm.zeros(llvm.array_of(I8, 64 * 8 * _WIDEST_SPREAD)), 64, is_constant=False)
+    return module.variable("harmless", llvm.zeros(llvm.array_of(I8, 64 * 8 * WIDEST_SPREAD)), 64, is_constant=False)
 
 
 def opaque_mask(b: Builder, place: Place, mask: Value, module: Module, register_bytes: int) -> Value:
@@ -188,7 +186,7 @@ def opaque_mask(b: Builder, place: Place, mask: Value, module: Module, register_
 def load_if(b: Builder, place: Place, is_active: Value, module: Module) -> Value:
     """A load under a scalar condition. Selecting the address needs neither a branch nor a slow gather."""
     pattern = place.pattern
-    if pattern is None or max(pattern) < _WIDEST_SPREAD * len(pattern):
+    if pattern is None or max(pattern) < WIDEST_SPREAD * len(pattern):
         pointer = b.select(is_active, place.pointer, zero_buffer(module))
         return load(b, Place(pointer, place.dtype, place.offsets), None)
     result = llvm.vector_of(llvm.register_type(place.dtype), len(pattern))("undef")
