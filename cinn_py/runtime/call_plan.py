@@ -25,6 +25,7 @@ _MANY_OUTPUTS = 16
 @dataclass(frozen=True, slots=True)
 class CallPlan:
     input_shapes: tuple[Shape, ...]
+    output_shapes: Sequence[Shape]
     settings: memoryview  # as `cinn_run` takes them, with timing off
     arena_bytes: int
     output_makers: tuple[Callable[[], NDArray[Any]], ...]
@@ -64,11 +65,12 @@ class Planner:
             if shape != expected:
                 bindings = ", ".join(f"{name} = {extent}" for name, extent in dims.items())
                 raise _wrong_shape(spec, shape, f", which is {list(expected)} for {bindings}")
-        output_makers, kinds = [], []
+        output_makers, kinds, made = [], [], []
         for position, (spec, allocator) in enumerate(zip(image.outputs, self._allocators, strict=True)):
             shape = tuple(itertools.islice(reported, len(spec.shape)))
             if any(extent < 0 for extent in shape):
                 raise ShapeError(f"output {spec.name!r} would have shape {list(shape)}{given_shapes(image, shapes)}")
+            made.append(shape)
             foreign = self.foreign_outputs.get(position)
             output_makers.append(foreign(shape) if foreign else allocator.for_shape(shape))
             kinds.append(((0,) if foreign else shape, spec.dtype))
@@ -79,8 +81,8 @@ class Planner:
         check_in_place = InPlaceCheck(image, shapes) if image.updated else None
         if len(kinds) >= _MANY_OUTPUTS:  # data-dependent outputs are empty here, so they keep their makers
             make_list = self._lists.for_shapes(kinds, output_makers)
-            return CallPlan(shapes, settings.data, arena_bytes, (), make_list, check_in_place)
-        return CallPlan(shapes, settings.data, arena_bytes, tuple(output_makers), None, check_in_place)
+            return CallPlan(shapes, made, settings.data, arena_bytes, (), make_list, check_in_place)
+        return CallPlan(shapes, made, settings.data, arena_bytes, tuple(output_makers), None, check_in_place)
 
 
 def _bind_dims(image: Image, shapes: Sequence[Shape]) -> dict[str, int]:

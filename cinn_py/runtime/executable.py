@@ -13,6 +13,7 @@ from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.runtime import native
 from cinn_py.runtime.call_plan import CallPlan, Planner, fault_error
 from cinn_py.runtime.dynamic_outputs import adopt_outputs
+from cinn_py.runtime.given_outputs import writing_to
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.inputs import conform, in_order, require_uncopied
 from cinn_py.runtime.linker import Library
@@ -27,7 +28,8 @@ _REMEMBERED_PLANS = 256
 class Executable:
     """Call it with one array for each of `inputs`, by position, by name or in one dict.
 
-    It gives a fresh array for each of `outputs`. Inputs that the program updates are changed in place. Any number of
+    It gives a fresh array for each of `outputs`, or fills those given as `out=`: one array, or an array or None each.
+    Inputs that the program updates are changed in place. Any number of
     threads may call it at once.
     """
 
@@ -65,7 +67,10 @@ class Executable:
         # A tiny program spends most of its time here, so the usual case avoids comprehensions and Python calls.
         plan = self._plans.get(self._signature(*arrays))
         if plan is None or named:
+            out = named.pop("out") if "out" in named and all(spec.name != "out" for spec in self.inputs) else None
             arrays, plan = self._admit(arrays, named)
+            if out is not None:
+                plan = writing_to(out, arrays, plan, self._image)
         if plan.check_in_place:
             plan.check_in_place(arrays)
         outputs = plan.make_list() if plan.make_list else ()
