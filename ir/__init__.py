@@ -41,9 +41,11 @@ from cinn_py.ir.functions import (
     trunc,
 )
 from cinn_py.ir.interpreter import interpret
+from cinn_py.ir.padding import padded
 from cinn_py.ir.reductions import Reducer, first_max, first_min, max, min, prod, reduce, reduce_axis, sum
 from cinn_py.ir.routines import buffer, let, local, loop, otherwise, prefetch, repeat_while, stage, when
 from cinn_py.ir.stmt import Function, Mode
+from cinn_py.ir.tables import table
 from cinn_py.ir.tensor import Tensor, checked, placeholder
 from cinn_py.ir.tracing import require
 from cinn_py.ir.values import (
@@ -123,6 +125,7 @@ __all__ = [
     "minimum",
     "normal_cdf",
     "otherwise",
+    "padded",
     "placeholder",
     "popcount",
     "pow",
@@ -140,6 +143,7 @@ __all__ = [
     "sqrt",
     "stage",
     "sum",
+    "table",
     "tan",
     "tanh",
     "trunc",

@@ -1,15 +1,19 @@
 """Tensors defined element by element."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, overload
 
 from cinn_py.errors import ArgumentError
 from cinn_py.ir.dtypes import INDEX
 from cinn_py.ir.expr import Expr, Extent, Operand, Prim, Reduce, Var
+from cinn_py.ir.indices import ZERO
+from cinn_py.ir.ranges import RaggedVar
 from cinn_py.ir.recursion import below
-from cinn_py.ir.rewriting import rebuild
+from cinn_py.ir.rewriting import guarded, rebuild
 from cinn_py.ir.shapes import as_shape
-from cinn_py.ir.stmt import Accumulate, Store
+from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, Mode, Store
+from cinn_py.ir.tables import called_with_tables
 from cinn_py.ir.tensor import Role, Stage, Tensor
 from cinn_py.ir.values import all_of, as_expr, conjuncts, is_lazy
 
@@ -30,7 +34,7 @@ def compute(shape: Iterable[Extent], element: Callable[..., Any], name: str = "c
     """
     extents = as_shape(shape)
     axes = [Var(axis, extent) for axis, extent in zip(axis_names(element, len(extents), name), extents, strict=True)]
-    result = element(*axes)
+    result = called_with_tables(element, *axes)
     parts = [as_expr(part) for part in (result if isinstance(result, tuple) else [result])]
     parts = [part.astype("int64") if part.dtype == INDEX else part for part in parts]
     if strays := {source for part in parts for source in part.free if isinstance(source, Var)} - set(axes):
@@ -76,10 +80,38 @@ def _define_reduction(name: str, axes: Sequence[Var], reduction: Reduce, hoisted
     terms = [hoist(term, where) for term in reduction.args[1:]]
     tensors = _results(name, axes, terms)
     targets = tuple([tensor[axes] for tensor in tensors])
+    counts: dict[Var, Any] = {var: hoist(var.count) for var in reduction.axes if isinstance(var, RaggedVar)}
+    if any(count.reads_data for count in counts.values()):
+        loops = {var: counts.get(var, var.extent) for var in sorted(reduction.axes, key=lambda var: var.serial)}
+        body = _ragged_reduction(Accumulate(targets, tuple(terms), reduction.reducer), loops, where)
+        return _written_by(Stage(name, dict.fromkeys(axes, Role.SPATIAL), body, is_routine=True), tensors)
     init = tuple([Store(*pair) for pair in zip(targets, reduction.reducer.start(terms), strict=True)])
     roles = dict.fromkeys(axes, Role.SPATIAL) | dict.fromkeys(reduction.axes, Role.REDUCTION)
     step = Accumulate(targets, tuple(terms), reduction.reducer)
     return _written_by(Stage(name, roles, (step,), init, where), tensors)
+
+
+def _ragged_reduction(step: Accumulate, counts: dict[Var, Expr], where: Expr) -> Body:
+    """A reduction whose ranges are data, as statements. Its loops have no extents that a schedule could rely on."""
+    results = step.targets
+    # Lanes can share the loops only if their ranges agree. Otherwise scalar accumulators are best.
+    is_scalar = not results[0].args or any(count.free & results[0].args[-1].free for count in counts.values())
+    totals = tuple([Tensor((), x.dtype, "total")[()] for x in results]) if is_scalar else results
+    conditions = [part for part in conjuncts(where) if not any(part is (var < n) for var, n in counts.items())]
+    body: Body = (replace(step, targets=totals),)
+    for var, count in reversed(counts.items()):
+        outside = next((i for i, part in enumerate(conditions) if var in part.free), len(conditions))
+        while len(conditions) > outside:  # each may keep the next in bounds
+            body = guarded(conditions.pop(), body)
+        body = (For(var, ZERO, count, Mode.SERIAL, body),)
+    for condition in reversed(conditions):
+        body = guarded(condition, body)
+    body = (*map(Store, totals, step.reducer.start(step.values)), *body)
+    if is_scalar:
+        body = (*body, *map(Store, results, totals))
+        for total in totals:
+            body = (Allocate(total.tensor, body),)
+    return body
 
 
 def _results(name: str, axes: Sequence[Var], elements: Sequence[Expr]) -> tuple[Tensor, ...]:
@@ -117,10 +149,17 @@ class _Hoister:
         if not isinstance(e, Reduce):
             return rebuild(e, tuple([self(arg, reached) for arg in e.args]))
         # An outer reduction may use the same axes, and its conditions on them do not apply to this one.
-        guard = all_of(part for part in conjuncts(reached) if part.free.isdisjoint(e.axes))
+        # Nor do those on a ragged axis that this one does not use, or it would be repeated at each step of that.
+        foreign = {*e.axes, *(var for var in reached.free - e.free if isinstance(var, RaggedVar))}
+        guard = all_of(part for part in conjuncts(reached) if part.free.isdisjoint(foreign))
         whole = Reduce(e.reducer, e.axes, (guard & e.args[0], *e.args[1:]), 0)
         # Axes of extent 0 or 1 vanish from indices. They stay, so that a reduction has the same loops at every size.
         used = [axis for axis in self._axes if axis in whole.free or (axis.hi == 0 and axis not in {*e.axes})]
+        if ragged := [var.name for var in used if isinstance(var, RaggedVar) and var.count.reads_data]:
+            raise ArgumentError(
+                f"{self._name} has a {e.reducer.name} for each step of `{ragged[0]}`, whose range is data; "
+                "reduce over both axes at once, or write the loops with ir.stage and ir.loop"
+            )
         if (key := (whole, *used)) not in self._hoisted:
             tensors = _define_reduction(f"{self._name}_{e.reducer.name}", used, whole, self._hoisted)
             self._hoisted[key] = tuple([tensor[used] for tensor in tensors])

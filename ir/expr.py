@@ -116,10 +116,13 @@ class Expr:
     def __rmul__(self, other: Operand) -> Expr: return values.apply("mul", other, self)
     def __truediv__(self, other: Operand) -> Expr: return values.apply("div", self, other)
     def __rtruediv__(self, other: Operand) -> Expr: return values.apply("div", other, self)
-    def __floordiv__(self, other: Operand) -> Expr: return values.apply("floordiv", self, other)
-    def __rfloordiv__(self, other: Operand) -> Expr: return values.apply("floordiv", other, self)
-    def __mod__(self, other: Operand) -> Expr: return values.apply("mod", self, other)
-    def __rmod__(self, other: Operand) -> Expr: return values.apply("mod", other, self)
+    def __floordiv__(self, other: Operand) -> Expr: return operators.floor_divide(self, other)
+    def __rfloordiv__(self, other: Operand) -> Expr: return operators.floor_divide(other, self)
+    def __mod__(self, other: Operand) -> Expr: return operators.remainder(self, other)
+    def __rmod__(self, other: Operand) -> Expr: return operators.remainder(other, self)
+    def __divmod__(self, other: Operand) -> tuple[Expr, Expr]: return self // other, self % other
+    def __pow__(self, other: Operand) -> Expr: return operators.power(self, other)
+    def __rpow__(self, other: Operand) -> Expr: return operators.power(other, self)
     def __and__(self, other: Operand) -> Expr: return values.apply("and", self, other)
     def __rand__(self, other: Operand) -> Expr: return values.apply("and", other, self)
     def __or__(self, other: Operand) -> Expr: return values.apply("or", self, other)
@@ -136,6 +139,7 @@ class Expr:
     def __ge__(self, other: Operand) -> Expr: return values.apply("le", other, self)
     def __eq__(self, other: Any) -> Expr: return values.compare("eq", self, other)  # type: ignore[override]
     def __ne__(self, other: Any) -> Expr: return values.compare("ne", self, other)  # type: ignore[override]
+    def __pos__(self) -> Expr: return self
     def __neg__(self) -> Expr: return values.apply("neg", self)
     def __abs__(self) -> Expr: return values.apply("abs", self)
     def __invert__(self) -> Expr: return values.apply("not", self)
@@ -288,4 +292,4 @@ def is_size(e: Expr) -> bool:
     return all(isinstance(source, Dim) for source in e.free)
 
 
-from cinn_py.ir import values  # noqa: E402  (the operators need it, and it needs the classes above)
+from cinn_py.ir import operators, values  # noqa: E402  (the operators need them, and they need the classes above)

@@ -20,7 +20,7 @@ from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Var
 from cinn_py.ir.overflow import GREATEST, LEAST
 from cinn_py.ir.recursion import below, with_room
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, Function, If, Let, Store, While
-from cinn_py.ir.tensor import Tensor
+from cinn_py.ir.tensor import Tensor, tables_in
 from cinn_py.ir.values import TRANSCENDENTALS, as_expr, is_lazy
 from cinn_py.specs import numpy_dtype
 
@@ -51,7 +51,8 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = {
 def interpret(function: Function, *arrays: Array) -> tuple[Array, ...]:
     """The outputs of `function` for these inputs."""
     machine = _Machine()
-    for tensor, array in zip(function.inputs, arrays, strict=True):
+    tables = [(table, table.contents) for table in tables_in(function.body)]
+    for tensor, array in (*zip(function.inputs, arrays, strict=True), *tables):
         machine.memory[tensor] = {at: _from_numpy(array[at], tensor.dtype) for at in np.ndindex(array.shape)}
         machine.bindings |= {dim: n for dim, n in zip(tensor.shape, array.shape, strict=True) if isinstance(dim, Dim)}
     machine.memory |= {tensor: {} for tensor in function.outputs}

@@ -12,6 +12,7 @@ from cinn_py.ir.dtypes import INDEX
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Reduce, Var, is_size
 from cinn_py.ir.recursion import below, with_room
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, Function, If, Let, Prefetch, Stmt, Store, While
+from cinn_py.ir.tensor import tables_in
 from cinn_py.specs import numpy_dtype
 
 _COMPARISON, _SUM, _PRODUCT, _PREFIX, _ATOM = 1, 6, 7, 8, 9
@@ -31,7 +32,8 @@ def show_expr(e: Expr) -> str:
 def show_function(function: Function) -> str:
     printer = _Printer()
     inputs, outputs = (", ".join(map(printer.declaration, side)) for side in (function.inputs, function.outputs))
-    return "\n".join([f"def {function.name}({inputs}) -> ({outputs}):", *printer.block(function.body)])
+    tables = [f"    {printer.declaration(table)} = <data {table.digest}>" for table in tables_in(function.body)]
+    return "\n".join([f"def {function.name}({inputs}) -> ({outputs}):", *tables, *printer.block(function.body)])
 
 
 @functools.lru_cache(maxsize=4096)  # ops put shapes in their messages, and each extent of a chain holds the last

@@ -8,6 +8,7 @@ from cinn_py.errors import ArgumentError, DTypeError
 from cinn_py.ir import dtypes, indices, values
 from cinn_py.ir.dtypes import BOOL, FLOATS, INDEX
 from cinn_py.ir.expr import Affine, Expr, Extent, Operand, Prim, Reduce, Var, is_size
+from cinn_py.ir.ranges import RaggedVar
 from cinn_py.ir.shapes import as_extent, as_shape
 
 Values = Sequence[Expr]
@@ -94,8 +95,14 @@ def reduce_axis(extent: Extent, name: str = "r") -> Var: ...
 @overload
 def reduce_axis(extent: tuple[Extent, Extent], name: str = "r") -> Expr: ...
 def reduce_axis(extent: Extent | tuple[Extent, Extent], name: str = "r") -> Expr:
-    """A position that runs over [0, extent) inside a reduction, or given a pair, over [begin, end)."""
-    begin, end = map(as_extent, extent if isinstance(extent, tuple) and len(extent) == 2 else (0, extent))
+    """A position that runs over [0, extent) inside a reduction, or given a pair, over [begin, end).
+
+    The ends may depend on other axes, as in a triangular sum, or be integer data, as those of a CSR row are.
+    """
+    ends = extent if isinstance(extent, tuple) and len(extent) == 2 else (0, extent)
+    if any(isinstance(end, Expr) and not is_size(end) for end in ends):
+        return RaggedVar.between(*ends, name).position
+    begin, end = map(as_extent, ends)
     var = Var(name, as_shape([end - begin])[0])
     terms, constant = indices.terms_of(values.as_expr(begin))
     return indices.from_terms({**terms, var: 1}, constant)  # `begin + var` would drop a variable of one step
@@ -103,6 +110,9 @@ def reduce_axis(extent: Extent | tuple[Extent, Extent], name: str = "r") -> Expr
 
 def _counter_of(axis: object) -> object:
     """The variable, counting from 0, behind an axis that begins elsewhere."""
+    for source in axis.free if isinstance(axis, Expr) else ():
+        if isinstance(source, RaggedVar) and source.position is axis:
+            return source
     if isinstance(axis, Affine):
         varying = [(atom, n) for atom, n in indices.terms_of(axis)[0].items() if not is_size(atom)]
         if len(varying) == 1 and varying[0][1] == 1:
@@ -119,6 +129,8 @@ def reduce(reducer: Reducer, items: Sequence[Operand], axis: Axes, where: Expr |
     condition = values.as_expr(where)
     if condition.dtype != BOOL:
         raise DTypeError(f"`where` must be a condition, not {condition.dtype}")
+    if ragged := sorted((var for var in axes if isinstance(var, RaggedVar)), key=lambda var: var.serial):
+        condition = values.all_of([*(var < var.count for var in ragged), condition])
     parts = [part.astype("int64") if part.dtype == INDEX else part for part in map(values.as_expr, items)]
     reducer.combine(parts, parts)  # raises here, at the user's call, if the dtypes do not suit
     return tuple([Reduce(reducer, axes, (condition, *parts), position) for position in range(len(parts))])

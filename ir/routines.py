@@ -13,12 +13,13 @@ from contextvars import ContextVar
 from dataclasses import replace
 
 from cinn_py.errors import ArgumentError, DTypeError
-from cinn_py.ir.bounds import extreme
 from cinn_py.ir.dtypes import BOOL, INDEX
-from cinn_py.ir.expr import Const, Dim, Expr, Extent, Load, Operand, Var
+from cinn_py.ir.expr import Const, Expr, Extent, Load, Operand, Var
+from cinn_py.ir.ranges import most_steps, run_between
 from cinn_py.ir.rewriting import expressions, statements, written
 from cinn_py.ir.shapes import as_shape
 from cinn_py.ir.stmt import Allocate, Body, For, If, Let, Mode, Prefetch, Stmt, Store, While
+from cinn_py.ir.tables import tables_advised
 from cinn_py.ir.tensor import Role, Stage, Tensor
 from cinn_py.ir.values import as_expr
 
@@ -46,7 +47,7 @@ def stage(shape: Iterable[Extent], ordered: Collection[int] = (), name: str = "s
     axes = tuple([Var(f"i{axis}", extent) for axis, extent in enumerate(as_shape(shape))])
     if not set(ordered) <= set(range(len(axes))):
         raise ArgumentError(f"in the stage {name}, `ordered` takes positions among its {len(axes)} axes, not {ordered}")
-    with _collecting() as collected:
+    with _collecting() as collected, tables_advised():
         yield axes
     body = _scoped(collected)
     if any(e.has_reduction for e in expressions(body)):
@@ -100,15 +101,12 @@ def prefetch(element: Load) -> None:
 @contextmanager
 def loop(begin: Extent, end: Extent, mode: Mode = Mode.SERIAL, name: str = "k") -> Iterator[Expr]:
     """Run the body for each index in [begin, end). The steps of a `Mode.VECTOR` loop must be independent."""
-    first, count = as_expr(begin), as_expr(end - begin)
-    if count.dtype != INDEX:
-        raise DTypeError(f"the bounds of a loop are indices, not {count.dtype}; cast them to ir.INDEX")
+    first, count, dtype = run_between(begin, end)
     if any(isinstance(source, Tensor) for source in first.free):
         first = let(first, "begin")
-    most = extreme(count, {source for source in count.free if not isinstance(source, Dim)}, upper=True)
-    var = Var(name, Const(2**62) if most is None else most)
+    var = Var(name, most_steps(count))
     with _collecting() as body:
-        yield first + var
+        yield (first + var).astype(dtype)
     _append(For(var, Const(0), count, mode, _scoped(body)))
 
 

@@ -1,25 +1,27 @@
 """Tensors, and the stages that fill them."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import Any
 
+from numpy.typing import NDArray
+
 from cinn_py.errors import DTypeError, ShapeError
 from cinn_py.ir import dtypes, indices
 from cinn_py.ir.dtypes import INDEX
-from cinn_py.ir.expr import Checked, Expr, Extent, Load, Operand, Shape, Var
-from cinn_py.ir.rewriting import accesses, written
+from cinn_py.ir.expr import Checked, Expr, Extent, Load, Operand, Prim, Shape, Var
+from cinn_py.ir.rewriting import accesses, expressions, written
 from cinn_py.ir.shapes import as_shape, size_of, strides_of
 from cinn_py.ir.stmt import Body, If
 from cinn_py.ir.tracing import Requirement, current_trace
-from cinn_py.ir.values import as_expr
+from cinn_py.ir.values import as_expr, minimum
 
 
 class Tensor:
-    """A named array. Indexing it gives an expression; an index that is int32 or int64 data is checked."""
+    """A named array. Indexing it gives an expression; an index that is integer data is checked."""
 
     def __init__(self, shape: Iterable[Extent], dtype: str, name: str) -> None:
         self.shape: Shape = as_shape(shape)
@@ -46,11 +48,15 @@ class Tensor:
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype}{list(self.shape)}"
 
-    def __getitem__(self, at: Any) -> Load:
+    def positions(self, at: Any) -> Sequence[Any]:
+        """The index for each axis in the subscript `at`."""
         positions = at if isinstance(at, tuple | list) else (at,)
         if len(positions) != self.rank:
             raise ShapeError(f"{self} takes {self.rank} indices, not {len(positions)}")
-        return Load(self, tuple([self._index(i, extent) for i, extent in zip(positions, self.shape, strict=True)]))
+        return positions
+
+    def __getitem__(self, at: Any) -> Load:
+        return Load(self, tuple([self._index(i, n) for i, n in zip(self.positions(at), self.shape, strict=True)]))
 
     def __setitem__(self, at: Any, value: Operand) -> None:
         from cinn_py.ir.routines import store
@@ -60,16 +66,51 @@ class Tensor:
     __iter__ = None  # without this, Python would iterate for ever through __getitem__
 
     def _index(self, position: Operand, extent: Extent) -> Expr:
-        index = as_expr(position)
+        index = as_expr(position + extent if isinstance(position, int) and position < 0 else position)
         if index.dtype != INDEX:
             return checked(index, extent, self.name)
         return indices.ZERO if index.lo == index.hi == 0 and not index.has_check else index
 
 
+class Table(Tensor):
+    """A constant. Nothing writes it, and the caller does not supply it."""
+
+    def __init__(self, contents: NDArray[Any], digest: str) -> None:
+        super().__init__(contents.shape, contents.dtype.name, "table")
+        self.contents, self.digest = contents, digest
+
+
+def tables_in(body: Body) -> list[Table]:
+    found = {source for e in expressions(body) for source in e.free if isinstance(source, Table)}
+    return sorted(found, key=lambda table: table.digest)
+
+
+def as_position(value: Operand) -> Expr:
+    """An index or an integer as an index, which keeps the limits of any narrow integer that it was widened from."""
+    e = as_expr(value)
+    if e.dtype not in (INDEX, *dtypes.INTEGERS):
+        raise DTypeError(f"an index must be an integer, not {e.dtype}; cast it")
+    while isinstance(e, Prim) and e.op == "cast" and _holds(e.dtype, e.args[0].dtype):
+        e = e.args[0]
+    return (minimum(e, dtypes.limits("int64")[1]) if e.dtype == "uint64" else e).astype(INDEX)
+
+
+def _holds(wide: str, narrow: str) -> bool:
+    (least, greatest), (first, last) = dtypes.limits(wide), dtypes.limits(narrow)
+    return wide in dtypes.INTEGERS and narrow in dtypes.INTEGERS and least <= first and last <= greatest
+
+
 def checked(value: Expr, extent: Extent, culprit: str = "index") -> Expr:
-    """Turn data into an index on an axis of `extent`. A negative value wraps once, and is then bounds-checked."""
-    if value.dtype not in ("int32", "int64"):
-        raise DTypeError(f"an index must be int32 or int64, not {value.dtype}; cast it")
+    """Turn data into an index on an axis of `extent`. A negative value wraps once, and is then bounds-checked.
+
+    An unsigned value that cannot exceed the axis, such as a uint8 on one of 256, needs no check.
+    """
+    if value.dtype == INDEX:
+        raise DTypeError("an index is checked only if it is integer data, such as int32; cast it")
+    position = as_position(value)
+    if position.lo >= 0 and position.hi < as_expr(extent).lo:
+        return position
+    value = value if value.dtype in ("int32", "int64") else position.astype("int64")
     trace = current_trace()
     return Checked(value, as_expr(extent), trace.op_name if trace else culprit)
 

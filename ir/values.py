@@ -66,7 +66,8 @@ def as_expr(value: Operand, dtype: str | None = None) -> Expr:
     return Const(value) if dtype == INDEX and type(value) is int else const(value, dtype)
 
 
-def _unified(op: str, operands: Sequence[Operand]) -> tuple[Expr, ...]:
+def unified(op: str, operands: Sequence[Operand]) -> tuple[Expr, ...]:
+    """The operands as expressions of one dtype."""
     if len(operands) == 2 and isinstance(a := operands[0], Expr):  # a fast path for the two commonest cases
         if isinstance(b := operands[1], Expr) and a.dtype == b.dtype:
             return a, b
@@ -85,7 +86,7 @@ def _unified(op: str, operands: Sequence[Operand]) -> tuple[Expr, ...]:
 
 def apply(op: str, *operands: Operand) -> Expr:
     """The operation `op`, checked and simplified."""
-    args = _unified(op, operands)
+    args = unified(op, operands)
     dtype = args[0].dtype
     if dtype == INDEX and (index := indices.operate(op, args)) is not None:
         return index
@@ -136,6 +137,8 @@ def cast(value: Operand, dtype: str) -> Expr:
             reach = max(inner.hi, -inner.lo)
             if reach < 2**63 or (reach == math.inf and not inner.reads_data):  # or the first cast may wrap
                 return inner
+    if dtype == INDEX and value.dtype not in FLOATS and dtypes.itemsize(value.dtype) < 4:
+        return Prim("cast", (value,), dtype, *map(int, dtypes.limits(value.dtype)))
     return Prim("cast", (value,), dtype)
 
 
@@ -163,7 +166,7 @@ def select(condition: Expr | bool, if_true: Operand, if_false: Operand) -> Expr:
     test = as_expr(condition)
     if test.dtype != BOOL:
         raise DTypeError(f"the condition of select must be bool, not {test.dtype}; compare it with 0")
-    a, b = _unified("select", (if_true, if_false))
+    a, b = unified("select", (if_true, if_false))
     if isinstance(test, Const) or a is b:
         return a if a is b or test else b
     if a.dtype == INDEX:
@@ -196,7 +199,7 @@ def _leaves(condition: Expr, connectives: Container[str]) -> Iterator[Expr]:
 
 def choose(position: Expr, options: Sequence[Operand]) -> Expr:
     """`options[position]`. It costs nothing once the loop over `position` is unrolled."""
-    *earlier, result = _unified("choose", options)
+    *earlier, result = unified("choose", options)
     for i, option in reversed(list(enumerate(earlier))):
         result = select(position <= i, option, result)
     return result

@@ -12,8 +12,9 @@ from cinn_py.ir.expr import Const, Dim, Expr, Extent, Operand, is_size
 from cinn_py.ir.lanes import scalar_loops
 from cinn_py.ir.rewriting import expressions
 from cinn_py.ir.stmt import Function, Vectors
-from cinn_py.ir.tensor import Stage, Tensor, stages_of
+from cinn_py.ir.tensor import Stage, Table, Tensor, stages_of
 from cinn_py.ir.tracing import Requirement
+from cinn_py.schedules import work
 from cinn_py.schedules.lowering import lower
 from cinn_py.schedules.nest import Loop, Nest
 from cinn_py.schedules.primitives import caching, compute_at, compute_with, precompute, store_at
@@ -107,6 +108,12 @@ class Schedule:
     def why_not_vectorized(self) -> list[str]:
         """A line for each loop that is marked as vector but will run one step at a time."""
         return scalar_loops(self.lower())
+
+    def repeats(self) -> dict[Stage, float]:
+        """About how many times each element of each stage is computed, inlined stages included."""
+        steps = [step for step in self._steps if step.primitive == "compute_inline"]
+        inlined = [(step.arguments[0], step.before.readers(step.arguments[0].outputs)) for step in steps]
+        return work.repeats(self._state, inlined)
 
     # Changing loops
 
@@ -282,11 +289,11 @@ class Schedule:
     def lower(self, inputs: Iterable[Tensor] | None = None, name: str = "kernel") -> Function:
         """The tree of loops, as a function of `inputs`: by default the placeholders, in order of use."""
         read = dict.fromkeys(tensor for stage in self._all_stages for tensor in stage.inputs)
-        placeholders = [tensor for tensor in read if not tensor.stages]
+        placeholders = [tensor for tensor in read if _is_placeholder(tensor)]
         given = tuple(placeholders if inputs is None else inputs)
         if missing := [tensor.name for tensor in placeholders if tensor not in given]:
             raise ScheduleError(f"the outputs need {', '.join(missing)}; add that to the inputs")
-        if wrong := [x for x in given if not isinstance(x, Tensor) or x.stages or given.count(x) > 1]:
+        if wrong := [x for x in given if not _is_placeholder(x) or given.count(x) > 1]:
             raise ScheduleError(f"the inputs must be distinct placeholders, and {wrong[0]!r} is not")
         return Function(name, given, self.outputs, lower(self._state), streamed=self._state.streamed)
 
@@ -339,6 +346,8 @@ class Schedule:
         if not isinstance(thing, str):
             return thing
         things = {label: each for each, label in labels_of(self._all_stages).items()}
+        for stage in self._all_stages:  # a routine or a tuple reduction is not named like its tensors
+            things.setdefault(stage.name, stage)
         if thing not in things:
             raise ScheduleError(f"nothing here is called {thing}; use one of {', '.join(things)}")
         return things[thing]
@@ -349,6 +358,10 @@ class Schedule:
             name = getattr(found, "name", found)
             raise ScheduleError(f"{name} is not a tensor that a stage here takes or gives; use one that is")
         return found
+
+
+def _is_placeholder(thing: object) -> bool:
+    return isinstance(thing, Tensor) and not isinstance(thing, Table) and not thing.stages
 
 
 def _peels(tail: Tail) -> bool:

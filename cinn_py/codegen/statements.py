@@ -21,6 +21,7 @@ from cinn_py.ir.recursion import with_room
 from cinn_py.ir.rewriting import expressions, rewrite_body, rewriter, statements, written
 from cinn_py.ir.shapes import offset_of
 from cinn_py.ir.stmt import Allocate, Body, For, If, Let, Mode, Prefetch, Store, While
+from cinn_py.ir.tensor import Table, tables_in
 from cinn_py.ir.tracing import Requirement
 from cinn_py.target import ALIGNMENT, Target
 
@@ -58,11 +59,20 @@ def emit_kernel(module: Module, kernel: ir.Function, target: Target) -> EmittedK
     emitter = StatementEmitter(ExpressionEmitter(shared, builder, run_context, settings), area, scratch)
     for tensor, address in zip(tensors, addresses, strict=True):
         emitter.values.bind(tensor, address)
+    for table in tables_in(kernel.body):
+        emitter.values.bind(table, _data_of(module, table))
     emitter.emit(body)
     emitter.finish()
     element_bytes = [dtypes.itemsize(tensor.dtype) if tensor.rank else 0 for tensor in tensors]
     requirements = requirements_on_scratch(body)
     return EmittedKernel(function.symbol, shared.dims, scratch, requirements, shared.fault_names, element_bytes)
+
+
+def _data_of(module: Module, table: Table) -> Value:
+    data = table.contents.tobytes()
+    escaped = "\\" + data.hex("\\") if data else ""
+    contents = llvm.array_of(I8, len(data))(f'c"{escaped}"')
+    return module.variable(f"table.{table.digest}", contents, ALIGNMENT, is_constant=True)
 
 
 def _new_function(module: Module, parameters: Sequence[Type], name: str) -> Function:

@@ -11,7 +11,7 @@ from cinn_py.ir.expr import Const, Expr, Load, Prim, Var, is_size
 from cinn_py.ir.rewriting import accesses, expressions, subexpressions
 from cinn_py.ir.shapes import size_of
 from cinn_py.ir.stmt import Store
-from cinn_py.ir.tensor import Stage, stages_of
+from cinn_py.ir.tensor import Stage, Table, stages_of
 from cinn_py.ops.broadcasting import broadcast_position
 
 
@@ -45,7 +45,7 @@ def _is_aligned(stage: Stage) -> bool:
         return False
     result = stage.outputs[0]
     reads = [e for e in nodes if isinstance(e, Load) and e.tensor is not result]
-    if any(read.tensor.rank > result.rank for read in reads):
+    if any(read.tensor.rank > result.rank or isinstance(read.tensor, Table) for read in reads):
         return False
     if any(read is not read.tensor[broadcast_position(read.tensor.shape, list(stage.axes))] for read in reads):
         return False

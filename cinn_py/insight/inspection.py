@@ -20,6 +20,7 @@ from cinn_py.compiler.workloads import GraphKernel, Scheduled, UserKernel, Workl
 from cinn_py.errors import ArgumentError
 from cinn_py.graph.nodes import Constant, Node, Value, nodes_of
 from cinn_py.graph.program import Program, extent_text
+from cinn_py.insight import waste
 from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.rewriting import statements
 from cinn_py.ir.stmt import For, Mode
@@ -72,11 +73,12 @@ class KernelInspection:
 
     @property
     def vectorisation(self) -> str:
-        """Each stage's vector loop or why it has none, and the lanes and interleaving that the schedule left open."""
+        """Each stage's vector loop or why it has none, gathers and recomputation, and the lanes that were chosen."""
         s, unroller = self._scheduled, Unroller(self._cpu, Ranges(None))
-        unroller(flatten(self._tuned[0].body))
+        vectors = unroller(flatten(self._tuned[0].body))
         lines = [f"{stage.name}: {_verdict(s.nest(stage))}" for stage in s.stages]
         lines += [f"but {line}" for line in s.why_not_vectorized()]
+        lines += [f"but {line}" for line in dict.fromkeys([*waste.recomputation(s), *waste.gathers(vectors)])]
         chosen = [f"{var.name} takes lanes={v.lanes}, interleave={v.interleave}" for var, v in unroller.choices]
         return "\n".join([*lines, *dict.fromkeys(chosen)])
 

@@ -3,7 +3,7 @@
 import operator
 
 from cinn_py import ir
-from cinn_py.ir import Expr, Tensor, dtypes
+from cinn_py.ir import Tensor, dtypes
 from cinn_py.ops.broadcasting import elementwise, pointwise
 from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import DType, Floats, Numbers
@@ -36,13 +36,13 @@ def divide(x: Numbers, y: Numbers) -> Tensor:
 @op
 def floor_divide(x: Numbers, y: Numbers) -> Tensor:
     """`x / y` rounded down. Integers give 0 when divided by zero."""
-    return elementwise("floor_divide", _floored_quotient if x.dtype in dtypes.FLOATS else operator.floordiv, x, y)
+    return elementwise("floor_divide", operator.floordiv, x, y)
 
 
 @op
 def remainder(x: Numbers, y: Numbers) -> Tensor:
     """What `floor_divide` leaves over, which has the sign of `y`. Integers give 0 when divided by zero."""
-    return elementwise("remainder", _floored_remainder if x.dtype in dtypes.FLOATS else operator.mod, x, y)
+    return elementwise("remainder", operator.mod, x, y)
 
 
 @op
@@ -53,36 +53,10 @@ def fmod(x: Numbers, y: Numbers) -> Tensor:
     return elementwise("fmod", lambda a, b: ir.select(b == 0, 0, a - a / b * b), x, y)
 
 
-def _has_other_sign(rest: Expr, divisor: Expr) -> Expr:
-    return (rest != 0) & ((rest < 0) ^ (divisor < 0))
-
-
-def _floored_remainder(a: Expr, b: Expr) -> Expr:
-    rest = ir.fmod(a, b)
-    return ir.select(_has_other_sign(rest, b), rest + b, ir.copysign(rest, b))
-
-
-def _floored_quotient(a: Expr, b: Expr) -> Expr:
-    """Python's float `//`. `floor(a / b)` is one too large where the quotient rounds up, as 1 / 0.1 does."""
-    rest = ir.fmod(a, b)
-    nearly_whole = (a - rest) / b - _has_other_sign(rest, b).astype(a.dtype)
-    below = ir.floor(nearly_whole)
-    whole = ir.select(nearly_whole - below > 0.5, below + 1, below)
-    return ir.select(b == 0, a / b, ir.copysign(whole, a / b))
-
-
 @op
 def power(x: Numbers, y: Numbers) -> Tensor:
     """`x ** y`. An integer to a negative power is 0, unless it is 1 or -1."""
-    return elementwise("power", ir.pow if x.dtype in dtypes.FLOATS else _integer_power, x, y)
-
-
-def _integer_power(base: Expr, exponent: Expr) -> Expr:
-    result, squared = ir.const(1, base.dtype), base
-    for bit in range(8 * dtypes.itemsize(base.dtype)):
-        result *= ir.select((exponent >> bit) & 1 == 1, squared, 1)
-        squared *= squared
-    return ir.select((exponent < 0) & (operator.abs(base) != 1), 0, result)
+    return elementwise("power", operator.pow, x, y)
 
 
 @op

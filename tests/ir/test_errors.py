@@ -24,7 +24,7 @@ MISTAKES = [
     (lambda: ir.placeholder([K]), ShapeError, "k is not a size"),
     (lambda: ir.Dim("n", hint=0), ArgumentError, "a name and a positive hint"),
     (lambda: X[0], ShapeError, "x: float32[2, 3] takes 2 indices, not 1"),
-    (lambda: X[0, 1.0], DTypeError, "an index must be int32 or int64, not float32"),
+    (lambda: X[0, 1.0], DTypeError, "an index must be an integer, not float32"),
     (lambda: X[0, :], ArgumentError, "expected a number or an expression, not slice"),
     (lambda: X[0, 0] + COUNTS[0], DTypeError, "add got float32 and int8; cast one side"),
     (lambda: COUNTS[0] + 300, DTypeError, "int8 cannot hold 300"),
@@ -47,7 +47,7 @@ MISTAKES = [
     (lambda: in_stage(lambda i: Y.__setitem__(i, ir.sum(X[0, K], K))), ArgumentError, "fill holds a reduction"),
     (lambda: in_stage(lambda i: in_stage(print)), ArgumentError, "inside another stage; use ir.loop"),
     (lambda: in_stage(lambda i: ir.otherwise().__enter__()), ArgumentError, "straight after an ir.when"),
-    (lambda: in_stage(lambda i: ir.loop(0, COUNTS[i]).__enter__()), DTypeError, "cast them to ir.INDEX"),
+    (lambda: in_stage(lambda i: ir.loop(0, Y[i]).__enter__()), DTypeError, "are indices or integers, not float32"),
     (lambda: ir.stage([3], ordered=[1]).__enter__(), ArgumentError, "`ordered` takes positions among its 1 axes"),
     (lambda: ir.require(ir.Dim("n") < 0, "n is too large"), ShapeError, "n is too large"),
 ]

@@ -93,21 +93,14 @@ def bordered(h, w, _):
     """Each stage reads the last across another kind of border."""
     x = ir.placeholder((h, w), name="x")
 
-    def reflected(i, n):
-        return ir.clamp(n - 1 - abs(n - 1 - abs(i)), 0, n - 1)
-
     def kept(i, j):
         return ir.select((i == 0) | (j > w - 2), mirrored[i // 2, j], mirrored[i - 1, j + 1])
 
-    wrapped = ir.compute(
-        (h, w), lambda i, j: x[i, (j - 1) % (w if isinstance(w, ir.Expr) else max(w, 1))] - x[i, j], "wrapped"
-    )
-    clamped = ir.compute(
-        (h, w), lambda i, j: wrapped[ir.clamp(i - 2, 0, h - 1), j] + wrapped[i, ir.clamp(j + 1, 0, w - 1)], "clamped"
-    )
-    mirrored = ir.compute(
-        (h, w), lambda i, j: clamped[reflected(i + 1, h), j] * 2 + clamped[i, reflected(j - 2, w)], "mirrored"
-    )
+    def stencil(source, mode, name):
+        padded = ir.padded(source, mode)
+        return ir.compute((h, w), lambda i, j: padded[i - 2, j] * 2 - padded[i + 1, j + 1], name)
+
+    mirrored = stencil(stencil(stencil(x, "wrap", "wrapped"), "edge", "clamped"), "reflect", "mirrored")
     return [x], [ir.compute((h, w), kept, "kept")]
 
 
@@ -121,6 +114,27 @@ def several_outputs(h, w, extra):
     shifted = ir.compute(x.shape, lambda i, j: x[i, j] - 1, "shifted")
     half = ir.compute((h // 2, w, extra), lambda i, j, k: gray[2 * i + 1, j] + shifted[i, j] * k, "half")
     return [x], [edges, half, ir.compute((h, w), lambda i, j: gray[i + 1, j + 1] + shifted[i, j], "sharp")]
+
+
+def triangular(n, columns, _):
+    """Sums over ranges that depend on the row, with weights from a table, and then over ranges that are data."""
+    x, ends = ir.placeholder((n, columns), name="x"), ir.placeholder((n, 2), "int8", "ends")
+    doubled, taps = ir.compute(x.shape, lambda i, j: x[i, j] * 2, "doubled"), np.float32([3, -1, 2])
+
+    def upper(i, j):
+        return ir.sum(doubled[k := ir.reduce_axis((i, n), "k"), j], k)
+
+    def banded(i, j):
+        k = ir.reduce_axis((ir.maximum(i - 2, 0), i + 1), "k")
+        return ir.sum(suffix[k, j] * taps[i - k], k)
+
+    def ragged(i, j):
+        k = ir.reduce_axis((ends[i, 0], ends[i, 1]), "k")
+        return ir.max(ir.padded(band)[k, j], k) + band[i, j]
+
+    suffix = ir.compute(x.shape, upper, "suffix")
+    band = ir.compute(x.shape, banded, "band")
+    return [x, ends], [ir.compute(x.shape, ragged, "ragged")]
 
 
 def reductions(rows, columns, _):
@@ -215,7 +229,7 @@ def compaction(rows, columns, _):
 
 DEFINITIONS = (
     *(matmul, padded_convolution, strided_convolution, stencil_chain, reductions, argmax, scan),
-    *(flattened, cropped, gather, interpolation, hashed, compaction, bordered, several_outputs),
+    *(flattened, cropped, gather, interpolation, hashed, compaction, bordered, several_outputs, triangular),
 )
 LEAST_SIZES = {cropped: (0, 9, 0)}
 

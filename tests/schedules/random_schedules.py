@@ -220,7 +220,7 @@ def check_native(function, define, sizes, floors, choices):
 def check(seed):
     """Counts of what happened. A schedule goes on after a refused step, and is checked all the same."""
     choices = random.Random(seed)
-    is_native, define = seed % NATIVE_SHARE == 0, choices.choice(DEFINITIONS)
+    is_native, define = seed % NATIVE_SHARE == 0, DEFINITIONS[seed % len(DEFINITIONS)]
     sizes = random_sizes(choices, define, is_native and choices.random() < 0.5)
     least = LEAST_SIZES.get(define, (0, 0, 0))
     floors = {axis: least[axis] for axis in range(3) if choices.random() < (0.35 if is_native else 0.2)}

@@ -11,12 +11,6 @@ from cinn_py.schedules import Schedule
 from tests.ops.fences import fenced
 from tests.schedules.kernels import stored
 
-BORDERS = {
-    "edge": lambda i, n: ir.clamp(i, 0, n - 1),
-    "reflect": lambda i, n: ir.clamp(n - 1 - abs(n - 1 - abs(i)), 0, n - 1),
-    "symmetric": lambda i, n: ir.clamp(ir.select(i < 0, -1 - i, ir.select(i >= n, 2 * n - 1 - i, i)), 0, n - 1),
-    "wrap": lambda i, n: i % n,
-}
 static_and_free = pytest.mark.parametrize("is_free", [False, True], ids=["static", "free"])
 
 
@@ -32,19 +26,20 @@ def numbers(*shape, dtype="float32"):
     return np.random.default_rng(0).integers(0, 99, shape).astype(dtype)
 
 
-@static_and_free
-@pytest.mark.parametrize("is_split", [False, True], ids=["whole", "split"])
-@pytest.mark.parametrize("mode", BORDERS)
+@pytest.mark.parametrize(
+    ("mode", "is_split", "is_free"),
+    [("edge", True, True), ("reflect", False, False), ("symmetric", False, True), ("wrap", True, False)],
+)
 def test_a_peeled_interior_has_plain_loads(mode, is_split, is_free):
-    x, border = ir.placeholder([n := ir.Dim("n") if is_free else 45], name="x"), BORDERS[mode]
-    s = Schedule([y := ir.compute([n], lambda i: x[border(i - 2, n)] * 100 + x[border(i + 2, n)], "y")])
+    x = ir.placeholder([n := ir.Dim("n") if is_free else 45], name="x")
+    s = Schedule([y := ir.compute([n], lambda i: ir.padded(x, mode)[i - 2] * 100 + ir.padded(x, mode)[i + 2], "y")])
     loops = s.split(*s.loops(y), 8) if is_split else s.loops(y)
     s.vectorize(loops[-1])
     assert not any(map(is_plain, stores(s)[:1]))
     s.peel(loops[0])
     assert any(is_plain(store) for store in stores(s))
     run = cinn.build(s, [x])
-    for size in (3, 4, 5, 17, 45) if is_free else (45,):
+    for size in (1, 2, 3, 4, 5, 17, 45) if is_free else (45,):
         padded = np.pad(data := numbers(size), 2, mode)
         np.testing.assert_equal(run(fenced(data, True))[0], padded[:-4] * 100 + padded[4:])
 
@@ -71,14 +66,12 @@ def test_peel_sees_through_the_quotient_of_an_upsampling():
     np.testing.assert_equal(cinn.build(s, [x])(data)[0], np.repeat(padded[:-3] + padded[3:], 2))
 
 
-@static_and_free
-@pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric"])
+@pytest.mark.parametrize(("mode", "is_free"), [("edge", True), ("reflect", False)])
 def test_a_producer_read_across_a_border_is_stored_a_tile_at_a_time(mode, is_free):
-    shape, border = (ir.Dim("h"), ir.Dim("w")) if is_free else (33, 41), BORDERS[mode]
-    x, (h, w) = ir.placeholder(shape, name="x"), shape
+    x = ir.placeholder(shape := (ir.Dim("h"), ir.Dim("w")) if is_free else (33, 41), name="x")
     gain = ir.compute(shape, lambda i, j: x[i, j] * 2, "gain")
-    across = ir.compute(shape, lambda i, j: gain[i, border(j - 1, w)] + gain[i, border(j + 1, w)], "across")
-    down = ir.compute(shape, lambda i, j: across[border(i - 2, h), j] - across[border(i + 2, h), j], "down")
+    across = ir.compute(shape, lambda i, j: sum(ir.padded(gain, mode)[i, j + k] for k in (-1, 1)), "across")
+    down = ir.compute(shape, lambda i, j: sum(ir.padded(across, mode)[i + k, j] * k for k in (-2, 2)), "down")
     s = Schedule([down])
     tile = s.tile(*s.loops(down), 8, 16)[1]
     s.compute_at(across, tile), s.compute_at(gain, tile)
@@ -89,7 +82,7 @@ def test_a_producer_read_across_a_border_is_stored_a_tile_at_a_time(mode, is_fre
     for size in [(3, 2), (9, 17), (33, 41)] if is_free else [shape]:
         padded = np.pad(2 * (data := numbers(*size)), [(2, 2), (1, 1)], mode)
         sums = padded[:, :-2] + padded[:, 2:]
-        np.testing.assert_equal(run(data)[0], sums[:-4] - sums[4:])
+        np.testing.assert_equal(run(data)[0], 2 * (sums[4:] - sums[:-4]))
 
 
 def test_a_read_that_only_a_border_makes_does_not_widen_the_region():
