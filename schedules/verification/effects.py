@@ -18,7 +18,7 @@ from cinn_py.ir.recursion import below, with_room
 from cinn_py.ir.rewriting import accesses, statements, written
 from cinn_py.ir.routines import Cursor
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, Function, If, Let, Mode, Prefetch, Stmt, Store, While
-from cinn_py.ir.tensor import Tensor, stages_of
+from cinn_py.ir.tensor import Table, Tensor, stages_of
 from cinn_py.ir.values import as_expr, is_lazy
 from cinn_py.schedules.verification import sets
 from cinn_py.schedules.verification.sets import Set, Translator
@@ -205,7 +205,8 @@ class Checker:
             if isinstance(e, Load):
                 touch = Touch(e, self._elements(e, where))
                 effects.touches += [touch] if e.tensor in self._changing and self._concurrent_loops else []
-                effects.needs += [] if e.tensor in self._function.inputs or e.tensor in self._unfollowed else [touch]
+                is_given = e.tensor in self._function.inputs or isinstance(e.tensor, Table)
+                effects.needs += [] if is_given or e.tensor in self._unfollowed else [touch]
         return effects
 
     def _writes(self, targets: Sequence[Load], where: Set, effects: Effects, is_accumulation: bool = False) -> Effects:
@@ -269,7 +270,7 @@ class Checker:
     def _out_of_bounds(self, access: Load, index: Expr, outside: Set) -> ScheduleError:
         at, when = self._example(outside)
         if index.reads_data:
-            advice = "index with the int32 or int64 value itself, which is checked, or use ir.clamp"
+            advice = "index with the integer value itself, which is checked, or use ir.clamp"
         elif any(sets.mentions(outside, unknown.name) for unknown in self._isl.unknowns):
             return ScheduleError(
                 f"`{access}` is not linear, so it cannot be shown to fit {access.tensor}; use ir.clamp"
