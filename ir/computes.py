@@ -91,7 +91,7 @@ def _define_reduction(name: str, axes: Sequence[Var], reduction: Reduce, hoisted
     return _written_by(Stage(name, roles, (step,), init, where), tensors)
 
 
-def _ragged_reduction(step: Accumulate, counts: dict[Var, Expr], where: Expr) -> Body:
+def _ragged_reduction(step: Accumulate, counts: dict[Var, Any], where: Expr) -> Body:
     """A reduction whose ranges are data, as statements. Its loops have no extents that a schedule could rely on."""
     results = step.targets
     # Lanes can share the loops only if their ranges agree. Otherwise scalar accumulators are best.

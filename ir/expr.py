@@ -18,7 +18,7 @@ from __future__ import annotations
 import itertools
 import math
 import struct
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from cinn_py.errors import ArgumentError
 from cinn_py.ir.dtypes import INDEX
@@ -103,6 +103,17 @@ class Expr:
             "use ir.select, and & | ~ in place of and, or, not"
         )
 
+    if not TYPE_CHECKING:  # or a type checker would take an expression for a number
+
+        def __index__(self) -> NoReturn:
+            raise ArgumentError(
+                f"`{self}` has no value until run time, so Python cannot count or index by it; "
+                "use ir.reduce_axis or ir.loop for a range, and ir.table for a list"
+            )
+
+        def __float__(self) -> NoReturn:
+            raise ArgumentError(f"`{self}` has no value until run time; use astype, or a function such as ir.exp")
+
     def astype(self, dtype: str) -> Expr:
         """The value converted to `dtype`: see `cast`."""
         return values.cast(self, dtype)
@@ -141,6 +152,7 @@ class Expr:
     def __ne__(self, other: Any) -> Expr: return values.compare("ne", self, other)  # type: ignore[override]
     def __pos__(self) -> Expr: return self
     def __neg__(self) -> Expr: return values.apply("neg", self)
+    def __round__(self) -> Expr: return values.apply("rint", self)
     def __abs__(self) -> Expr: return values.apply("abs", self)
     def __invert__(self) -> Expr: return values.apply("not", self)
     # fmt: on

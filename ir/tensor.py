@@ -7,6 +7,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from cinn_py.errors import DTypeError, ShapeError
@@ -66,7 +67,7 @@ class Tensor:
     __iter__ = None  # without this, Python would iterate for ever through __getitem__
 
     def _index(self, position: Operand, extent: Extent) -> Expr:
-        index = as_expr(position + extent if isinstance(position, int) and position < 0 else position)
+        index = as_expr(position + extent if isinstance(position, int | np.integer) and position < 0 else position)
         if index.dtype != INDEX:
             return checked(index, extent, self.name)
         return indices.ZERO if index.lo == index.hi == 0 and not index.has_check else index

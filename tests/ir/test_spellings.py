@@ -1,5 +1,7 @@
 """What a NumPy user would write first: powers, tables, narrow indices, padding, and ranges that vary."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -27,6 +29,13 @@ def built(define, *arrays):
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 def test_operators_follow_numpy(formula, dtype):
     assert_allclose(mapped(formula, X.astype(dtype)), formula(X.astype(dtype)), 1e-6, strict=True)
+
+
+def test_python_is_told_what_to_use_on_an_expression():
+    for formula, advice in [(lambda i: [1, 2][i], "ir.table"), (range, "ir.reduce_axis"), (math.exp, "ir.exp")]:
+        with pytest.raises(cinn.ArgumentError, match=advice):
+            ir.compute([2], formula)
+    assert_array_equal(mapped(round, X / 2), np.round(X / 2))
 
 
 def test_powers_of_positions():
