@@ -15,6 +15,7 @@ from cinn_py.ir.stmt import Function, Vectors
 from cinn_py.ir.tensor import Stage, Table, Tensor, stages_of
 from cinn_py.ir.tracing import Requirement
 from cinn_py.schedules import work
+from cinn_py.schedules.advice import advising
 from cinn_py.schedules.lowering import lower
 from cinn_py.schedules.nest import Loop, Nest
 from cinn_py.schedules.primitives import caching, compute_at, compute_with, precompute, store_at
@@ -185,7 +186,8 @@ class Schedule:
     def compute_inline(self, producer: Computed) -> None:
         """Store nothing: each reader computes the elements it needs, where it needs them."""
         nest = self.nest(producer)
-        self._take(compute_at.compute_inline(self._state, nest), "compute_inline", nest.stage)
+        with advising(self._state):
+            self._take(compute_at.compute_inline(self._state, nest), "compute_inline", nest.stage)
 
     def compute_at(self, producer: Computed, site: Loop) -> None:
         """At each step of `site`, compute and store just the box of `producer` that the step reads.
@@ -193,7 +195,8 @@ class Schedule:
         The producer gets new loops over that box, so place it first and schedule it afterwards.
         """
         nest = self.nest(producer)
-        self._take(compute_at.compute_at(self._state, nest, site), "compute_at", nest.stage, site)
+        with advising(self._state):
+            self._take(compute_at.compute_at(self._state, nest, site), "compute_at", nest.stage, site)
 
     def reverse_compute_at(self, consumer: Computed, site: Loop) -> None:
         """At the end of each step of `site`, compute the part of `consumer` that reads the tile just finished.
@@ -201,14 +204,16 @@ class Schedule:
         The consumer gets new loops, like the spatial ones inside `site`. Schedule them afterwards.
         """
         nest = self.nest(consumer)
-        self._take(compute_at.reverse_compute_at(self._state, nest, site), "reverse_compute_at", nest.stage, site)
+        with advising(self._state):
+            self._take(compute_at.reverse_compute_at(self._state, nest, site), "reverse_compute_at", nest.stage, site)
 
     def compute_with(self, loop: Loop, site: Loop) -> None:
         """Run the stage of `loop` in the loops of another, independent stage, so that both can share producers.
 
         Its loops down to `loop` become those down to `site`, one for one. None may be longer than its partner.
         """
-        self._take(compute_with.compute_with(self._state, loop, site), "compute_with", loop, site)
+        with advising(self._state):
+            self._take(compute_with.compute_with(self._state, loop, site), "compute_with", loop, site)
 
     # Adding storage
 

@@ -104,8 +104,9 @@ class Knobs:
 def _sizes_around(size: int, default: int) -> tuple[int, ...]:
     """The default, then `size` and its neighbours. Small counts go by ones; large ones keep most factors of two."""
     ones = (size + 1, size - 1, size + 2, size - 2) if size <= _LARGEST_SMALL_SIZE else ()
-    scaled = (size * eighths // 8 for eighths in (16, 4, 12, 6, 32, 2, 10, 7))
-    sizes = dict.fromkeys((default, size, *ones[:2], *scaled, *ones[2:]))
+    scaled = [size * eighths // 8 for eighths in (16, 4, 12, 6, 32, 2, 10, 7)]
+    is_power_of_two = size & (size - 1) == 0  # probably for a reason, so its like come first
+    sizes = dict.fromkeys((default, size, *(() if is_power_of_two else ones[:2]), *scaled, *ones))
     return tuple([n for n in sizes if 0 < n <= _WIDEST_RANGE * default])
 
 

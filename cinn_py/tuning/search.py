@@ -112,6 +112,8 @@ class Search:
         seen = self._effects[name]
         if option in seen:
             return statistics.fmean(seen[option]) + _COST_PER_REPEAT * len(seen[option])
+        if seen and all(_COST_OF_NO_CHANGE in effects for effects in seen.values()):
+            return _COST_PER_RANK * rank + _COST_OF_NO_CHANGE / 2  # so far the knob has not changed the code
         # A size is no better than a slow one on the way to it.
         on_the_way = [min(effects) for other, effects in seen.items() if _lies_between(current, other, option)]
         return _COST_PER_RANK * rank + max([0, *on_the_way])

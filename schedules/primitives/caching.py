@@ -59,7 +59,7 @@ def cache_write(state: ScheduleState, nest: Nest, site: Loop) -> ScheduleState:
 
 def rfactor(state: ScheduleState, loop: Loop) -> tuple[ScheduleState, Tensor]:
     nest = state.nest_of("factor out", loop)
-    if reason := _obstacle_to_factoring(state, nest, loop):
+    if reason := obstacle_to_factoring(state, nest, loop):
         raise ScheduleError(f"cannot factor out {loop}: {reason}")
     (step,) = nest.body
     assert isinstance(step, Accumulate)
@@ -91,7 +91,7 @@ def rfactor(state: ScheduleState, loop: Loop) -> tuple[ScheduleState, Tensor]:
     return state.with_nests(total).with_nest_at(state.position(nest.stage), Nest.of(stage)), stage.outputs[0]
 
 
-def _obstacle_to_factoring(state: ScheduleState, nest: Nest, loop: Loop) -> str | None:
+def obstacle_to_factoring(state: ScheduleState, nest: Nest, loop: Loop) -> str | None:
     if loop.role is not Role.REDUCTION:
         return "it is not a reduction loop; pick one that is"
     if nest.follows or nest.cache_site is not None:

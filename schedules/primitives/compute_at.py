@@ -12,12 +12,24 @@ from cinn_py.schedules.nest import Binding, Loop, Nest
 from cinn_py.schedules.regions import region_read
 from cinn_py.schedules.state import ScheduleState
 
+_STORED_WHOLE = "it is an output, and must be stored whole"
+
+
+class PlacementError(ScheduleError):
+    """A refusal that still lacks its advice. It might help to inline one of the `moves`, or bring it into its loop."""
+
+    def __init__(self, message: str, *moves: tuple[Nest, Loop | None]) -> None:
+        super().__init__(message)
+        self.moves = moves
+
 
 def obstacle_to_moving(state: ScheduleState, nest: Nest) -> str | None:
     """Why a stage can be neither inlined nor computed at a loop of a reader, if there is a reason."""
-    if not nest.stage.is_routine and any(tensor in state.outputs for tensor in nest.stage.outputs):
-        return "it is an output, and must be stored whole; move what it reads, or use reverse_compute_at"
-    return obstacle_to_placing(state, nest)
+    return _STORED_WHOLE if _is_output(state, nest) else obstacle_to_placing(state, nest)
+
+
+def _is_output(state: ScheduleState, nest: Nest) -> bool:
+    return not nest.stage.is_routine and any(tensor in state.outputs for tensor in nest.stage.outputs)
 
 
 def obstacle_to_placing(state: ScheduleState, nest: Nest) -> str | None:
@@ -38,9 +50,14 @@ def obstacle_to_placing(state: ScheduleState, nest: Nest) -> str | None:
 
 
 def compute_inline(state: ScheduleState, nest: Nest) -> ScheduleState:
-    reason = obstacle_to_moving(state, nest) or ("it is a reduction; use compute_at" if nest.stage.init else None)
-    if reason:
-        raise ScheduleError(f"cannot inline {nest.stage.name}: {reason}")
+    refusal = f"cannot inline {nest.stage.name}"
+    if _is_output(state, nest):
+        raise PlacementError(f"{refusal}: {_STORED_WHOLE}")
+    if reason := obstacle_to_placing(state, nest):
+        raise ScheduleError(f"{refusal}: {reason}")
+    if nest.stage.init:
+        sites = [loop for reader in state.readers(nest.stage.outputs) for loop in reader.loops[:1]]
+        raise PlacementError(f"{refusal}: it is a reduction", *((nest, site) for site in sites))
     formulas = {stmt.target.tensor: stmt.value for stmt in nest.body if isinstance(stmt, Store)}
 
     def element(access: Load) -> Expr:
@@ -53,13 +70,15 @@ def compute_inline(state: ScheduleState, nest: Nest) -> ScheduleState:
 
 def compute_at(state: ScheduleState, nest: Nest, site: Loop) -> ScheduleState:
     owner, readers = state.nest_of("compute at", site), state.readers(nest.stage.outputs)
-    reason = obstacle_to_moving(state, nest)
-    if reason is None and (owner is nest or not readers):
-        reason = "that is no loop of a stage that reads it; pick one that is"
-    if reason is None and (outside := [r.stage.name for r in readers if not state.runs_inside(r.stage, site)]):
-        reason = f"{outside[0]} reads it outside that loop; inline {outside[0]} or compute it there first"
-    if reason:
-        raise ScheduleError(f"cannot compute {nest.stage.name} at {site}: {reason}")
+    refusal = f"cannot compute {nest.stage.name} at {site}"
+    if _is_output(state, nest):
+        raise PlacementError(f"{refusal}: {_STORED_WHOLE}", (nest, site))
+    if reason := obstacle_to_placing(state, nest):
+        raise ScheduleError(f"{refusal}: {reason}")
+    if owner is nest or not readers:
+        raise ScheduleError(f"{refusal}: that is no loop of a stage that reads it; pick one that is")
+    if outside := [reader for reader in readers if not state.runs_inside(reader.stage, site)]:
+        raise PlacementError(f"{refusal}: {outside[0].stage.name} reads it outside that loop", (outside[0], site))
     spans = region_read(state, nest.stage, readers, site)
     loops, bindings = list(nest.loops), []
     for depth, (loop, span) in enumerate(zip(nest.loops, spans, strict=False)):
@@ -73,8 +92,7 @@ def compute_at(state: ScheduleState, nest: Nest, site: Loop) -> ScheduleState:
 def reverse_compute_at(state: ScheduleState, nest: Nest, site: Loop) -> ScheduleState:
     """The consumer gets copies of the producer's spatial loops inside `site`, so it covers exactly their tile."""
     owner = state.nest_of("compute at", site)
-    if reason := obstacle_to_placing(state, nest) or _obstacle_to_following(state, nest, owner, site):
-        raise ScheduleError(f"cannot compute {nest.stage.name} at {site}: {reason}")
+    _check_following(state, nest, owner, site)
     inner = [loop for loop in owner.loops[owner.depth(site) + 1 :] if loop.role is Role.SPATIAL]
     varying = {loop.var for loop in inner}
     bindings = [b for b in owner.bindings if any(owner.loops_behind(var) & varying for var in b.values)]
@@ -96,21 +114,31 @@ def reverse_compute_at(state: ScheduleState, nest: Nest, site: Loop) -> Schedule
     return state.with_nest_at(state.position(owner.stage) + 1, follower)
 
 
-def _obstacle_to_following(state: ScheduleState, nest: Nest, owner: Nest, site: Loop) -> str | None:
-    producer, outer = owner.stage.name, owner.loops[: owner.depth(site) + 1]
+def _check_following(state: ScheduleState, nest: Nest, owner: Nest, site: Loop) -> None:
+    refusal, producer = f"cannot compute {nest.stage.name} at {site}", owner.stage.name
+    others = state.writers(nest.reads - set(owner.stage.outputs))
+    if reason := obstacle_to_placing(state, nest):
+        raise ScheduleError(f"{refusal}: {reason}")
     if nest.reads.isdisjoint(owner.stage.outputs):
-        return f"it does not read {producer}; inline the stages between them, or use compute_at for a producer"
+        between = [(other, None) for other in others if not state.is_done_before(other.stage, owner.stage)]
+        raise PlacementError(f"{refusal}: it does not read {producer}", (nest, site), *between)
+    if reason := _obstacle_to_following(owner, site):
+        raise ScheduleError(f"{refusal}: {reason}")
+    if _position_read(nest, owner) is None:
+        moves = [(owner, loop) for loop in nest.loops[:1]]
+        raise PlacementError(f"{refusal}: it must read one element of {producer}, at its own axes", *moves)
+    if late := [other for other in others if not state.is_done_before(other.stage, owner.stage)]:
+        raise PlacementError(f"{refusal}: it also reads {late[0].stage.name}, which is not ready then", (late[0], site))
+
+
+def _obstacle_to_following(owner: Nest, site: Loop) -> str | None:
+    producer, outer = owner.stage.name, owner.loops[: owner.depth(site) + 1]
     if owner.stage.is_routine or owner.site is not None:
         return f"{producer} is a routine, or runs inside another stage; pick a loop of an outermost ir.compute"
     if unfinished := [loop for loop in outer if loop.role is not Role.SPATIAL]:
         return f"{producer} is not finished inside {unfinished[0]}; pick a loop outside that one"
     if owner.cache_site in outer[:-1]:
         return f"{producer} is still in its cache inside {owner.cache_site}; pick that loop, or one outside it"
-    if _position_read(nest, owner) is None:
-        return f"it must read one element of {producer}, at its own axes; compute {producer} at one of its loops"
-    others = state.writers(nest.reads - set(owner.stage.outputs))
-    if late := [other.stage.name for other in others if not state.is_done_before(other.stage, owner.stage)]:
-        return f"it also reads {late[0]}, which is not ready then; inline {late[0]}"
     return None
 
 

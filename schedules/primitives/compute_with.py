@@ -10,6 +10,7 @@ from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.tensor import Role, Stage
 from cinn_py.ir.values import as_expr, conjuncts
 from cinn_py.schedules.nest import Binding, Loop, Nest
+from cinn_py.schedules.primitives.compute_at import PlacementError
 from cinn_py.schedules.regions import guards_around
 from cinn_py.schedules.state import ScheduleState
 
@@ -18,11 +19,11 @@ def compute_with(state: ScheduleState, loop: Loop, site: Loop) -> ScheduleState:
     """The stage of `loop` gives up its loops down to that one, and binds their variables to those down to `site`."""
     nest, host = state.nest_of("merge", loop), state.nest_of("merge", site)
     own, shared = nest.loops[: nest.depth(loop) + 1], host.loops[: host.depth(site) + 1]
-    reason = _obstacle(state, nest, host, own, shared) or _mismatch(nest, host, own, shared)
-    order = None if reason else _order_together(state, nest, host)
-    if order is None:
-        reason = reason or "one needs what the other writes; use compute_at or reverse_compute_at"
-        raise ScheduleError(f"cannot compute {loop} with {site}: {reason}")
+    refusal = f"cannot compute {loop} with {site}"
+    if reason := _obstacle(state, nest, host, own, shared) or _mismatch(nest, host, own, shared):
+        raise ScheduleError(f"{refusal}: {reason}")
+    if (order := _order_together(state, nest, host)) is None:
+        raise PlacementError(f"{refusal}: one needs what the other writes", (nest, site), (host, loop))
     pairs = zip(own, shared, strict=True)
     bindings = [Binding({mine.var: theirs.var}, Role.SPATIAL, theirs.var < mine.extent) for mine, theirs in pairs]
     follower = nest.scheduled(

@@ -13,6 +13,7 @@ from cinn_py.ir.shapes import as_extent, ceil_div, size_of, unravel
 from cinn_py.ir.stmt import Mode, Vectors
 from cinn_py.ir.tensor import Role, Tensor
 from cinn_py.schedules.nest import Binding, Loop, Nest, PrefetchHint
+from cinn_py.schedules.primitives.caching import obstacle_to_factoring
 from cinn_py.schedules.primitives.store_at import check_keeps_windows
 from cinn_py.schedules.state import ScheduleState
 
@@ -132,8 +133,9 @@ def parallel(state: ScheduleState, loop: Loop) -> ScheduleState:
     nest = state.nest_of("parallelise", loop)
     check_keeps_windows(state, "parallelise", [loop])
     if loop.role is Role.REDUCTION:
+        advice = "" if obstacle_to_factoring(state, nest, loop) else ", or rfactor this one"
         raise ScheduleError(
-            f"cannot parallelise {loop}: its steps add to the same elements; pick a spatial loop, or rfactor this one"
+            f"cannot parallelise {loop}: its steps add to the same elements; pick a spatial loop{advice}"
         )
     if loop.role is Role.ORDERED:
         raise ScheduleError(f"cannot parallelise {loop}: each step depends on the last; pick a spatial loop")
