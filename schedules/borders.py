@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cinn_py.ir import indices
 from cinn_py.ir.bounds import extreme
 from cinn_py.ir.dtypes import INDEX
-from cinn_py.ir.expr import Const, Dim, Expr, Prim, Var
+from cinn_py.ir.expr import Const, Dim, Expr, Prim, Var, is_size
 from cinn_py.ir.rewriting import rewriter, subexpressions
 
 _LARGE = 1024
@@ -35,6 +35,12 @@ def interior_case(e: Expr) -> Case | None:
     """The case of `e` that holds with every loop half-way, which is the one for the interior."""
     cases = _cases(e) if is_piecewise(e) else ()
     return next((case for case in cases if all(_half_way(margin).lo >= 0 for margin in case.margins)), None)
+
+
+def is_border(e: Expr) -> bool:
+    """Whether the operation `e` has one case for the whole interior. That of a parity comes and goes."""
+    inner = [x for x in subexpressions(e.args) if isinstance(x, Prim) and x.op == "mod"] if is_piecewise(e) else []
+    return interior_case(e) is not None and all(is_size(x) or interior_case(x) is not None for x in inner)
 
 
 def in_interior(e: Expr) -> Expr:

@@ -146,7 +146,9 @@ class Schedule:
 
         A stage or cache at one of the loops stays inside all those that were around it.
         """
-        self._take(looping.reorder(self._state, loops), "reorder", *loops)
+        state = looping.reorder(self._state, loops)
+        if state.nests[loops[0].stage].loops != self.loops(loops[0].stage):
+            self._take(state, "reorder", *loops)
 
     def parallel(self, loop: Loop) -> None:
         """Share the steps of a spatial loop among the threads."""

@@ -275,7 +275,9 @@ class ExpressionEmitter:
             return memory.Place(self._pointer(tensor, index), tensor.dtype)
         shared, pattern = self._split(index)
         if pattern is None:
-            return memory.Place(self.bound[tensor], tensor.dtype, self.value(index))
+            # A gather takes twice as many 32-bit offsets at once.
+            is_small = _last_offset(tensor).hi < 2**31
+            return memory.Place(self.bound[tensor], tensor.dtype, self.value(_in_32_bits(index) if is_small else index))
         least = min(pattern)
         first, offsets = (shared + least, [offset - least for offset in pattern]) if least else (shared, pattern)
         is_private = tensor in self.private and self._is_private(tensor, first, first + max(offsets))
@@ -372,6 +374,9 @@ class ExpressionEmitter:
         return next((w for w in windows if _is_always_inside(e.tensor, first + w[0], first + w[-1])), None)
 
     def _checked(self, b: Builder, e: Checked) -> Value:
+        if e.args[0].dtype == "int32" and e.args[1].hi < 2**31 and not e.args[0].free.isdisjoint(self._varying):
+            index = self._wrap_and_check(b, e, *self._operands([e.args[0], e.args[1].astype("int32")]))
+            return b.sext(index, llvm.shaped_like(index, I64))
         data, extent = self._operands([self.shared.ranges.saturated(e.args[0].astype(INDEX)), e.args[1]])
         if llvm.lanes_of(data) or self.predicate.key is not indices.TRUE:
             return self._wrap_and_check(b, e, data, extent)
@@ -386,7 +391,7 @@ class ExpressionEmitter:
     def _wrap_and_check(self, b: Builder, e: Checked, data: Value, extent: Value) -> Value:
         index = data
         if e.args[0].dtype != INDEX:
-            index = b.select(b.icmp_signed("<", data, llvm.filled_like(data, I64(0))), b.add(data, extent), data)
+            index = b.select(b.icmp_signed("<", data, llvm.zeros(data.type)), b.add(data, extent), data)
         is_bad = b.icmp_unsigned(">=", index, extent)
         is_vector = llvm.lanes_of(data) is not None
         if (active := self.active_lanes() if is_vector else self.is_active()) is not None:
@@ -398,6 +403,7 @@ class ExpressionEmitter:
             if is_vector:
                 bits = b.bitcast(is_bad, llvm.integer_type(self.lanes))
                 data = b.extract_element(data, b.intrinsic("cttz", [bits.type], bits.type, [bits, I1(0)]))
+                data = data if data.type == I64 else b.sext(data, I64)
             context.report(b, self.context, I64(self.shared.fault_names.index(e.op_name) + 1), data, limit)
         return index
 
@@ -407,8 +413,18 @@ def _is_always_inside(tensor: Tensor, first: Expr, last: Expr) -> bool:
     divisors = [e.args[1] for e in subexpressions([first]) if isinstance(e, Prim) and e.op in ("floordiv", "mod")]
     if first.reads_data or any(divisor.lo < 1 for divisor in divisors):  # their bounds rest on those conditions
         return False
-    end = offset_of([extent - 1 for extent in tensor.shape], tensor.strides)
-    return indices.is_nonnegative(first) and indices.is_nonnegative(end - last)
+    return indices.is_nonnegative(first) and indices.is_nonnegative(_last_offset(tensor) - last)
+
+
+def _last_offset(tensor: Tensor) -> Expr:
+    return offset_of([extent - 1 for extent in tensor.shape], tensor.strides)
+
+
+def _in_32_bits(index: Expr) -> Expr:
+    """A sum that is known to fit in int32, computed in that. Its terms may wrap."""
+    terms, constant = indices.terms_of(index)
+    parts = [atom.astype("int32") * Const(n).astype("int32") for atom, n in terms.items()]
+    return sum(parts, Const(constant).astype("int32"))
 
 
 def _elements_wanted(b: Builder, pattern: list[int], mask: Value) -> Value:

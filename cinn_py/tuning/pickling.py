@@ -9,8 +9,9 @@ import cloudpickle
 
 from cinn_py.errors import ArgumentError
 from cinn_py.graph.nodes import Node, Result
-from cinn_py.ir.expr import Affine, Const, Dim, Prim
+from cinn_py.ir.expr import Affine, Const, Dim, Prim, Var
 from cinn_py.ir.indices import weighted_sum
+from cinn_py.ir.tensor import Tensor
 from cinn_py.ops import Op
 from cinn_py.ops.definition import BUILT_IN_OPS
 
@@ -44,6 +45,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return weighted_sum, (list(zip(thing.args, thing.coefficients, strict=True)), thing.constant)
             case Prim():
                 return Prim, (thing.op, thing.args, thing.dtype, thing.lo, thing.hi)
+            case Tensor() | Var():
+                raise TypeError(f"it uses `{thing}` from outside; make its tensors and axes inside the function")
             case Node():
                 return Node, (thing.op, thing.args, thing.layer)
             case Result():

@@ -6,13 +6,14 @@ gets the producers that run inside it, row by row (`rows.py`) or tile by tile (`
 
 from collections.abc import Collection, Sequence
 
-from cinn_py.ir.tensor import Stage, Tensor
+from cinn_py.ir.tensor import Stage, Tensor, stages_of
 from cinn_py.schedules.autoscheduler import contractions, pipelines, rows
-from cinn_py.schedules.autoscheduler.inlining import inline_cheap_stages, merge_outputs
+from cinn_py.schedules.autoscheduler.inlining import inline_cheap_stages, merge_outputs, precompute_invariants
 from cinn_py.schedules.autoscheduler.inner_loops import schedule_alone
 from cinn_py.schedules.autoscheduler.long_reductions import reduce_in_parts
 from cinn_py.schedules.autoscheduler.plan import Plan
 from cinn_py.schedules.schedule import Schedule
+from cinn_py.schedules.strategies.streaming import outgrow_caches, stream_outputs
 from cinn_py.schedules.strategy import Knobs
 from cinn_py.target import Target, TargetChoice, target_from
 
@@ -23,7 +24,11 @@ def auto(outputs: Sequence[Tensor] | Tensor, target: TargetChoice = None, knobs:
     With the `knobs` of a kernel that is being tuned, its choices are the tuner's to change.
     """
     s = Schedule([outputs] if isinstance(outputs, Tensor) else outputs)
-    schedule_automatically(s, knobs or Knobs(), target_from(target))
+    knobs, cpu = knobs or Knobs(), target_from(target)
+    schedule_automatically(s, knobs, cpu)
+    operands = {tensor for stage in stages_of(s.outputs) for tensor in stage.inputs if not tensor.stages}
+    if outgrow_caches(s.outputs, operands, cpu):
+        stream_outputs(s, knobs)
     return s
 
 
@@ -36,6 +41,7 @@ def schedule_automatically(
     inline_cheap_stages(plan, stored)
     if contractions.choose_and_pack(plan):
         inline_cheap_stages(plan, {*stored, *plan.packings})
+    precompute_invariants(plan)
     done = {stage for stage in s.stages if stage.init and stage not in plan.tilings and reduce_in_parts(plan, stage)}
     for stage in reversed(s.stages):
         if stage not in done and stage not in scheduled and s.nest(stage).site is None:

@@ -200,7 +200,7 @@ def _split(plan: Plan, stage: Stage, loops: AxisLoops) -> _Tile:
         outer, inner = s.split(spatial.pop(tiling.rows), plan.knobs.size(f"rows {stage.name}", height))
         row_tile, row = [outer], [inner]
     for axis, tiles in ((tiling.lanes, [panel]), (tiling.rows, row_tile)):
-        if axis is not None and (s.nest(host).site or analysis.border_tests(cost.nest, axis)):
+        if axis is not None and (s.nest(host).site or analysis.borders(cost.nest, axis)):
             s.peel(tiles[0])
     others = {axis: loop for axis, loop in spatial.items() if loop.extent != 1}
     ones = [loop for loop in loops.values() if loop.extent == 1 and loop in s.loops(host) and loop not in reducing]

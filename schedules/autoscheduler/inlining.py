@@ -2,18 +2,25 @@
 
 from collections.abc import Collection
 
+from cinn_py.ir import estimate
 from cinn_py.ir.expr import Load
+from cinn_py.ir.rewriting import subexpressions
 from cinn_py.ir.stmt import Store
-from cinn_py.ir.tensor import Stage, stages_of
+from cinn_py.ir.tensor import Role, Stage, stages_of
 from cinn_py.schedules.autoscheduler.contractions import reuses_operands
 from cinn_py.schedules.autoscheduler.plan import Plan
+from cinn_py.schedules.autoscheduler.stencils import MOST_CHANNELS
+from cinn_py.schedules.primitives.compute_at import is_short_reduction
+from cinn_py.schedules.primitives.precompute import invariant_parts
 from cinn_py.schedules.strategies import analysis
-from cinn_py.schedules.strategies.common import steps_in
+from cinn_py.schedules.strategies.common import steps_in, with_role
 
 _CHEAP = 4
 """The most instructions that are worth repeating to save a store and a load."""
-_MOST_REPEATED = 24
-"""The most instructions and loads that inlining a stencil may add. Along a chain they would grow exponentially."""
+_MOST_REPEATED, _MOST_LOADS = 14, 48
+"""The most slots that inlining a stencil may add, and loads that it may make. Both grow exponentially along a chain."""
+_LONG_ROW = 64
+_COSTLY, _FEWEST_REPEATS = 12, 8
 _ARGUABLE = 4
 """Within this factor of `_MOST_REPEATED`, the choice is a knob."""
 
@@ -36,9 +43,41 @@ def merge_outputs(plan: Plan) -> None:
 def inline_cheap_stages(plan: Plan, stored: Collection[Stage]) -> None:
     s = plan.s
     for stage in reversed(s.stages):
-        if stage not in stored and not stage.init and not s.obstacle_to_moving(stage) and _pays(plan, stage):
+        if stage in stored or s.obstacle_to_moving(stage):
+            continue
+        if _mixes_channels(plan, stage) if stage.init else _pays(plan, stage):
             s.compute_inline(stage)
     plan.forget_costs()
+
+
+def precompute_invariants(plan: Plan) -> None:
+    """Stores a costly part of a formula that every row would repeat, such as the sines of a rotary embedding."""
+    s = plan.s
+    for stage in s.stages:
+        loops = [loop for loop in s.loops(stage) if loop.extent != 1 and s.nest(stage).is_untouched]
+        if (
+            stage.init
+            or stage.is_routine
+            or stage in plan.merged.values()
+            or analysis.step_cost(s.nest(stage)) < _COSTLY
+        ):
+            continue
+        for rows in (loop for loop in loops[:-1] if estimate(loop.extent) >= _FEWEST_REPEATS):
+            parts = invariant_parts(s.nest(stage), rows.var, loops[-1].var)
+            if sum(map(analysis.instructions, subexpressions(parts))) >= _COSTLY:
+                plan.packings |= {x.stages[0]: stage for x in s.precompute(rows, along=loops[-1])}
+                break
+    plan.forget_costs()
+
+
+def _mixes_channels(plan: Plan, stage: Stage) -> bool:
+    """Whether a short reduction has rows too short for the lanes. Spelled out, it can put many of them in a vector."""
+    nest, readers = plan.nest(stage), plan.readers(stage)
+    *outer, last = [loop.extent for loop in with_role(nest.loops, Role.SPATIAL) if loop.extent != 1] or [1]
+    reads = [read for reader in readers for read in reader.accesses if read.tensor in stage.outputs]
+    is_read_once = len(reads) == 1 and steps_in(readers[0].loops) <= estimate(stage.outputs[0].size)
+    has_channels = isinstance(last, int) and last <= MOST_CHANNELS and bool(outer) and estimate(outer[-1]) >= _LONG_ROW
+    return has_channels and is_read_once and is_short_reduction(nest)
 
 
 def _pays(plan: Plan, stage: Stage) -> bool:
@@ -55,7 +94,8 @@ def _pays(plan: Plan, stage: Stage) -> bool:
         return cost <= _CHEAP or evaluations <= steps_in(nest.loops)
     # The rows of a stencil are computed a few at a time, so those that differ only in the row share their work.
     columns = len({(reader.stage, read.args[-1]) for reader, read in reads})
-    repeated = (columns + len(reads) / 4 - 1.25) * (cost + loads - 1)
-    is_cheap = repeated <= _MOST_REPEATED and len(reads) * loads <= 2 * _MOST_REPEATED
+    enlarging = max(evaluations / len(reads) / max(steps_in(nest.loops), 1), 1)
+    repeated = ((columns + (len(reads) - 1) / 4) * enlarging - 1) * (cost + loads - 1)
+    is_cheap = repeated <= _MOST_REPEATED and len(reads) * loads <= _MOST_LOADS
     is_arguable = _MOST_REPEATED / _ARGUABLE <= repeated <= _MOST_REPEATED * _ARGUABLE
     return plan.knobs.flag(f"inline {stage.name}", is_cheap) if is_arguable else is_cheap

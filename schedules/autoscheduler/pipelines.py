@@ -74,15 +74,21 @@ def schedule_in_tiles(plan: Plan, consumer: Stage) -> bool:
     if not best.placed:
         return False
     work, contraction = plan.work([consumer, *best.placed]), search.contraction
-    outer, inner = _tile(s, plan.axis_loops(consumer), dict(zip(search.axes, best.sizes, strict=True)))
+    pairs = zip(search.axes, best.sizes, strict=True)
+    sizes = {axis: size and plan.knobs.size(f"tile size {consumer.name}.{axis.name}", size) for axis, size in pairs}
+    outer, inner = _tile(s, plan.axis_loops(consumer), sizes)
     site = plan.share_out(outer, work)
     if contraction is None:
         schedule_inside(plan, consumer, inner)
     else:
         contractions.schedule_inside(plan, contraction, inner)
-    placed = [stage for stage in best.placed if stage is not contraction]
-    for stage in placed:
-        s.compute_at(stage, site)
+    inside, placed = {consumer, contraction}, []
+    for stage in best.placed:
+        can_move = stage is not contraction and all(reader.stage in inside for reader in plan.readers(stage))
+        if can_move and plan.knobs.flag(f"place {stage.name}", True):
+            s.compute_at(stage, site)
+            inside.add(stage)
+            placed.append(stage)
     for stage in placed:
         schedule_inside(plan, stage, plan.axis_loops(stage))
     return True
@@ -114,18 +120,30 @@ class _Search:
         best = self._tried[whole] = _Candidate(whole, (), 0)
         for _ in range(3):
             start = best
-            for position, axis in enumerate(self.axes):
-                sizes = [(*best.sizes[:position], size, *best.sizes[position + 1 :]) for size in self._options(axis)]
-                best = max([best, *map(self._candidate, sizes)], key=lambda candidate: candidate.gain)
+            for position in range(len(self.axes)):
+                best = self._climbed(best, position)
             if best is start:
                 break
         useful = [x for x in self._tried.values() if x.placed and x.gain > 0]
         return [*sorted(useful, key=lambda candidate: -candidate.gain)[:_MOST_OPTIONS], self._tried[whole]]
 
-    def _options(self, axis: Var) -> list[int | None]:
+    def _climbed(self, best: _Candidate, position: int) -> _Candidate:
+        """The best candidate that differs from `best` in one size. It goes uphill from the most promising start."""
+        axis = self.axes[position]
         extent = high_estimate(self._plan.axis_loops(self._consumer)[axis].extent)
-        is_row = axis is self.axes[-1] and not self._cost.reducing
-        return [None, *(size for size in _SIZES if (_SHORTEST_ROW if is_row else 1) <= size < extent)]
+        is_row = axis is self.axes[-1] and len(self.axes) > 1 and not self._cost.reducing
+        options = [*(size for size in _SIZES if (_SHORTEST_ROW if is_row else 1) <= size < extent), None]
+
+        def at(index: int) -> _Candidate:
+            return self._candidate((*best.sizes[:position], options[index], *best.sizes[position + 1 :]))
+
+        seeds = [best.sizes[position]] if best.sizes[position] else [None, 1, 1024 if axis is self.axes[-1] else 16]
+        index = max((options.index(size) for size in seeds if size in options), key=lambda index: at(index).gain)
+        while True:
+            around = [other for other in (index, index - 1, index + 1) if 0 <= other < len(options)]
+            if (better := max(around, key=lambda index: at(index).gain)) == index:
+                return at(index)
+            index = better
 
     def _candidate(self, sizes: Sizes) -> _Candidate:
         if sizes not in self._tried:

@@ -42,7 +42,7 @@ def schedule(plan: Plan, stage: Stage) -> list[Loop] | None:
     block, row = s.split(loops[axis], min(plan.knobs.size(f"rows {stage.name}", 4), cost.extents[axis]))
     s.reorder(*ones, *outer, block, *ordered, row)
     s.unroll(row, jam=analysis.has_inner_loops(cost.nest))
-    if ordered and analysis.border_tests(cost.nest, ordered[-1].var):
+    if ordered and analysis.borders(cost.nest, ordered[-1].var):
         s.peel(ordered[-1])
     return [*outer, block]
 

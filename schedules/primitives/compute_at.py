@@ -1,18 +1,24 @@
 """The primitives that move one stage into another: into its expressions, or into one of its loops."""
 
+import functools
+import itertools
 from dataclasses import replace
 
 from cinn_py.errors import ScheduleError
 from cinn_py.ir import indices
-from cinn_py.ir.expr import Expr, Load, Var
+from cinn_py.ir.expr import Const, Expr, Load, Var
+from cinn_py.ir.reductions import Values
 from cinn_py.ir.rewriting import load_rewriter, substitution
-from cinn_py.ir.stmt import Store
-from cinn_py.ir.tensor import Role
+from cinn_py.ir.shapes import size_of
+from cinn_py.ir.stmt import Accumulate, Store
+from cinn_py.ir.tensor import Role, Tensor
+from cinn_py.ir.values import select
 from cinn_py.schedules.nest import Binding, Loop, Nest
 from cinn_py.schedules.regions import region_read
 from cinn_py.schedules.state import ScheduleState
 
 _STORED_WHOLE = "it is an output, and must be stored whole"
+_LONGEST_INLINED_REDUCTION = 32
 
 
 class PlacementError(ScheduleError):
@@ -55,17 +61,35 @@ def compute_inline(state: ScheduleState, nest: Nest) -> ScheduleState:
         raise PlacementError(f"{refusal}: {_STORED_WHOLE}")
     if reason := obstacle_to_placing(state, nest):
         raise ScheduleError(f"{refusal}: {reason}")
-    if nest.stage.init:
+    if nest.stage.init and not is_short_reduction(nest):
         sites = [loop for reader in state.readers(nest.stage.outputs) for loop in reader.loops[:1]]
-        raise PlacementError(f"{refusal}: it is a reduction", *((nest, site) for site in sites))
-    formulas = {stmt.target.tensor: stmt.value for stmt in nest.body if isinstance(stmt, Store)}
+        reason = f"it is a reduction, and not of 1 to {_LONGEST_INLINED_REDUCTION} steps"
+        raise PlacementError(f"{refusal}: {reason}", *((nest, site) for site in sites))
+    formulas = {stmt.target.tensor: stmt.value for stmt in nest.body if isinstance(stmt, Store)} or _spelled_out(nest)
 
     def element(access: Load) -> Expr:
-        return substitution(dict(zip(nest.axes, access.args, strict=True)))(formulas[access.tensor])
+        return substitution(dict(zip(nest.axes, access.args, strict=False)))(formulas[access.tensor])
 
     inline = load_rewriter(formulas.keys(), element)
     state = state.with_nests(*(reader.reading(inline) for reader in state.readers(formulas)))
     return replace(state, nests={stage: other for stage, other in state.nests.items() if other is not nest})
+
+
+def is_short_reduction(nest: Nest) -> bool:
+    steps = size_of([loop.extent for loop in nest.loops if loop.role is Role.REDUCTION])
+    return isinstance(steps, int) and 0 < steps <= _LONGEST_INLINED_REDUCTION
+
+
+def _spelled_out(nest: Nest) -> dict[Tensor, Expr]:
+    """The results of a short reduction, as formulas of all its steps."""
+    (step,) = nest.body
+    assert isinstance(step, Accumulate)
+    axes = [loop.var for loop in nest.loops if loop.role is Role.REDUCTION]
+    terms = [select(nest.where, *pair) for pair in zip(step.values, step.reducer.start(step.values), strict=True)]
+    positions = itertools.product(*(map(Const, range(int(axis.hi) + 1)) for axis in axes))
+    steps: list[Values] = [tuple(map(substitution(dict(zip(axes, at, strict=True))), terms)) for at in positions]
+    results = functools.reduce(step.reducer.combine, [step.reducer.start(step.values), *steps])
+    return {target.tensor: result for target, result in zip(step.targets, results, strict=True)}
 
 
 def compute_at(state: ScheduleState, nest: Nest, site: Loop) -> ScheduleState:

@@ -1,7 +1,7 @@
 """What strategies read off a stage: its cost, and how its axes walk through memory."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from cinn_py.ir import dtypes, estimate, indices
 from cinn_py.ir.dtypes import INDEX
@@ -9,7 +9,8 @@ from cinn_py.ir.expr import Const, Expr, Extent, Load, Prim, Var, is_size
 from cinn_py.ir.rewriting import expressions, statements, subexpressions
 from cinn_py.ir.shapes import as_extent, offset_of
 from cinn_py.ir.stmt import Allocate, Body, For, If, Mode, While
-from cinn_py.ir.values import TRANSCENDENTALS, is_lazy
+from cinn_py.ir.values import TRANSCENDENTALS
+from cinn_py.schedules.borders import is_border
 from cinn_py.schedules.nest import Nest
 
 _COSTS = {**dict.fromkeys(TRANSCENDENTALS, 16), **dict.fromkeys(("div", "sqrt", "floordiv", "mod"), 8)}
@@ -73,17 +74,14 @@ def gathers(nest: Nest, axis: Var) -> bool:
     return any(isinstance(e, Load) and axis in e.free for e in positions)
 
 
-def border_tests(nest: Nest, axis: Var, ops: Container[str] = ("nonnegative", "min", "max")) -> list[Prim]:
-    """The comparisons and clamps of the position on `axis`, which peeling can remove from the interior."""
+def borders(nest: Nest, axis: Var) -> list[Prim]:
+    """The tests, clamps and wraps of the position on `axis`, which peeling can remove from the interior."""
     nodes = subexpressions((nest.where, *expressions(nest.body)))
-    tests = [e for e in nodes if isinstance(e, Prim) and e.op in ops and e.args[0].dtype == INDEX]
-    return [test for test in tests if axis in test.free and not test.reads_data]
+    return [e for e in nodes if isinstance(e, Prim) and axis in e.free and is_border(e)]
 
 
-def selects_on(nest: Nest, axis: Var) -> bool:
-    """Whether the formula chooses between values by the position on `axis`."""
-    nodes = subexpressions(expressions(nest.body))
-    return any(isinstance(e, Prim) and e.op == "select" and axis in e.args[0].free and is_lazy(e) for e in nodes)
+def has_border_tests(nest: Nest, axis: Var) -> bool:
+    return any(e.dtype != INDEX for e in borders(nest, axis))
 
 
 def has_fixed_strides(nest: Nest, axes: Sequence[Var]) -> bool:

@@ -19,6 +19,7 @@ from cinn_py.compiler.assembly import kernel_program
 from cinn_py.ir.shapes import replaced
 from cinn_py.ir.tensor import Role, stages_of
 from cinn_py.runtime.executable import Executable
+from cinn_py.schedules.primitives.compute_at import is_short_reduction
 from cinn_py.schedules.primitives.precompute import invariant_parts
 from cinn_py.target import host
 from tests.ops.fences import fenced, fences
@@ -80,7 +81,9 @@ class Scheduler:
                 return [loop], {"jam": pick([False, loop.role is Role.SPATIAL])}, False
             case "peel":
                 return [loop], {}, True
-            case "compute_inline" if producers := [stage for stage in producers if not stage.init]:
+            case "compute_inline" if producers := [
+                stage for stage in producers if not stage.init or is_short_reduction(s.nest(stage))
+            ]:
                 return [pick(producers)], {}, False
             case "compute_at" if producers:
                 host = pick(s.readers(producer := producers[-1]))

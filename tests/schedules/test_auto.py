@@ -187,3 +187,54 @@ def test_a_copy_takes_steps_of_its_own():
     (loop,), before, other = s.loops(s.outputs[0]), str(s), s.copy()
     other.split(loop, 2)
     assert str(s) == before != str(other)
+
+
+def test_a_periodic_border_is_peeled_too():
+    (x,) = placeholders((6, 200), dtype="int32")
+    out = ir.compute(x.shape, lambda i, j: x[(i + 1) % 6, (j - 1) % 200] - x[i, (j + 1) % 200], "out")
+    s = schedules.auto(out, "avx2")
+    assert any("jo * 8" in line and "% 200" not in line for line in str(s.lower()).splitlines())
+    (cells,) = integers(x)
+    expected = np.roll(cells, (-1, 1), (0, 1)) - np.roll(cells, -1, 1)
+    np.testing.assert_array_equal(cinn.build(s, [x])(cells)[0], expected)
+
+
+def test_a_colour_matrix_has_pixels_in_the_lanes_and_a_vector_for_each_channel():
+    (x, m), k = placeholders((5, 150, 3), (3, 3), dtype="int32"), ir.reduce_axis(3)
+    mixed = ir.compute(x.shape, lambda i, j, c: ir.sum(x[i, j, k] * m[c, k], k, where=k != c))
+    s = schedules.auto(out := ir.compute(x.shape, lambda i, j, c: mixed[i, j, c] >> 1))
+    assert len(s.stages) == 1 and vector_axis(s, out) == "j"
+    pixels, matrix = integers(x, m)
+    expected = pixels @ (matrix * (1 - np.eye(3, dtype="int32"))).T >> 1
+    np.testing.assert_array_equal(cinn.build(s, [x, m])(pixels, matrix)[0], expected)
+
+
+def test_a_costly_part_that_every_row_repeats_is_computed_once():
+    (x,) = placeholders((32, 50))
+    s = schedules.auto(ir.compute(x.shape, lambda i, j: x[i, j] * ir.sin(j.astype("float32")), "out"))
+    assert [stage.outputs[0].shape for stage in s.stages] == [(50,), (32, 50)]
+    np.testing.assert_allclose(cinn.build(s, [x])(*integers(x))[0], integers(x)[0] * np.sin(np.arange(50)), atol=1e-6)
+
+
+def test_large_results_are_streamed_even_when_rows_are_computed_together():
+    (x,) = placeholders((4098, 4098))
+    out = ir.compute((4096, 4096), lambda i, j: sum(x[i + a, j + b] for a in range(3) for b in range(3)), "out")
+    assert {"s.stream(out)", "s.unroll(ii)"} <= {*str(schedules.auto(out, "avx2")).splitlines()}
+
+
+def test_a_gather_of_int32_indices_wraps_them_and_reports_the_bad_one():
+    (x,), (at,) = placeholders((7, 5)), placeholders((40,), dtype="int32")
+    s = schedules.Schedule([out := ir.compute((40,), lambda i: x[at[i], -1 - at[i] % 5])])
+    s.vectorize(*s.loops(out))
+    gather, (table,), positions = cinn.build(s, [x, at]), integers(x), np.arange(40, dtype="int32") % 14 - 7
+    np.testing.assert_array_equal(gather(table, positions)[0], table[positions, -1 - positions % 5])
+    positions[21] = -(2**31)
+    with pytest.raises(cinn.OutOfRangeError, match="-2147483648"):
+        gather(table, positions)
+
+
+def test_the_tuner_asks_for_tensors_to_be_made_inside_the_kernel():
+    (x,) = placeholders((8,))
+    out = ir.compute((8,), lambda i: x[i] + 1)
+    with pytest.raises(cinn.ArgumentError, match="inside the function"):
+        cinn.tune(lambda knobs: (schedules.auto(out, knobs=knobs), [x]), budget=1, progress=False)

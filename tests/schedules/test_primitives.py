@@ -242,7 +242,7 @@ REFUSALS = [
     (matmul, None, lambda s: s.parallel(s.loops("C")[2]), "or rfactor this one"),
     (matmul, None, lambda s: s.unroll(*s.loops("C")[::-1]), "split it and unroll the inner loop"),
     (matmul, None, lambda s: s.loops("E"), "use one of A, B, C, bias, D"),
-    (matmul, None, lambda s: s.compute_inline("C"), "use compute_at"),
+    (lambda m, n, k: matmul(m, n, k + 32), None, lambda s: s.compute_inline("C"), "32 steps; use compute_at"),
     (matmul, None, lambda s: s.compute_at("D", s.loops("C")[0]), "use reverse_compute_at"),
     (matmul, None, lambda s: follow(s, 2), "C is not finished inside C.r; pick a loop outside"),
     (matmul, None, lambda s: s.rfactor(s.loops("C")[0]), "not a reduction loop"),
