@@ -24,7 +24,7 @@ class Case(NamedTuple):
 def is_piecewise(e: Expr) -> bool:
     """Whether the operation `e` has cases that positions alone decide."""
     choices = ("nonnegative", "eq", "ne", "min", "max", "mod")
-    return isinstance(e, Prim) and e.op in choices and e.args[0].dtype == INDEX and not e.reads_data
+    return isinstance(e, Prim) and e.op in choices and e.args[0].dtype == INDEX and not (e.reads_data or is_size(e))
 
 
 def has_pieces(index: Expr) -> bool:

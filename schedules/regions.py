@@ -81,7 +81,7 @@ class _Step:
 
         Intervals lose track of a clamped or mirrored index, which stays near the position that it came from.
         """
-        if is_size(interior.start) or estimate(interior.extent) > estimate(span.extent):
+        if span.extent == 1 or is_size(interior.start) or estimate(interior.extent) > estimate(span.extent):
             return span
         from cinn_py.schedules.verification.reach import greatest  # islpy is slow to import
 
