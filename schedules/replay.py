@@ -49,7 +49,14 @@ class Script:
     In a strategy they need only `s`. Elsewhere they need `schedules` and the outputs as variables.
     """
 
-    def __init__(self, outputs: Sequence[Tensor], labels: Mapping[Tensor | Stage, str], in_strategy: bool) -> None:
+    def __init__(
+        self,
+        outputs: Sequence[Tensor],
+        labels: Mapping[Tensor | Stage, str],
+        dims: Mapping[str, Dim],
+        in_strategy: bool,
+    ) -> None:
+        self._dims = dims
         self._labels, self._modules = labels, set() if in_strategy else {"schedules"}
         self._variables: dict[object, str] = {}
         names = [self._variable(output, labels[output]) for output in outputs]
@@ -93,7 +100,9 @@ class Script:
         names: dict[Expr, Expr] = {loop.var: Var(f"{self._text(loop, state)}.var") for loop in loops}
         for dim in sorted((x for x in e.free if isinstance(x, Dim)), key=lambda dim: dim.name):
             if dim not in self._variables:
-                self.lines.append(f"{self._variable(dim, dim.name)} = s.dim({self._text(dim.name, state)})")
+                name, is_used = self._text(dim.name, state), dim.name in self._dims  # else only `require` has it
+                value = f"s.dim({name})" if is_used else f"{self._module('ir')}.Dim({name}, {dim.hint})"
+                self.lines.append(f"{self._variable(dim, dim.name)} = {value}")
             names[dim] = Dim(self._variables[dim], dim.hint)
         text = repr(substitution(names)(e))
         return re.sub(r"(\w+)\(", lambda call: f"{self._module('ir')}.{_FUNCTIONS.get(call[1], call[1])}(", text)

@@ -89,14 +89,16 @@ class Schedule:
 
     def dim(self, name: str) -> Dim:
         """The free dimension of this name, for a size that depends on it."""
+        if name not in (dims := self._dims()):
+            raise ScheduleError(f"no free dimension here is called {name}; there are {', '.join(dims) or 'none'}")
+        return dims[name]
+
+    def _dims(self) -> dict[str, Dim]:
         tensors = [tensor for stage in self._all_stages for tensor in (*stage.inputs, *stage.outputs)]
         sizes = [n for tensor in tensors for n in (*tensor.shape, *tensor.strides) if isinstance(n, Expr)]
         sizes += [axis.extent for stage in self._all_stages for axis in stage.axes if axis.extent is not None]
         sizes += [e for stage in self._all_stages for e in (*expressions(stage.body), stage.where)]
-        dims = {dim.name: dim for size in sizes for dim in size.free if isinstance(dim, Dim)}
-        if name not in dims:
-            raise ScheduleError(f"no free dimension here is called {name}; there are {', '.join(dims) or 'none'}")
-        return dims[name]
+        return {dim.name: dim for size in sizes for dim in size.free if isinstance(dim, Dim)}
 
     def readers(self, of: Computed) -> list[Nest]:
         """The nests that read what a stage writes."""
@@ -323,7 +325,7 @@ class Schedule:
     __repr__ = __str__
 
     def _replay(self, in_strategy: bool) -> str:
-        script = Script(self.outputs, labels_of(self._all_stages), in_strategy)
+        script = Script(self.outputs, labels_of(self._all_stages), self._dims(), in_strategy)
         for step in self._steps:
             script.add(step)
         return "\n".join(script.lines)

@@ -33,6 +33,12 @@ def test_a_ragged_split_keeps_a_vector_body_without_tests(extent):
     assert lines[lines.index("for ii in vector(8):") + 1] == "y[io * 8 + ii] = x[io * 8 + ii] + 1.0"
 
 
+def test_a_requirement_on_a_dimension_that_no_stage_has_replays():
+    s, _ = scheduled()
+    s.require(ir.Dim("extra", 7) >= 2, "it is too small")
+    assert str(replayed(s, ())) == str(s)
+
+
 def test_a_split_hands_on_the_mode_of_its_loop():
     s, case = scheduled()
     i, j, r = s.loops("C")
