@@ -70,6 +70,7 @@ class Value:
     def __truediv__(self, other: Any) -> Value: return apply(ops.divide, self, other)
     def __rtruediv__(self, other: Any) -> Value: return apply(ops.divide, other, self)
     def __matmul__(self, other: Any) -> Value: return apply(ops.matmul, self, other)
+    def __rmatmul__(self, other: Any) -> Value: return apply(ops.matmul, other, self)
     def __neg__(self) -> Value: return apply(ops.negative, self)
     # fmt: on
 
