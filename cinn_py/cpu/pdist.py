@@ -27,7 +27,7 @@ _TALLEST_TILE = 8
 
 @RULES.at(ops.pdist)
 def pdist_in_registers(node: Node, context: Context) -> Value | None:
-    """A tile is two vectors wide. Those, an element of a row and a difference need registers too."""
+    """Selects the tiled kernel. Its tile is two vectors wide, and as tall as the spare registers allow."""
     x, p = node.args
     real = dtypes.widened(x.dtype)
     width = 2 * context.cpu.lanes(dtypes.itemsize(real))

@@ -88,7 +88,7 @@ class PaddleModelConvertor:
         return str(self._inputs[paddle_name] if paddle_name in self._inputs else self._variable(paddle_name))
 
     def _variables_by_paddle_name(self) -> dict[str, Variable]:
-        """The last value of each Paddle variable that is no input."""
+        """The Variable for each Paddle name: an input as it was given, and any other as it was last assigned."""
         return self._latest | self._inputs
 
     def _variable(self, name: str) -> Variable:

@@ -7,7 +7,7 @@ from cinn_py import ir, ops
 from cinn_py.errors import ArgumentError, ShapeError
 from cinn_py.graph.nodes import Value, apply, make_node
 from cinn_py.ir import Extent, dtypes
-from cinn_py.ir.shapes import as_extent, ceil_div, inserted, without
+from cinn_py.ir.shapes import as_extent, ceil_div, inserted, replaced, without
 from cinn_py.ops.broadcasting import is_one
 from cinn_py.ops.parameters import as_list, normal_axes, normal_axis
 from cinn_py.ops.recurrence import PANEL, Cell, recurrence
@@ -93,7 +93,7 @@ def split(x: Value, sizes: int | Sequence[Extent], axis: int = 0) -> list[Value]
     if any(isinstance(n, int) and n < 0 for n in parts) or (isinstance(gap := as_extent(total - extent), int) and gap):
         raise ShapeError(f"parts of {parts} do not make up the {extent} elements of axis {axis}")
     if total != extent:  # the reshape checks at run time that the two are equal
-        x = apply(ops.reshape, x, inserted(without(x.shape, axis % x.rank), axis % x.rank, total))
+        x = apply(ops.reshape, x, replaced(x.shape, axis % x.rank, total))
     starts = itertools.accumulate(parts, initial=0)
     return [apply(ops.strided_slice, x, axis, start, n, 1) for start, n in zip(starts, parts, strict=False)]
 

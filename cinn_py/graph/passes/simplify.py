@@ -68,6 +68,7 @@ def split_batch_before_matmul(node: Node, context: Context) -> Value | None:
 
 @RULES.at(ops.matmul)
 def keep_batch_of_left_operand(node: Node, _: Context) -> Value | None:
+    """Moves a flattening of the batch axes from the left operand to the result, where it does not block fusion."""
     match node.operands[0]:
         case Result(ops.reshape, [x, _]) as flat if x.rank > flat.rank and x.shape[-2:] == flat.shape[-2:]:
             if _is_stack_of_pairs(node):

@@ -1,4 +1,4 @@
-"""Reductions and sorts, matrix products and triangular systems."""
+"""Methods that combine the elements along an axis: reductions, sorts, matrix products and triangular systems."""
 
 from cinn_py import ir, ops
 from cinn_py.errors import DTypeError, ShapeError
