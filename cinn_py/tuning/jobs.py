@@ -1,5 +1,6 @@
 """What passes between the tuner and the processes that measure for it."""
 
+import statistics
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,6 +45,16 @@ class Reading:
     reason: str = ""
     code: str = ""
     """A digest of the machine code."""
+
+
+def ratio_of(candidate: Sequence[float], default: Sequence[float]) -> float:
+    """A candidate's time over the default's, from rounds in which they took turns.
+
+    It is the less flattering of two estimates. The fastest rounds may be lucky ones, and the typical round is biased
+    since a busy machine interrupts long calls more often than short ones.
+    """
+    paired = statistics.median(mine / theirs for mine, theirs in zip(candidate, default, strict=True))
+    return float(max(paired, min(candidate) / min(default)))
 
 
 def all_failed(job: Job, outcome: Outcome, reason: str) -> list[Reading]:

@@ -3,12 +3,11 @@
 A trial only nominates a candidate. It wins by beating the default again, in a final of many interleaved rounds.
 """
 
-import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from cinn_py.compiler.records import Record, Settings, Trial, cpu_name
-from cinn_py.tuning.jobs import Job, Reading
+from cinn_py.tuning.jobs import Job, Reading, ratio_of
 from cinn_py.tuning.results import TunedKernel
 from cinn_py.tuning.search import Search
 from cinn_py.tuning.tasks import Task
@@ -19,7 +18,7 @@ _CONFIRMED = 0.99
 _SURE_SHARE = 0.75
 """The share of a final's rounds that a winner must take."""
 _FINALISTS = 3
-_TRIAL_ROUNDS, _TRIAL_SECONDS = (2, 7), 0.1
+_TRIAL_ROUNDS, _TRIAL_SECONDS = (3, 15), 0.2
 _FINAL_ROUNDS, _FINAL_SECONDS = (9, 31), 0.3
 
 
@@ -99,7 +98,7 @@ class KernelTuner:
             self._search.add_duplicate(proposal)
             return None
         self._known_code.update([reading.code] if reading.code else [])
-        ratio = min(reading.seconds) / min(default.seconds) if reading.outcome == "timed" else None
+        ratio = ratio_of(reading.seconds, default.seconds) if reading.outcome == "timed" else None
         return self._note(proposal, reading, ratio)
 
     def final(self, most: int = _FINALISTS) -> Job | None:
@@ -129,7 +128,7 @@ class KernelTuner:
                 self._note(knobs, Reading("refused", knobs, reason="the strategy has changed since it was tried"), None)
                 continue
             ratios = [mine / theirs for mine, theirs in zip(reading.seconds, default.seconds, strict=False)]
-            ratio = _ratio(reading.seconds, default.seconds) if ratios else None
+            ratio = ratio_of(reading.seconds, default.seconds) if ratios else None
             trial = self._note(knobs, reading, ratio)
             if (ratio or 1) < WORTHWHILE and sum(each < 1 for each in ratios) >= _SURE_SHARE * len(ratios):
                 sure.append(trial)
@@ -138,7 +137,7 @@ class KernelTuner:
 
     def confirm(self, default: Iterable[float], winner: Iterable[float]) -> None:
         """Keeps the winner only if it is faster in these rounds, which were timed within the model."""
-        ratio = _ratio(list(winner), list(default))
+        ratio = ratio_of(list(winner), list(default))
         self._winner = replace(self._winner, ratio=ratio)
         if ratio > _CONFIRMED:
             self.drop_winner()
@@ -189,9 +188,3 @@ class KernelTuner:
 
     def _job(self, candidates: Sequence[Settings], rounds: tuple[int, int], seconds: float) -> Job:
         return Job(self.task.problem, self._threads, candidates, rounds, seconds)
-
-
-def _ratio(candidate: Sequence[float], default: Sequence[float]) -> float:
-    """The less flattering of two estimates: a busy machine interrupts long calls more often than short ones."""
-    paired = statistics.median(mine / theirs for mine, theirs in zip(candidate, default, strict=True))
-    return float(max(paired, min(candidate) / min(default)))

@@ -22,13 +22,13 @@ from cinn_py.runtime.executable import Executable
 from cinn_py.schedules.strategy import Knobs
 from cinn_py.target import Target, host
 from cinn_py.tuning.buffers import Buffers
-from cinn_py.tuning.jobs import Job, Reading, all_failed
+from cinn_py.tuning.jobs import Job, Reading, all_failed, ratio_of
 
 _TURN_SECONDS = 0.002
 """The time that a candidate runs for in each round: so short that a change in load meets all alike."""
 _LONG_CALL_SECONDS = 0.02
 """A shorter call is repeated, as the first may have had to wake the threads."""
-_MARGIN = 0.3
+_MARGIN = 0.6
 """How far noise may put a candidate behind after one round."""
 _REMEMBERED = 64
 
@@ -65,8 +65,8 @@ def _has_lost(job: Job, default: Sequence[float], *candidates: Sequence[float]) 
     """Whether more rounds of a trial would be wasted. The more it has had, the less behind the best it may be."""
     if job.best_ratio is None or not job.candidates:
         return False
-    limit = job.best_ratio * (1 + _MARGIN / len(default) ** 2)
-    return all(min(seconds) / min(default) > limit for seconds in candidates)
+    limit = job.best_ratio * (1 + _MARGIN / len(default) ** 1.5)
+    return all(ratio_of(seconds, default) > limit for seconds in candidates)
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)

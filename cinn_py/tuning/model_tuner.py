@@ -26,7 +26,7 @@ from cinn_py.tuning.jobs import Deadline, Job, Reading, all_failed
 from cinn_py.tuning.kernel_tuner import KernelTuner
 from cinn_py.tuning.tasks import Model, Task
 
-_TRIAL_ROUNDS, _TRIAL_SECONDS = (2, 9), 0.4
+_TRIAL_ROUNDS, _TRIAL_SECONDS = (3, 15), 0.6
 _FINAL_ROUNDS, _FINAL_SECONDS = (5, 31), 2.0
 _LEAST_HEADROOM = 0.1
 """The share of its time that even a kernel at the roofline is taken to have left to gain."""
