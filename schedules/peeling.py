@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cinn_py.ir import indices
 from cinn_py.ir.bounds import extreme
 from cinn_py.ir.expr import Const, Dim, Expr, Prim, Var, is_size
-from cinn_py.ir.rewriting import guarded, rewrite_body, rewriter, substitute
-from cinn_py.ir.stmt import Body, For, Mode, Vectors
+from cinn_py.ir.rewriting import accesses, guarded, map_bodies, rewrite_body, rewriter, statements, substitute, written
+from cinn_py.ir.stmt import Accumulate, Body, For, If, Mode, Stmt, Vectors
 from cinn_py.ir.tightening import solve
 from cinn_py.ir.values import all_of
 from cinn_py.schedules.borders import Case, interior_case
+
+_LARGEST_ROLLED_SHARE = 1 / 4
+"""A border with more of a loop's steps than this is unrolled like the interior."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +138,8 @@ class Peeling:
         if not all(isinstance(cut, Const) for cut in cuts):
             return None
         pieces = [(a, b) for a, b in itertools.pairwise(cuts) if a is not b]
+        if len(pieces) > 1 and inside.end.lo - inside.begin.lo >= (1 - _LARGEST_ROLLED_SHARE) * self._extent.lo:
+            body = _with_sums_rolled(body)
         return [
             self._inner_version(inside) if a is inside.begin else Version.of(self.var, a, b, body) for a, b in pieces
         ]
@@ -149,11 +154,33 @@ class Peeling:
 
         versions = self._static_versions(inside, body)
         if versions is None:
-            return guarded((var >= inside.begin) & (var < inside.end), resolved(self._inner_version(inside)), body)
+            is_inside = (var >= inside.begin) & (var < inside.end)
+            return guarded(is_inside, resolved(self._inner_version(inside)), _with_sums_rolled(body))
         result = resolved(versions[-1])
         for version in reversed(versions[:-1]):
             result = guarded(var < version.end, resolved(version), result)
         return result
+
+
+def _with_sums_rolled(border: Body) -> Body:
+    """Leaves the reduction loop of a micro-kernel rolled. In a border, its copies would cost more to compile than to run."""
+    own = set(written(border))
+
+    def is_sum_of_tiles(loop: For) -> bool:
+        inner = list(statements(loop.body))
+        return (
+            any(isinstance(stmt, For) and stmt.mode is Mode.UNROLLED for stmt in inner)
+            and all(isinstance(stmt, For | If | Accumulate) for stmt in inner)
+            and not any(isinstance(stmt, If) and loop.var in stmt.condition.free for stmt in inner)
+            and not any(loop.var in x.free and x.tensor in own for x in accesses(loop.body))  # that needs registers
+        )
+
+    def rolled(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, For) and stmt.mode is Mode.UNROLLED and is_sum_of_tiles(stmt):
+            stmt = replace(stmt, mode=Mode.SERIAL)
+        return map_bodies(stmt, lambda body: tuple(map(rolled, body)))
+
+    return tuple(map(rolled, border))
 
 
 def _least(margin: Expr, fixed: Set[Var]) -> Expr | None:
