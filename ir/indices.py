@@ -47,6 +47,22 @@ def with_constant(e: Affine, constant: int) -> Expr:
     return e.args[0] if constant == 0 and e.coefficients == (1,) else Affine(e.args, e.coefficients, constant)
 
 
+def with_atoms(e: Affine, values: tuple[Expr, ...]) -> Expr:
+    """`e` with these values for its atoms. If those that change become numbers, the others need no sorting again."""
+    atoms, coefficients, constant = [], [], e.constant
+    for atom, value, coefficient in zip(e.args, values, e.coefficients, strict=True):
+        if type(value) is Const:
+            constant += coefficient * value.value
+        elif value is atom and atom.lo != atom.hi:
+            atoms.append(atom)
+            coefficients.append(coefficient)
+        else:
+            return weighted_sum(zip(values, e.coefficients, strict=True), e.constant)
+    if not atoms:
+        return Const(constant)
+    return atoms[0] if constant == 0 and coefficients == [1] else Affine(tuple(atoms), tuple(coefficients), constant)
+
+
 def weighted_sum(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     terms: Terms = {}
     for part, weight in parts:

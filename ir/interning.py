@@ -29,8 +29,10 @@ class Interned:
         return reference and reference()
 
     def setdefault(self, key: object, node: T) -> T:
+        new = weakref.ref(node)
+        if self._nodes.setdefault(key, new) is new and len(self._nodes) <= self._limit:
+            return node  # a new key needs no lock: only the entries of dead nodes are ever replaced or removed
         with self._lock:
-            new = weakref.ref(node)
             earlier: T | None = self._nodes.setdefault(key, new)()
             if earlier is None:
                 self._nodes[key] = new

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from cinn_py.ir import indices, values
-from cinn_py.ir.dtypes import INDEX
+from cinn_py.ir.dtypes import FLOATS, INDEX
 from cinn_py.ir.expr import Affine, Checked, Const, Expr, Load, Prim, Reduce
 from cinn_py.ir.recursion import below, with_room
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, If, Let, Prefetch, Stmt, Store, While
@@ -19,17 +19,20 @@ if TYPE_CHECKING:
 Rewrite = Callable[[Expr], Expr]
 
 _COMPOUND = (For, If, While, Allocate)
+_FLOAT_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "min", "max"})
 
 
 def rebuild(e: Expr, args: tuple[Expr, ...]) -> Expr:
     """`e` with other operands."""
     if all(map(operator.is_, args, e.args)):
         return e
+    if type(e) is Load:
+        return Load(e.tensor, args)
+    if type(e) is Affine:
+        return indices.with_atoms(e, args)
+    if type(e) is Prim and e.op in _FLOAT_ARITHMETIC and e.dtype in FLOATS and {x.dtype for x in args} == {e.dtype}:
+        return Prim(e.op, args, e.dtype)  # most of what is unrolled, with nothing to check or simplify
     match e:
-        case Affine():
-            return indices.weighted_sum(zip(args, e.coefficients, strict=True), e.constant)
-        case Load(tensor):
-            return Load(tensor, args)
         case Prim("select"):
             return values.select(*args)
         case Prim("cast"):
@@ -62,17 +65,18 @@ class _Rewriter:
     done: dict[Expr, Expr]
 
     def rewrite(self, e: Expr) -> Expr:
-        if self.touching is not None and e.free.isdisjoint(self.touching):
+        touching, done = self.touching, self.done
+        if touching is not None and e.free.isdisjoint(touching):
             return e
-        result = self.done.get(e)
-        if result is None:
-            rewrite = below(e, self.rewrite)
-            if isinstance(e, Prim) and e.op == "select" and isinstance(known := rewrite(e.args[0]), Const):
-                result = rewrite(e.args[1 if known.value else 2])
-            else:
-                result = rebuild(e, tuple([rewrite(arg) for arg in e.args]))
-                result = self.rule(result) if self.rule else result
-            self.done[e] = result
+        if (result := done.get(e)) is not None:
+            return result
+        rewrite = below(e, self.rewrite)
+        if type(e) is Prim and e.op == "select" and isinstance(known := rewrite(e.args[0]), Const):
+            result = rewrite(e.args[1 if known.value else 2])
+        else:
+            result = rebuild(e, tuple(map(rewrite, e.args)))
+            result = self.rule(result) if self.rule else result
+        done[e] = result
         return result
 
 
@@ -104,6 +108,8 @@ def statements(body: Body) -> Iterator[Stmt]:
     pending = list(reversed(body))
     while pending:
         yield (stmt := pending.pop())
+        if type(stmt) is Store:  # by far the commonest, once loops are unrolled
+            continue
         if isinstance(stmt, If):
             pending += reversed(stmt.otherwise)
         if isinstance(stmt, _COMPOUND):
@@ -114,8 +120,9 @@ def expressions(body: Body) -> Iterator[Expr]:
     """The expressions that statements hold directly, the elements they write included."""
     for stmt in statements(body):
         match stmt:
-            case Store(target, value):
-                yield from (target, value)
+            case Store():
+                yield stmt.target
+                yield stmt.value
             case Accumulate(targets, contributions):
                 yield from (*targets, *contributions)
             case Let(_, e) | Prefetch(e) | If(e) | While(e):
@@ -151,8 +158,12 @@ def rewrite_body(body: Body, rewrite: Rewrite) -> Body:
 
 def _rewrite_stmt(stmt: Stmt, rewrite: Rewrite) -> Body:
     match stmt:
-        case Store(target, value):
-            return (Store(_element(rewrite(target)), rewrite(value)),)
+        case Store():  # attributes are several times quicker than a positional pattern
+            return (Store(_element(rewrite(stmt.target)), rewrite(stmt.value)),)
+        case For():
+            begin, end = rewrite(stmt.begin), rewrite(stmt.end)
+            body = rewrite_body(stmt.body, rewrite) if end.hi > begin.lo else ()
+            return (For(stmt.var, begin, end, stmt.mode, body, stmt.vectors),) if body else ()
         case Accumulate(targets, contributions, reducer):
             elements = tuple([_element(rewrite(target)) for target in targets])
             return (Accumulate(elements, tuple(map(rewrite, contributions)), reducer),)
@@ -165,10 +176,6 @@ def _rewrite_stmt(stmt: Stmt, rewrite: Rewrite) -> Body:
             if isinstance(condition, Const):
                 return rewrite_body(body if condition.value else otherwise, rewrite)
             return guarded(condition, rewrite_body(body, rewrite), rewrite_body(otherwise, rewrite))
-        case For(var, begin, end, mode, body):
-            begin, end = rewrite(begin), rewrite(end)
-            body = rewrite_body(body, rewrite) if end.hi > begin.lo else ()
-            return (For(var, begin, end, mode, body, stmt.vectors),) if body else ()
         case While(condition, body):
             return (While(rewrite(condition), rewrite_body(body, rewrite)),)
         case Allocate(tensor, body):

@@ -15,6 +15,12 @@ def object_code(llvm_text: str, target: Target) -> bytes:
         return bytes(target_machine(target).emit_object(module))
 
 
+def unoptimised_object_code(llvm_text: str, target: Target) -> bytes:
+    """Like `object_code`, in a quarter of the time, for code that runs only a moment."""
+    with parsed_module(llvm_text, target) as module:
+        return bytes(target_machine(target, optimises=False).emit_object(module))
+
+
 def standalone_object_code(llvm_texts: Sequence[str], exports: Mapping[str, str], target: Target) -> bytes:
     """One object from several modules. It defines only `exports`, under their new names, so that many can be linked."""
     with _optimised_module(llvm_texts[0], target, llvm_texts[1:]) as module:

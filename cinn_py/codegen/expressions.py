@@ -172,8 +172,8 @@ class ExpressionEmitter:
                     return cast(T, entry[0])
                 break
         inner, self.scopes = self.scopes, self.scopes[: depth + 1]
-        value = below(e, emit)(self.builder)
-        self.scopes[-1].known[key] = (value, next(self._clock))
+        scope = self.scopes[-1]
+        scope.known[key] = (value := below(e, emit)(scope.builder)), next(self._clock)
         self.scopes = inner
         return value
 
@@ -185,6 +185,8 @@ class ExpressionEmitter:
         return [self.spread(arg) for arg in args] if any(map(llvm.lanes_of, values)) else values
 
     def _emit(self, b: Builder, e: Expr) -> Value:
+        if type(e) is Load:
+            return self._load(b, e)
         depends_on_lane_alone = e.dtype == INDEX and e.free == {self.lane}
         if depends_on_lane_alone and (numbers := _in_each_lane(e, self.lane)):
             return llvm.integers(I64, numbers)
@@ -193,8 +195,6 @@ class ExpressionEmitter:
                 return context.read(b, self.settings, self.shared.slot_of(e))
             case Affine():
                 return self._affine(b, e)
-            case Load():
-                return self._load(b, e)
             case Checked():
                 return self._checked(b, e)
             case Prim("select"):

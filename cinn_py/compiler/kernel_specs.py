@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from cinn_py import ir
-from cinn_py.codegen.backend import object_code
+from cinn_py.codegen.backend import object_code, unoptimised_object_code
 from cinn_py.codegen.kernels import CompiledKernel, emit_alone
 from cinn_py.codegen.scratch import Scratch
 from cinn_py.codegen.statements import EmittedKernel
@@ -20,6 +20,7 @@ from cinn_py.compiler.long_sizes import ShortGroup
 from cinn_py.compiler.records import Settings
 from cinn_py.compiler.workloads import GraphKernel
 from cinn_py.cpu import IMPLEMENTATIONS
+from cinn_py.graph import patterns
 from cinn_py.graph.nodes import Input, Node, Value
 from cinn_py.graph.passes.buffers import Argument, View
 from cinn_py.graph.passes.fusion import Group
@@ -27,6 +28,8 @@ from cinn_py.graph.serialising import deserialise_sizes, serialise_sizes
 from cinn_py.ir.tracing import Requirement
 from cinn_py.ops.definition import BUILT_IN_OPS
 from cinn_py.target import Target
+
+_MOST_BRIEF_ELEMENTS = 2**15
 
 
 class Emitted(NamedTuple):
@@ -37,10 +40,13 @@ class Emitted(NamedTuple):
     cpu: Target
     has_warned: bool = False
     """Its record, or a part, was skipped with a warning, which the cache could not repeat."""
+    is_brief: bool = False
+    """It folds so few constants that optimising it would take longer than running it."""
 
     def compile(self) -> bytes:
         """What `compiled_from` reads."""
-        return self.interface.encode() + b"\n" + object_code(self.text, self.cpu)
+        assemble = unoptimised_object_code if self.is_brief else object_code
+        return self.interface.encode() + b"\n" + assemble(self.text, self.cpu)
 
 
 def spec_of(workload: GraphKernel, settings: Settings, cpu: Target) -> str | None:
@@ -76,7 +82,10 @@ def emit_spec(spec: str) -> Emitted:
     views = {value: View(Argument(position), 0, its) for position, (value, its) in enumerate(ends)}
     workload, cpu = _SpecifiedKernel(group, views, runs_once, title=name, is_large=is_large), _target_in(target)
     function, knobs = workload.tuned({workload.key: settings} if settings else {}, cpu)
-    return emit_function(function, cpu)._replace(has_warned=knobs.settings != settings or bool(knobs.ignored))
+    has_warned = knobs.settings != settings or bool(knobs.ignored)
+    is_small = all(ir.estimate(x.size) <= _MOST_BRIEF_ELEMENTS for x in group.outputs)
+    is_brief = runs_once and is_small and all(patterns.is_injective(node.traced) for node in nodes)
+    return emit_function(function, cpu)._replace(has_warned=has_warned, is_brief=is_brief)
 
 
 def emit_function(function: ir.Function, cpu: Target) -> Emitted:

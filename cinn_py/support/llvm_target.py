@@ -16,13 +16,17 @@ at_fork(before=llvm_lock.acquire, after_in_parent=llvm_lock.release, after_in_ch
 
 
 @functools.cache
-def target_machine(target: Target) -> llvm.TargetMachine:
+def target_machine(target: Target, optimises: bool = True) -> llvm.TargetMachine:
     """The machine that emits position-independent code for `target`. Use it under `llvm_lock`."""
     with llvm_lock:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         return llvm.Target.from_triple(target.triple).create_target_machine(
-            cpu=target.cpu, features=",".join(_feature_flags(target)), opt=2, reloc="pic", codemodel="small"
+            cpu=target.cpu,
+            features=",".join(_feature_flags(target)),
+            opt=2 if optimises else 0,
+            reloc="pic",
+            codemodel="small",
         )
 
 
