@@ -23,6 +23,12 @@ class Mode(Enum):
     UNROLLED = "unrolled"
 
 
+class BorderStep(Var):
+    """The variable of a loop that is unrolled in the interior, and left rolled in this copy for a border."""
+
+    __slots__ = ()
+
+
 class Vectors(NamedTuple):
     """How a vector loop is cut into vectors. None leaves the choice to `codegen/vectorize.py`."""
 

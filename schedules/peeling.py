@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cinn_py.ir import indices
 from cinn_py.ir.bounds import extreme
 from cinn_py.ir.expr import Const, Dim, Expr, Prim, Var, is_size
 from cinn_py.ir.rewriting import accesses, guarded, map_bodies, rewrite_body, rewriter, statements, substitute, written
-from cinn_py.ir.stmt import Accumulate, Body, For, If, Mode, Stmt, Vectors
+from cinn_py.ir.stmt import Accumulate, Body, BorderStep, For, If, Mode, Stmt, Vectors
 from cinn_py.ir.tightening import solve
 from cinn_py.ir.values import all_of
 from cinn_py.schedules.borders import Case, interior_case
@@ -163,7 +163,7 @@ class Peeling:
 
 
 def _with_sums_rolled(border: Body) -> Body:
-    """Leaves the reduction loop of a micro-kernel rolled. In a border, its copies would cost more to compile than to run."""
+    """Leaves the reduction loop of a micro-kernel rolled, as a border runs too seldom to repay compiling its copies."""
     own = set(written(border))
 
     def is_sum_of_tiles(loop: For) -> bool:
@@ -177,7 +177,8 @@ def _with_sums_rolled(border: Body) -> Body:
 
     def rolled(stmt: Stmt) -> Stmt:
         if isinstance(stmt, For) and stmt.mode is Mode.UNROLLED and is_sum_of_tiles(stmt):
-            stmt = replace(stmt, mode=Mode.SERIAL)
+            step = BorderStep(stmt.var.name, stmt.var.extent)
+            stmt = For(step, stmt.begin, stmt.end, Mode.SERIAL, substitute(stmt.body, {stmt.var: step}))
         return map_bodies(stmt, lambda body: tuple(map(rolled, body)))
 
     return tuple(map(rolled, border))

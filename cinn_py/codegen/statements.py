@@ -20,7 +20,7 @@ from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.recursion import with_room
 from cinn_py.ir.rewriting import expressions, rewrite_body, rewriter, statements, written
 from cinn_py.ir.shapes import offset_of
-from cinn_py.ir.stmt import Allocate, Body, For, If, Let, Mode, Prefetch, Store, While
+from cinn_py.ir.stmt import Allocate, Body, BorderStep, For, If, Let, Mode, Prefetch, Store, While
 from cinn_py.ir.tensor import Table, tables_in
 from cinn_py.ir.tracing import Requirement
 from cinn_py.target import ALIGNMENT, Target
@@ -160,7 +160,8 @@ class StatementEmitter:
             for stride, value in counters.values.items():
                 self.values.remember(var * stride, value)
             self.emit(body)
-            inner.cbranch(counters.advance(b, inner, begin, end), top, after)
+            # Being a loop deeper, a border would look hotter to LLVM than the interior, and take its registers.
+            inner.cbranch(counters.advance(b, inner, begin, end), top, after, is_rare=isinstance(var, BorderStep))
         b.cbranch(b.icmp_signed("<", begin, end), top, after)
         b.block = after
 

@@ -1,6 +1,10 @@
 """A kernel is compiled once, whichever programs hold it, and is never served stale."""
 
+import itertools
+import multiprocessing
+import os
 import pickle
+import signal
 import sys
 import threading
 
@@ -106,3 +110,30 @@ def test_the_second_thread_is_optional_and_ends_with_the_compile(monkeypatch, ha
     assert (sys.getswitchinterval(), threading.active_count()) == before
     check_three(executable)
     check_three(pickle.loads(pickle.dumps(executable)))
+
+
+def test_processes_that_are_killed_as_they_store_leave_a_right_cache(cache_folder):
+    """Each finishes one more file, and dies halfway through the next."""
+    w = random(3, 2048)
+    program = program_of(lambda b, x: [x @ w, -x], X.shape)
+
+    def compile_and_die():
+        replace, left = os.replace, itertools.count(1, -1)
+
+        def die_or_replace(source, target):
+            if not next(left):
+                os.truncate(source, 5)
+                os.kill(os.getpid(), signal.SIGKILL)
+            replace(source, target)
+
+        os.replace = die_or_replace
+        assert_close(cinn.compile(program)(X)[0], X @ w)
+
+    statuses = []
+    while 0 not in statuses:
+        (process := multiprocessing.get_context("fork").Process(target=compile_and_die)).start()
+        process.join()
+        statuses.append(process.exitcode)
+        assert process.exitcode in (0, -signal.SIGKILL)
+    assert len(statuses) >= 5 and len(cache.entries(cache.WEIGHT)) == 1
+    assert_close(cinn.compile(program, progress=lambda *_: pytest.fail("it compiled again"))(X)[0], X @ w)
