@@ -1,7 +1,6 @@
 """Compiles a graph with its dimensions free and fixed, and holds each trial against the reference."""
 
 import contextlib
-import re
 
 import numpy as np
 
@@ -50,11 +49,8 @@ def _fault_in_call(graph, trial, outcome, executables, names):
         return "sizes that do not fit were accepted"
     if any(a.tobytes() != b.tobytes() for a, b in zip(runs[0], runs[-1], strict=True)):
         return "the bits depend on the threads"
-    if _may_spread_nan(graph, executables[0]) and (
-        trial.flavour == "special" or re.search(r"inf\b|mask\d", str(graph))
-    ):
-        return None
-    return wrong_results(graph, trial, runs[0], outcome.results)
+    skipped = outcome.after_non_finite_conv if _may_spread_nan(graph, executables[0]) else ()
+    return wrong_results(graph, trial, runs[0], outcome.results, skipped)
 
 
 def _may_spread_nan(graph, executable):
@@ -62,7 +58,7 @@ def _may_spread_nan(graph, executable):
     return any("winograd" in op for op in ops) or ("interleave" in ops and not graph.options["exact"])
 
 
-def wrong_results(graph, trial, results, expected):
+def wrong_results(graph, trial, results, expected, skipped=()):
     """Values whose bits are defined must be equal. The others may move as far as noise moves the reference."""
     inexact, disturbed, faults = graph.inexact(), [], []
     for count in (1, 16):  # More samples are drawn only if the first gives too narrow a margin.
@@ -71,7 +67,8 @@ def wrong_results(graph, trial, results, expected):
         faults = [
             f"{name} {fault}"
             for i, (name, got, want) in enumerate(zip(graph.results, results, expected, strict=True))
-            if (fault := difference(got, want, [others[i] for others in disturbed if name in inexact]))
+            if name not in skipped
+            and (fault := difference(got, want, [others[i] for others in disturbed if name in inexact]))
         ]
         if not faults:
             break

@@ -7,7 +7,10 @@ import math
 import re
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tests.fuzzing.reference import Reference, UndefinedError, data, positions
+from tests.ops.table import widened
 
 
 @dataclass
@@ -42,6 +45,8 @@ class Outcome:
     results: list | None
     """The outputs and then the updates, or None if the sizes do not fit the graph."""
     has_empty_values: bool = False
+    after_non_finite_conv: set = field(default_factory=set)
+    """The lines that depend on a convolution which met an infinity or a NaN, and may have spread it."""
 
 
 @dataclass
@@ -72,9 +77,12 @@ class Graph:
         self.lines = [line for line in self.lines if line.name in needed]
 
     def inexact(self):
+        return self._downstream_of(lambda line: line.rounds)
+
+    def _downstream_of(self, is_source):
         names = set()
         for line in self.lines:
-            if line.rounds or names.intersection(line.reads):
+            if is_source(line) or names.intersection(line.reads):
                 names.add(line.name)
         return names
 
@@ -95,7 +103,15 @@ class Graph:
         except UndefinedError:
             return Outcome(scope["b"].arrays, None)
         has_empty_values = any(scope[line.name].size == 0 for line in self.lines)
-        return Outcome(scope["b"].arrays, [scope[name] for name in self.results], has_empty_values)
+        spread = self._downstream_of(lambda line: _is_non_finite_conv(line, scope))
+        return Outcome(scope["b"].arrays, [scope[name] for name in self.results], has_empty_values, spread)
+
+
+def _is_non_finite_conv(line, scope):
+    """Winograd's transforms can also overflow on values within a factor of 100 of the largest."""
+    values = [scope[name] for name in (line.name, *line.reads)] if "b.conv" in line.call else []
+    limits = [np.finfo("float64" if x.dtype == "float64" else "float32").max / 100 for x in values]
+    return not all(np.all(np.abs(widened(x)) < limit) for x, limit in zip(values, limits, strict=True))
 
 
 def scope_of(b, sizes, shape=lambda x: x.shape):

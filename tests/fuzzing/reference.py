@@ -111,7 +111,15 @@ class Reference:
             return np.asarray(self._disturbed(y, step + _rounding_noise(dtype.name))).astype(dtype)
 
         result = _result_of(name, *map(operand, args))
+        if name == "standardize" and dtype != "float64":
+            result = self._standardized_in_float32(widened(args[0]), args[1], result)
         return list(map(rounded, result)) if isinstance(result, list) else rounded(result)
+
+    def _standardized_in_float32(self, x, axes, y):
+        """An infinite variance gives zeros. Whether the mean overflows too, and gives NaNs, depends on the order."""
+        terms = (x - x.mean(axes, keepdims=True)) ** 2, np.abs(x)
+        squares, sizes = (np.sum(term, axes, keepdims=True) > np.finfo("float32").max for term in terms)
+        return np.where(sizes & self.is_noisy, np.nan, np.where(squares, 0, y))
 
     def _disturbed(self, x, step):
         return np.asarray(x * (1 + self.rng.uniform(-step, step, x.shape))) if self.is_noisy else x

@@ -35,3 +35,12 @@ def test_an_error_of_one_percent_is_caught(dtype):
     assert fault_with(1.01) and fault_with(0.99)
     if dtype != "bfloat16":  # There, 1% of one element is hardly more than a rounding.
         assert fault_with(np.where(right == right.max(), 1.01, 1))
+
+
+def test_only_what_follows_an_overflow_into_a_convolution_is_excused():
+    conv = "b.conv({}, b.constant(data(0, [3, 3, 2, 2], 'float32')), [1, 1], [(1, 1), (1, 1)], [1, 1], 1)"
+    calls = ["b.input('x0', [1, 4, 4, 2], 'float32')", "b.exp(x0)", conv.format("v1"), "b.relu(v2)", conv.format("x0")]
+    graph = Graph(0, {}, [], {}, [Line(f"v{i}" if i else "x0", call) for i, call in enumerate(calls)], ["v3", "v4"])
+    with np.errstate(all="ignore"):
+        assert graph.reference(Trial({}, "offset")).after_non_finite_conv == {"v2", "v3"}
+    assert not graph.reference(TRIAL).after_non_finite_conv

@@ -1,6 +1,7 @@
 """Graphs as `torch.export` captures them."""
 
 import torch
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 import cinn_py as cinn
 from tests.fuzzing.frameworks import Framework, Spelling
@@ -60,14 +61,27 @@ class Torch(Framework):
     dtypes = ("float32", "float64", "float16", "bfloat16", "int8", "uint8", "int16", "int32", "int64", "bool")
     lacks = Framework.lacks | {"cond", "while_loop"}
 
+    def spells(self, name, x, *args):
+        if (
+            name == "avg_pool" and x.rank == 5
+        ):  # PyTorch refuses a volume smaller than the window, however it is padded.
+            if not all(isinstance(n, int) and n >= size for n, size in zip(x.shape[1:-1], args[0], strict=True)):
+                return False
+        return super().spells(name, x, *args)
+
     def program(self, graph):
         return cinn.from_torch(_exported(graph)), [line.name for line in graph.lines if line.is_input]
 
     def may_refuse(self, graph, inputs, error):
-        """An export fixes a size that is 1 in its example, and has guards on the others. PyTorch checks those too."""
-        module = _exported(graph).module()
+        """An export fixes some sizes, and has guards on the others. PyTorch itself checks only the guards."""
+        exported = _exported(graph)
+        feeds = [node for node in exported.graph.nodes if node.name in exported.graph_signature.user_inputs]
+        for feed, x in zip(feeds, inputs.values(), strict=True):
+            sizes = zip(feed.meta["val"].shape, x.shape, strict=True)
+            if any(is_concrete_int(fixed) and fixed != n for fixed, n in sizes):
+                return True
         try:
-            module(_tensors(inputs))
+            exported.module()(_tensors(inputs))
         except (AssertionError, RuntimeError):
             return True
         return False
