@@ -7,18 +7,19 @@
 The axes of a stage are scheduled like any others. Several stages may write one buffer, in turn.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 
 from cinn_py.errors import ArgumentError, DTypeError
 from cinn_py.ir.dtypes import BOOL, INDEX
-from cinn_py.ir.expr import Const, Expr, Extent, Load, Operand, Var
+from cinn_py.ir.expr import Const, Dim, Expr, Extent, Load, Operand, Var
 from cinn_py.ir.ranges import most_steps, run_between
+from cinn_py.ir.reductions import Reducer, Values
 from cinn_py.ir.rewriting import expressions, statements, written
 from cinn_py.ir.shapes import as_shape
-from cinn_py.ir.stmt import Allocate, Body, For, If, Let, Mode, Prefetch, Stmt, Store, While
+from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, If, Let, Mode, Prefetch, Stmt, Store, Vectors, While
 from cinn_py.ir.tables import tables_advised
 from cinn_py.ir.tensor import Role, Stage, Tensor
 from cinn_py.ir.values import as_expr
@@ -91,6 +92,13 @@ def store(target: Load, value: Operand) -> None:
     if e.dtype != target.dtype:
         raise DTypeError(f"cannot store {e.dtype} in {target.tensor}; cast it")
     _append(Store(target, e))
+
+
+def accumulate(reducer: Reducer, targets: Sequence[Load], count: Expr, terms: Callable[[Expr], Values]) -> None:
+    """Combine `terms(i)` into the locals `targets` for each `i` below `count`, one vector at a time."""
+    var = Var("i", Const(2**62))
+    step = Accumulate(tuple(targets), tuple(terms(var)), reducer)
+    _append(For(var, Const(0), count, Mode.VECTOR, (step,), Vectors(interleave=1)))
 
 
 def prefetch(element: Load) -> None:

@@ -9,6 +9,8 @@ Item = tuple[Expr, ...]
 """One element to be sorted: one or two integers, the most significant first."""
 
 _FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}
+_LONGEST_ROW = 2**48
+"""The scratch for a longer one could not be allocated."""
 
 
 def precedes(a: Item, b: Item) -> Expr:
@@ -41,13 +43,19 @@ class Order:
 
     @property
     def key_dtype(self) -> str:
-        return "int64" if dtypes.itemsize(self.dtype) == 8 else "int32"
+        """Bytes get 16 bits too, since few CPUs shuffle them quickly across a register."""
+        return f"int{max(8 * dtypes.itemsize(self.dtype), 16)}"
+
+    @property
+    def key_span(self) -> int:
+        return 2 if self.dtype == dtypes.BOOL else 1 << (8 * dtypes.itemsize(self.dtype))
 
     @property
     def ranked_dtypes(self) -> tuple[str, ...]:
-        """The words of an item that holds a key and a position. A 32-bit key shares one word with its position."""
-        is_narrow = self.key_dtype == "int32" and isinstance(self.length, int) and self.length < 2**32
-        return ("int64",) if is_narrow else ("int64", "int64")
+        """The words of an item that holds a key and a position. They share the narrowest word that they fit."""
+        length = self.length if isinstance(self.length, int) else _LONGEST_ROW
+        bits = 8 * dtypes.itemsize(self.key_dtype) + max(length - 1, 1).bit_length()
+        return ("int32",) if bits <= 32 else ("int64",) if bits <= 64 else ("int64", "int64")
 
     def key(self, element: Expr) -> Expr:
         """The key of an element. No two bit patterns share one, so NaNs and zeros can be restored exactly."""
@@ -64,16 +72,24 @@ class Order:
             return ir.bitcast(_magnitude_flipped(key.astype(self._signed) + self._nans), self.dtype)
         return ir.bitcast(key ^ self._sign_bit, self.dtype) if self._fills_unsigned else key.astype(self.dtype)
 
+    def tied(self, key: Expr) -> Expr:
+        """A key that the two zeros share, and so do all NaNs."""
+        if self.dtype not in dtypes.FLOATS:
+            return key
+        key, zero, first_nan = self._directed(key), -self._nans, -self._sign_bit - 2 * self._nans
+        return self._directed(ir.select(key == zero - 1, zero, ir.minimum(key, first_nan)))
+
     def ranked(self, key: Expr, position: Expr) -> Item:
-        """An item in which the position breaks ties, also those between two zeros or two NaNs."""
-        if self.dtype in dtypes.FLOATS:
-            key, zero, first_nan = self._directed(key), -self._nans, -self._sign_bit - 2 * self._nans
-            key = self._directed(ir.select(key == zero - 1, zero, ir.minimum(key, first_nan)))
-        high, low = key.astype("int64"), position.astype("int64")
-        return ((high << 32) | low,) if len(self.ranked_dtypes) == 1 else (high, low)
+        """An item in which the position breaks ties."""
+        high, low = (x.astype(self.ranked_dtypes[0]) for x in (self.tied(key), position))
+        return ((high << self._position_bits) | low,) if len(self.ranked_dtypes) == 1 else (high, low)
 
     def position(self, item: Item) -> Expr:
-        return item[0] & (2**32 - 1) if len(item) == 1 else item[1]
+        return item[0] & ((1 << self._position_bits) - 1) if len(item) == 1 else item[1]
+
+    @property
+    def _position_bits(self) -> int:
+        return 8 * (dtypes.itemsize(self.ranked_dtypes[0]) - dtypes.itemsize(self.key_dtype))
 
     def _directed(self, key: Expr) -> Expr:
         return ~key if self.descending else key
@@ -93,7 +109,7 @@ class Order:
 
     @property
     def _fills_unsigned(self) -> bool:
-        return self.dtype in ("uint32", "uint64")
+        return self.dtype in ("uint16", "uint32", "uint64")
 
 
 def _magnitude_flipped(bits: Expr) -> Expr:

@@ -1,6 +1,7 @@
 """The internal ops that sort each row and keep its first elements, for a given vector width."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from cinn_py import ir
 from cinn_py.ir import Expr, Extent, Tensor, dtypes
@@ -10,6 +11,7 @@ from cinn_py.ops.parameters import Axis, DType, Size
 from cinn_py.ops.reducing import position_dtype
 from cinn_py.ops.sorting.keys import Item, Order, pick
 from cinn_py.ops.sorting.merging import merge_sort
+from cinn_py.ops.sorting.shortcuts import Row, sort_row
 
 _SMALLEST_GROUP = 8
 
@@ -21,13 +23,17 @@ def sorted_values(x: Tensor, axis: Axis, descending: bool, count: Size, vector_b
     result = ir.buffer(replaced(x.shape, axis, count), x.dtype, "sorted")
     with ir.stage(without(x.shape, axis), name="sort") as row:
 
-        def read(i: Expr) -> Item:
-            return (order.key(x[inserted(row, axis, i)]),)
+        def key(i: Expr) -> Expr:
+            return order.key(x[inserted(row, axis, i)])
 
-        def write(rank: Expr, item: Item) -> None:
-            result[inserted(row, axis, rank)] = order.element(*item)
+        def fill(rank: Expr, key: Expr) -> None:
+            result[inserted(row, axis, rank)] = order.element(key)
 
-        merge_sort(order.length, (order.key_dtype,), read, count, write, vector_bytes)
+        def merge() -> None:
+            words = (order.key_dtype,)
+            merge_sort(order.length, words, lambda i: (key(i),), count, lambda at, item: fill(at, *item), vector_bytes)
+
+        sort_row(Row(order.length, count, key, order.key_span, lambda rank, i: fill(rank, key(i)), fill), merge)
     return result
 
 
@@ -40,6 +46,7 @@ def sorted_positions(x: Tensor, axis: Axis, descending: bool, count: Size, dtype
     length, rows = x.shape[axis], without(x.shape, axis)
     order = Order(x.dtype, descending, length)
     position_dtype(length, dtype)
+    size = group_size(length, count)
 
     def key(row: Sequence[Expr], i: Expr) -> Expr:
         return order.key(x[inserted(row, axis, i)])
@@ -48,13 +55,19 @@ def sorted_positions(x: Tensor, axis: Axis, descending: bool, count: Size, dtype
         result = ir.buffer(replaced(x.shape, axis, wanted), dtype, "positions")
         with ir.stage(rows, name="argsort") as row:
 
-            def write(rank: Expr, ranked: Item) -> None:
-                result[inserted(row, axis, rank)] = order.position(ranked).astype(dtype)
+            def place(rank: Expr, position: Expr) -> None:
+                result[inserted(row, axis, rank)] = position.astype(dtype)
 
-            merge_sort(among, order.ranked_dtypes, lambda i: item(row, i), wanted, write, vector_bytes)
+            def write(rank: Expr, ranked: Item) -> None:
+                place(rank, order.position(ranked))
+
+            merge = partial(merge_sort, among, order.ranked_dtypes, partial(item, row), wanted, write, vector_bytes)
+            if size is None:
+                sort_row(Row(length, count, lambda i: order.tied(key(row, i)), order.key_span, place), merge)
+            else:
+                merge()
         return result
 
-    size = group_size(length, count)
     if size is None:
         return first(length, lambda row, i: order.ranked(key(row, i), i), count, dtype)
 
