@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from cinn_py.errors import ArgumentError, DTypeError
 from cinn_py.ir.dtypes import BOOL, INDEX
-from cinn_py.ir.expr import Const, Dim, Expr, Extent, Load, Operand, Var
+from cinn_py.ir.expr import Const, Expr, Extent, Load, Operand, Var
 from cinn_py.ir.ranges import most_steps, run_between
 from cinn_py.ir.reductions import Reducer, Values
 from cinn_py.ir.rewriting import expressions, statements, written
@@ -94,11 +94,11 @@ def store(target: Load, value: Operand) -> None:
     _append(Store(target, e))
 
 
-def accumulate(reducer: Reducer, targets: Sequence[Load], count: Expr, terms: Callable[[Expr], Values]) -> None:
+def accumulate(reducer: Reducer, targets: Sequence[Load], count: Extent, terms: Callable[[Expr], Values]) -> None:
     """Combine `terms(i)` into the locals `targets` for each `i` below `count`, one vector at a time."""
-    var = Var("i", Const(2**62))
+    var = Var("i", count if isinstance(count, int) else Const(2**62))
     step = Accumulate(tuple(targets), tuple(terms(var)), reducer)
-    _append(For(var, Const(0), count, Mode.VECTOR, (step,), Vectors(interleave=1)))
+    _append(For(var, Const(0), as_expr(count), Mode.VECTOR, (step,), Vectors(interleave=1)))
 
 
 def prefetch(element: Load) -> None:

@@ -160,6 +160,13 @@ def _saturated(b: Builder, x: Value, source: str, dtype: str) -> Value:
     least, greatest = dtypes.limits(dtype)
     kind, floor = llvm.shaped_like(x, llvm.register_type(dtype)), _number(x, float(least), source)
     raised = b.select(b.fcmp_ordered(">", x, floor), x, floor)
+    if dtypes.itemsize(dtype) < dtypes.itemsize(source):  # the float holds both limits, so clamping it is enough
+        ceiling = _number(x, float(greatest), source)
+        clamped = b.select(b.fcmp_ordered("<", raised, ceiling), raised, ceiling)
+        clamped = b.select(b.is_nan(x), _number(x, 0, source), clamped) if least else clamped
+        return (
+            b.fptoui(clamped, kind) if dtype == "uint32" else b.trunc(b.fptosi(clamped, llvm.shaped_like(x, I32)), kind)
+        )
     whole = b.fptosi(raised, kind) if least else b.fptoui(raised, kind)
     too_large = b.fcmp_ordered(">=", x, _number(x, float(greatest + 1), source))
     result = b.select(too_large, _number(x, greatest, dtype), whole)

@@ -19,7 +19,7 @@ from cinn_py.codegen.maths import expansion
 from cinn_py.codegen.module import Block, Module, Type, Value
 from cinn_py.codegen.wide import WideEmitter, needs_whole_operands
 from cinn_py.ir import estimate, indices
-from cinn_py.ir.dtypes import BOOL, INDEX
+from cinn_py.ir.dtypes import BOOL, INDEX, INTEGERS, wrap
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Var
 from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.recursion import below
@@ -199,8 +199,10 @@ class ExpressionEmitter:
                 return self._checked(b, e)
             case Prim("select"):
                 return self._select(b, e)
-            case Prim("nonnegative", [index]) if (pattern := self._split(index)[1]) and max(map(abs, pattern)) < 2**29:
-                return self._lane_test(b, self._split(index)[0], pattern)
+            case Prim("nonnegative", [index]) if (pattern := self.split(index)[1]) and max(map(abs, pattern)) < 2**29:
+                return self._lane_test(b, self.split(index)[0], pattern)
+            case Prim("cast", [index]) if e.dtype in INTEGERS and (narrow := self._narrow_positions(b, index, e.dtype)):
+                return narrow
         assert isinstance(e, Prim)
         if (expanded := expansion(e, self.shared.target)) is not None:
             return self.value(expanded)
@@ -223,7 +225,7 @@ class ExpressionEmitter:
         term = indices.from_terms({atom: terms.pop(atom)})
         return b.add(*self._operands([indices.from_terms(terms), term]))
 
-    def _split(self, index: Expr) -> tuple[Expr, list[int] | None]:
+    def split(self, index: Expr) -> tuple[Expr, list[int] | None]:
         """An index as a part that all lanes share plus a number for each lane, if it has that form."""
         variable, constant = _without_constant(index)
         shared, varying = _split_terms(variable, variable.free & self._varying)
@@ -234,6 +236,14 @@ class ExpressionEmitter:
         """`shared + pattern >= 0` in 32-bit lanes, which match those of floats."""
         narrow = self.spread(indices.maximum(indices.minimum(shared, Const(2**30)), Const(-(2**30))).astype("int32"))
         return b.icmp_signed(">=", narrow, llvm.integers(I32, [-number for number in pattern]))
+
+    def _narrow_positions(self, b: Builder, index: Expr, dtype: str) -> Value | None:
+        """Converts the lanes' positions to `dtype` with one addition in that width, if they lie at fixed distances."""
+        shared, pattern = self.split(index) if index.dtype == INDEX else (index, None)
+        if pattern is None:
+            return None
+        distances = llvm.integers(llvm.register_type(dtype), [wrap(number, dtype) for number in pattern])
+        return b.add(self.spread(shared.astype(dtype)), distances)
 
     def _select(self, b: Builder, e: Prim) -> Value:
         test = self.value(e.args[0])
@@ -273,7 +283,7 @@ class ExpressionEmitter:
     def _locate(self, tensor: Tensor, index: Expr) -> memory.Place:
         if index.free.isdisjoint(self._varying):
             return memory.Place(self._pointer(tensor, index), tensor.dtype)
-        shared, pattern = self._split(index)
+        shared, pattern = self.split(index)
         if pattern is None:
             # A gather takes twice as many 32-bit offsets at once.
             is_small = _last_offset(tensor).hi < 2**31
@@ -363,7 +373,7 @@ class ExpressionEmitter:
 
         A power of two of them is one load, where LLVM would make several of any other number.
         """
-        shared, pattern = self._split(e.args[0])
+        shared, pattern = self.split(e.args[0])
         assert pattern is not None
         first, span = shared + min(pattern), max(pattern) - min(pattern) + 1
         if span > memory.WIDEST_SPREAD * len(pattern):

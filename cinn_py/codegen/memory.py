@@ -1,5 +1,6 @@
 """LLVM instructions that read and write one element, or a vector of them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cinn_py.codegen import llvm
@@ -10,7 +11,7 @@ from cinn_py.ir import dtypes
 from cinn_py.target import CACHE_LINE
 
 WIDEST_SPREAD = 4
-"""Lanes up to this many elements apart, on average, are loaded in one piece and shuffled."""
+"""Lanes up to this many elements apart, on average, are always loaded in one piece and shuffled."""
 _SEGMENT_BYTES = 16
 """A shuffle is one instruction if it moves whole segments of a register, or interleaves the insides of two."""
 
@@ -72,10 +73,10 @@ def _load(b: Builder, place: Place, mask: Value | None) -> Value:
     if pattern and place.start is not None and not place.is_run:
         return _from_registers(b, place, place.start, pattern)
     if pattern and mask is None:
-        span = max(pattern) + 1
-        if span <= WIDEST_SPREAD * len(pattern):
-            piece = b.load(place.pointer, llvm.vector_of(place.element, span), place.alignment)
-            return piece if place.is_run else b.shuffle(piece, pattern)
+        if place.is_run:
+            return b.load(place.pointer, vector, place.alignment)
+        if max(pattern) < _spread_worth_shuffling(place, lanes) * lanes:
+            return _load_and_shuffle(b, place, pattern)
         result = vector("undef")
         for lane, offset in enumerate(pattern):
             scalar = b.load(place.lane_pointer(b, offset), place.element, place.alignment)
@@ -84,6 +85,21 @@ def _load(b: Builder, place: Place, mask: Value | None) -> Value:
     name, address = ("masked.load", place.pointer) if place.is_run else ("masked.gather", place.lane_pointers(b))
     mask = llvm.constant_in_lanes(I1(1), lanes) if mask is None else mask
     return b.intrinsic(name, [vector, address.type], vector, [address, I32(place.alignment), mask, llvm.zeros(vector)])
+
+
+def _spread_worth_shuffling(place: Place, lanes: int) -> int:
+    """Each register that the lanes span costs a shuffle, so the more lanes it has, the further apart they may be."""
+    return min(max(lanes * 5 // (2 * max(place.alignment, 4)), WIDEST_SPREAD), 3 * WIDEST_SPREAD)
+
+
+def _load_and_shuffle(b: Builder, place: Place, pattern: list[int]) -> Value:
+    """Covers the lanes with two overlapping loads of a power of two. LLVM would piece together any other number."""
+    span = max(pattern) + 1
+    size = 1 << (span.bit_length() - 1)
+    kind = llvm.vector_of(place.element, size)
+    first = b.load(place.pointer, kind, place.alignment)
+    last = b.load(place.lane_pointer(b, span - size), kind, place.alignment) if span > size else None
+    return b.shuffle(first, [offset if offset < size else offset - span + 2 * size for offset in pattern], last)
 
 
 def load_in(b: Builder, place: Place, window: range) -> Value:
@@ -105,7 +121,12 @@ def _from_registers(b: Builder, place: Place, start: int, pattern: list[int]) ->
     }
     if len(vectors) == lanes and len({column for _, column in sources}) == 1 and lanes.bit_count() == 1:
         return _column(b, list(vectors.values()), sources[0][1], _SEGMENT_BYTES // place.alignment)
-    first, *others = vectors
+    return _picked(b, vectors, sources)
+
+
+def _picked(b: Builder, vectors: Mapping[int, Value], sources: Sequence[tuple[int, int]]) -> Value:
+    """A vector of the same size, from the number of a vector and of a lane in it for each lane."""
+    lanes, (first, *others) = len(sources), dict.fromkeys(row for row, _ in sources)
     result, picks = vectors[first], [column if row == first else 0 for row, column in sources]
     for other in others:
         picks = [lanes + column if row == other else pick for (row, column), pick in zip(sources, picks, strict=True)]
@@ -145,6 +166,15 @@ def store(b: Builder, place: Place, value: Value, mask: Value | None) -> None:
         name, address = ("masked.store", place.pointer) if place.is_run else ("masked.scatter", place.lane_pointers(b))
         mask = llvm.filled_like(value, I1(1)) if mask is None else mask
         b.intrinsic(name, [value.type, address.type], VOID, [value, address, I32(place.alignment), mask])
+
+
+def store_interleaved(b: Builder, first: Place, values: Sequence[Value], patterns: Sequence[list[int]]) -> None:
+    """Stores vectors whose `patterns` together fill a run from `first`, as whole vectors of that run."""
+    lanes = len(patterns[0])
+    sources = {offset: (row, lane) for row, pattern in enumerate(patterns) for lane, offset in enumerate(pattern)}
+    for start in range(0, len(sources), lanes):
+        vector = _picked(b, dict(enumerate(values)), [sources[start + lane] for lane in range(lanes)])
+        store(b, Place(first.lane_pointer(b, start), first.dtype, list(range(lanes))), vector, None)
 
 
 def stream(b: Builder, place: Place, value: Value) -> None:

@@ -1,9 +1,11 @@
 """Emits a kernel: one LLVM function, and one more for the body of each parallel loop."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import cast
 
 from cinn_py import ir
 from cinn_py.codegen import context, llvm, memory
@@ -15,12 +17,12 @@ from cinn_py.codegen.module import POINTER, VOID, Function, Module, Type, Value
 from cinn_py.codegen.scratch import Scratch, requirements_on_scratch, scratch_bytes, scratch_of, tensors_on_stack
 from cinn_py.codegen.vectorize import Unroller
 from cinn_py.ir import dtypes, indices
-from cinn_py.ir.expr import Dim, Expr, Load, Var
+from cinn_py.ir.expr import Const, Dim, Expr, Load, Var
 from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.recursion import with_room
 from cinn_py.ir.rewriting import expressions, rewrite_body, rewriter, statements, written
 from cinn_py.ir.shapes import offset_of
-from cinn_py.ir.stmt import Allocate, Body, BorderStep, For, If, Let, Mode, Prefetch, Store, While
+from cinn_py.ir.stmt import Allocate, Body, BorderStep, For, If, Let, Mode, Prefetch, Stmt, Store, While
 from cinn_py.ir.tensor import Table, tables_in
 from cinn_py.ir.tracing import Requirement
 from cinn_py.target import ALIGNMENT, Target
@@ -90,6 +92,12 @@ class StatementEmitter:
         """It is None inside a parallel loop, where further parallel loops run serially."""
 
     def emit(self, body: Body) -> None:
+        for tensor, run in itertools.groupby(body, lambda stmt: isinstance(stmt, Store) and stmt.target.tensor):
+            stmts = list(run)
+            if not (tensor and self._store_interleaved(cast(list[Store], stmts))):
+                self._emit_each(stmts)
+
+    def _emit_each(self, body: Sequence[Stmt]) -> None:
         for stmt in body:
             match stmt:
                 case Store():
@@ -129,6 +137,30 @@ class StatementEmitter:
         else:
             memory.store(values.builder, place, values.spread(stored), values.predicate.mask)
         values.forget(stmt.target.tensor)
+
+    def _store_interleaved(self, stores: Sequence[Store]) -> bool:
+        """Stores strided vectors together if they fill each other's gaps, as channels do. Returns whether it did."""
+        values, tensor = self.values, stores[0].target.tensor
+        if len(stores) == 1 or values.lane is None or values.predicate.mask is not None:
+            return False
+        parts = [values.split(stmt.target.args[0]) for stmt in stores]
+        patterns = []
+        for stmt, (shared, pattern) in zip(stores, parts, strict=True):
+            if (
+                not pattern
+                or not isinstance(gap := shared - parts[0][0], Const)
+                or tensor in stmt.value.free | shared.free
+            ):
+                return False
+            patterns.append([gap.value + offset for offset in pattern])
+        offsets = sorted(itertools.chain(*patterns))
+        if offsets != list(range(offsets[0], offsets[0] + len(offsets))) or values.place(stores[0].target).is_run:
+            return False
+        vectors = [values.spread(values.shared.ranges.saturated(stmt.value)) for stmt in stores]
+        first = values.place(Load(tensor, (parts[0][0] + offsets[0],)))
+        memory.store_interleaved(values.builder, first, vectors, [[n - offsets[0] for n in each] for each in patterns])
+        values.forget(tensor)
+        return True
 
     def _branch(self, stmt: If) -> None:
         test, b = self.values.value(stmt.condition), self.values.builder

@@ -67,14 +67,15 @@ class Unroller:
             case other:
                 return self(other)
 
-    def _lanes(self, body: Body) -> int:
+    def _lanes(self, loop: For) -> int:
         """The default lane count: the floats in a register, or more where only narrow integers are moved."""
-        kinds = {access.dtype for access in accesses(body)}
+        changing = {loop.var, *written(loop.body), *(x.var for x in statements(loop.body) if isinstance(x, Let))}
+        kinds = {access.dtype for access in accesses(loop.body) if not access.free.isdisjoint(changing)}
         sizes = [4 if dtype in dtypes.FLOATS else dtypes.itemsize(dtype) for dtype in kinds]
         return self._target.lanes(min(max(sizes, default=4), 4))
 
     def _vectorised(self, loop: For) -> Body:
-        count, lanes = loop.end - loop.begin, loop.vectors.lanes or self._lanes(loop.body)
+        count, lanes = loop.end - loop.begin, loop.vectors.lanes or self._lanes(loop)
         steps = [stmt for stmt in statements(loop.body) if isinstance(stmt, Accumulate)]
         reduces = bool(steps) and loop.var not in steps[0].targets[0].free
         if reduces and count.hi < lanes:

@@ -4,8 +4,10 @@ To add one, write its file and name it in `IMPLEMENTATIONS`. An op that has none
 """
 
 from cinn_py.cpu import (
+    argmax,
     attention,
     canonical_forms,
+    channels,
     depthwise,
     direct_conv,
     foreach,
@@ -27,6 +29,8 @@ IMPLEMENTATIONS = (  # for each node, the first that applies wins
     direct_conv.DIRECT_CONV,
     transposed_conv.TRANSPOSED_CONV,
     sort.SORT,
+    argmax.ARGMAX,
+    channels.CHANNELS,
     pdist.PDIST,
     rnn.RNN,
     foreach.FOREACH,

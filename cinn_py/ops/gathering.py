@@ -4,7 +4,7 @@ from typing import Any
 
 from cinn_py import ir
 from cinn_py.errors import OutOfRangeError, ShapeError
-from cinn_py.ir import Expr, Tensor
+from cinn_py.ir import Expr, Tensor, dtypes
 from cinn_py.ir.shapes import inserted, replaced, without
 from cinn_py.ops.broadcasting import broadcast_position, broadcast_shapes, same_dtype
 from cinn_py.ops.definition import op
@@ -91,11 +91,10 @@ def one_hot(
     ir.require(on_value.rank == off_value.rank == 0, "the on and off values must be numbers or 0-d tensors")
 
     def element(*at: Expr) -> Expr:
-        index: Expr = indices[without(at, axis)]
-        if isinstance(depth, int) and depth < 2**31:  # compare in lanes as narrow as those of float32
-            index = ir.clamp(index, -1, depth).astype("int32")
-        else:
-            index = index.astype("int64")
+        index = indices[without(at, axis)].astype("int64")
+        if isinstance(depth, int):  # compare in lanes as narrow as the result's, if they can hold the depth
+            bits = next(n for n in (8, 16, 32, 64) if n >= 8 * dtypes.itemsize(on_value.dtype) and depth < 2**n)
+            index = ir.minimum(ir.bitcast(index, "uint64"), depth).astype(f"uint{bits}")
         return ir.select(index == at[axis], on_value[()], off_value[()])
 
     return ir.compute(inserted(indices.shape, axis, depth), element, "one_hot")

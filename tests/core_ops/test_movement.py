@@ -70,3 +70,26 @@ def test_padding_or_data_may_fill_a_whole_register_of_a_wider_vector(columns, si
     x = any_bits((7, columns), "int64")
     (padded,) = evaluate(lambda b, x: b.pad(x, [0, 1], sides, "constant", value), x)
     assert_same_bits(padded, np.pad(x, sides, constant_values=value))
+
+
+@pytest.mark.parametrize(("dtype", "vector_bytes"), [("uint8", 64), ("float32", 32), ("bool", 16)])
+def test_channels_are_shuffled_by_gathers_and_concats(dtype, vector_bytes):
+    def shuffles(b, x, order):
+        return [b.take(x, order, 1), b.concat(b.split(x, [1, 2, 2], 1)[::-1], 1)]
+
+    run = runner(shuffles, ((ir.Dim("pixels", hint=999), 5), dtype), ((3,), "int64"), vector_bytes=vector_bytes)
+    for pixels in 0, 1, 16, 17, 1001:
+        x = any_bits((pixels, 5), dtype)
+        taken, joined = run(x, np.array([4, -5, 2]))
+        assert_same_bits(taken, x[:, [4, 0, 2]])
+        assert_same_bits(joined, x[:, [3, 4, 1, 2, 0]])
+    with pytest.raises(cinn.CinnError, match=r"take.*index 5 is out of range"):
+        run(x, np.array([0, 5, 1]))
+
+
+@pytest.mark.parametrize(("dtype", "depth"), [("uint8", 255), ("int8", 256), ("float16", 70_000)])
+def test_narrow_one_hot_rows_ignore_indices_that_would_wrap_into_range(dtype, depth):
+    ids = np.array([0, 128, depth - 1, depth, -1, -256, 2**16, 2**32 + 1, -(2**63)])
+    on, off = np.array(3, dtype), np.array(1, dtype)
+    (got,) = evaluate(lambda b, i: b.one_hot(i, depth, -1, b.constant(on), b.constant(off)), ids)
+    assert_same_bits(got, np.where(ids[:, None] == np.arange(depth), on, off))

@@ -69,3 +69,16 @@ def test_pdist_around_its_tiles(p, dtype, vector_bytes):
         x = with_ties(shape).astype(dtype) + 1000  # rows that are nearly equal
         exact = distance.pdist(x, lambda a, b: np.linalg.norm(a.astype("float64") - b, p))
         np.testing.assert_array_equal(run(x)[0], exact.astype(dtype))
+
+
+@pytest.mark.parametrize(("dtype", "columns"), [("float32", 1), ("int8", 3), ("bool", 1)])
+def test_the_first_extreme_of_a_long_axis_wherever_it_lies(dtype, columns):
+    shape = (2, ir.Dim("length", hint=9000), columns)
+    run = runner(lambda b, x: [b.argmax(x, 1, True), b.argmin(x, 1)], (shape, dtype))
+    for length in 1, 100, 9001:
+        for first in {*range(0, length, 191), length - 1}:
+            x = np.zeros((2, length, columns), dtype)
+            x[0, first::700], x[1, :first] = np.nan if dtype == "float32" and first % 2 else 1, 1
+            largest, smallest = run(x)
+            np.testing.assert_array_equal(largest, x.argmax(1, keepdims=True))
+            np.testing.assert_array_equal(smallest, x.argmin(1))

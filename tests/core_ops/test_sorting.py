@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from cinn_py import ir
+from cinn_py.ops.sorting.short_rows import odd_even_merge_sort
 from tests.core_ops.programs import any_bits, evaluate, runner
 
 LENGTHS = [1, 2, *(2**bits + step for bits in (3, 4, 5, 6, 7, 8, 10, 11, 12, 13) for step in (-1, 0, 1)), 700, 41_000]
@@ -85,3 +86,48 @@ def test_top_k_values_alone(dtype, k, largest):
     x = rows_of(1003, dtype).T.copy()
     (values,) = evaluate(lambda b, x: b.top_k(x, k, 0, largest)[0], x)
     np.testing.assert_array_equal(values, np.take_along_axis(x, stable_order(x, 0, largest)[:k], 0))
+
+
+def easy_rows(length, dtype):
+    """Rows that a shortcut sorts, and rows that just miss one because of their last element."""
+    rng, steps = np.random.default_rng(length), np.arange(length)
+    rows = [steps, steps[::-1], steps[::-1] // 2, 16 * rng.integers(0, 5, length), rng.integers(-40, 40, length)]
+    x = np.array([*rows, *rows]).astype(dtype)
+    x[len(rows) :, -1] = any_bits((len(rows),), dtype)
+    if "float" in dtype:
+        x[3] = np.where(x[3] == 0, rng.choice([0.0, -0.0], length), x[3])
+    return np.concatenate([x, any_bits((1, length), dtype)])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "length", "descending"),
+    [
+        ("float32", 701, True),
+        ("uint64", 700, False),
+        ("uint8", 2100, True),
+        ("bool", 300, False),
+        ("uint16", 999, False),
+    ],
+)
+def test_ordered_rows_and_small_ranges_of_keys(dtype, length, descending):
+    x = easy_rows(length, dtype)
+    values, positions = evaluate(lambda b, x: [b.sort(x, 1, descending), b.argsort(x, 1, descending)], x)
+    assert_sorted(values, x, 1, descending)
+    np.testing.assert_array_equal(positions, stable_order(x, 1, descending))
+
+
+def test_a_shortcut_writes_only_the_top_k():
+    x = easy_rows(2100, "int8")
+    (values,) = evaluate(lambda b, x: b.top_k(x, 700)[0], x)
+    (positions,) = evaluate(lambda b, x: b.top_k(x, 700)[1], x)
+    np.testing.assert_array_equal(positions, stable_order(x, descending=True)[:, :700])
+    np.testing.assert_array_equal(values, np.take_along_axis(x, positions, 1))
+
+
+@pytest.mark.parametrize("length", range(1, 33))
+def test_the_network_for_short_rows_sorts(length):
+    columns = np.random.default_rng(length).random((length, 4000))
+    expected = np.sort(columns, 0)
+    for pair in map(list, odd_even_merge_sort(length)):
+        columns[pair] = np.sort(columns[pair], 0)
+    np.testing.assert_array_equal(columns, expected)

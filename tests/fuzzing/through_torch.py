@@ -62,12 +62,9 @@ class Torch(Framework):
     lacks = Framework.lacks | {"cond", "while_loop"}
 
     def spells(self, name, x, *args):
-        if (
-            name == "avg_pool" and x.rank == 5
-        ):  # PyTorch refuses a volume smaller than the window, however it is padded.
-            if not all(isinstance(n, int) and n >= size for n, size in zip(x.shape[1:-1], args[0], strict=True)):
-                return False
-        return super().spells(name, x, *args)
+        """PyTorch refuses to average a volume that is smaller than the window, however it is padded."""
+        volume = zip(x.shape[1:-1], args[0], strict=True) if name == "avg_pool" and x.rank == 5 else ()
+        return all(isinstance(n, int) and n >= size for n, size in volume) and super().spells(name, x, *args)
 
     def program(self, graph):
         return cinn.from_torch(_exported(graph)), [line.name for line in graph.lines if line.is_input]

@@ -9,6 +9,7 @@ from cinn_py.target import Target
 
 _SIGN = 0x8000
 _REBIAS = (127 - 15) << 23  # from the exponent of float16 to that of float32
+_ODD_FRACTION_BITS = 12  # two more than float16 has
 
 
 def operation(e: Prim) -> Expr:
@@ -30,7 +31,8 @@ def conversion(x: Expr, dtype: str, target: Target) -> Expr | None:
             return ir.bitcast(ir.bitcast(x, "uint16").astype("uint32") << 16, "float32")
         case "float32", "bfloat16":
             return _to_bfloat16(x)
-    if dtypes.itemsize(x.dtype) <= 2:  # float32 holds it exactly
+    # float32 holds any narrow number exactly, and any integer that does not overflow float16.
+    if dtypes.itemsize(x.dtype) <= 2 or (dtype == "float16" and x.dtype not in dtypes.FLOATS):
         return x.astype("float32").astype(dtype)
     return _float32_rounded_to_odd(_float64_rounded_to_odd(x)).astype(dtype)
 
@@ -61,11 +63,12 @@ def _shifted_to_nearest_even(bits: Expr, count: int) -> Expr:
 
 
 def _float32_rounded_to_odd(x: Expr) -> Expr:
-    """Rounds to odd: a set last bit records lost bits, so a second, coarser rounding cannot see a false tie."""
-    nearest = x.astype("float32")
-    size, rounded_size = abs(x), abs(nearest.astype("float64"))
-    truncated = ir.bitcast(nearest, "uint32") - (rounded_size > size).astype("uint32")
-    return ir.bitcast(truncated | (rounded_size != size).astype("uint32"), "float32")
+    """Rounds to odd: a set last bit records lost bits, so a second, coarser rounding cannot see a false tie.
+
+    It keeps so few bits that float32 holds them exactly, unless the number rounds to a half of zero or infinity anyway.
+    """
+    bits, lost = ir.bitcast(x, "int64"), (1 << (52 - _ODD_FRACTION_BITS)) - 1
+    return ir.bitcast((bits | ((bits & lost) + lost)) & ~lost, "float64").astype("float32")
 
 
 def _float64_rounded_to_odd(x: Expr) -> Expr:

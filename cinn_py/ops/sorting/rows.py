@@ -11,9 +11,13 @@ from cinn_py.ops.parameters import Axis, DType, Size
 from cinn_py.ops.reducing import position_dtype
 from cinn_py.ops.sorting.keys import Item, Order, pick
 from cinn_py.ops.sorting.merging import merge_sort
+from cinn_py.ops.sorting.networks import Read, Write
+from cinn_py.ops.sorting.short_rows import sort_short_row
 from cinn_py.ops.sorting.shortcuts import Row, sort_row
 
 _SMALLEST_GROUP = 8
+_LONGEST_SHORT_ROW, _LONGEST_SHORT_COLUMN = 12, 32
+"""Rows have to be shuffled into the lanes and out again, whereas columns lie side by side already."""
 
 
 @op(internal=True)
@@ -30,8 +34,8 @@ def sorted_values(x: Tensor, axis: Axis, descending: bool, count: Size, vector_b
             result[inserted(row, axis, rank)] = order.element(key)
 
         def merge() -> None:
-            words = (order.key_dtype,)
-            merge_sort(order.length, words, lambda i: (key(i),), count, lambda at, item: fill(at, *item), vector_bytes)
+            sorter = _sorter(order.length, (order.key_dtype,), axis == x.rank - 1, vector_bytes)
+            sorter(lambda i: (key(i),), count, lambda rank, item: fill(rank, *item))
 
         sort_row(Row(order.length, count, key, order.key_span, lambda rank, i: fill(rank, key(i)), fill), merge)
     return result
@@ -61,7 +65,8 @@ def sorted_positions(x: Tensor, axis: Axis, descending: bool, count: Size, dtype
             def write(rank: Expr, ranked: Item) -> None:
                 place(rank, order.position(ranked))
 
-            merge = partial(merge_sort, among, order.ranked_dtypes, partial(item, row), wanted, write, vector_bytes)
+            sorter = _sorter(among, order.ranked_dtypes, axis == x.rank - 1, vector_bytes)
+            merge = partial(sorter, partial(item, row), wanted, write)
             if size is None:
                 sort_row(Row(length, count, lambda i: order.tied(key(row, i)), order.key_span, place), merge)
             else:
@@ -88,6 +93,14 @@ def sorted_positions(x: Tensor, axis: Axis, descending: bool, count: Size, dtype
         return pick(position < length, order.ranked(key(row, position), position), padding)
 
     return first(kept * size, candidate, count, dtype)
+
+
+def _sorter(
+    length: Extent, words: tuple[str, ...], is_last_axis: bool, vector_bytes: int
+) -> Callable[[Read, Extent, Write], None]:
+    if isinstance(length, int) and length <= (_LONGEST_SHORT_ROW if is_last_axis else _LONGEST_SHORT_COLUMN):
+        return partial(sort_short_row, length)
+    return partial(merge_sort, length, words, vector_bytes=vector_bytes)
 
 
 def group_size(length: Extent, count: Extent) -> int | None:
