@@ -13,6 +13,7 @@ from cinn_py.errors import (
     ModelFormatError,
     ModelNotFoundError,
     OutOfRangeError,
+    QuantizationWarning,
     RecordWarning,
     ScheduleError,
     ShapeError,
@@ -42,6 +43,7 @@ __all__ = [
     "ModelNotFoundError",
     "NetBuilder",
     "OutOfRangeError",
+    "QuantizationWarning",
     "RecordWarning",
     "ScheduleError",
     "ShapeError",
@@ -75,6 +77,7 @@ __all__ = [
     "load_paddle_model",
     "ops",
     "profile",
+    "quantize",
     "reset_name_id",
     "runtime",
     "schedules",
@@ -119,6 +122,7 @@ if TYPE_CHECKING:
     from cinn_py.insight.inspection import inspect
     from cinn_py.insight.profiling import profile
     from cinn_py.insight.verification import verify
+    from cinn_py.quantization import quantize
     from cinn_py.runtime.executable import Executable
     from cinn_py.specs import TensorSpec
     from cinn_py.target import host

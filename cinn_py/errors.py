@@ -47,3 +47,7 @@ class TuningError(CinnError, RuntimeError):
 
 class RecordWarning(UserWarning):
     """A tuning record was skipped."""
+
+
+class QuantizationWarning(UserWarning):
+    """`quantize` changed no layer, or the weights that were asked for exceed the tolerance."""

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
@@ -30,6 +30,10 @@ class Target:
     def lanes(self, itemsize: int) -> int:
         """How many elements of `itemsize` bytes fill a vector register."""
         return max(1, self.vector_bytes // itemsize)
+
+    def with_fewer_registers(self, count: int) -> "Target":
+        """The target to choose a register tile for, if its micro-kernel needs `count` registers for other work."""
+        return replace(self, registers=self.registers - count)
 
     @property
     def is_x86(self) -> bool:
@@ -67,6 +71,14 @@ TARGETS = {
     "aarch64": Target(_AARCH64, "generic", frozenset({"fp-armv8", "neon"}), 16, 32, 64 * KIB, 512 * KIB, 8192 * KIB),
 }
 """Families of processors, each with the caches of a typical member."""
+TARGETS |= {  # with instructions for dot products of bytes
+    name: replace(TARGETS[family], features=TARGETS[family].features | {feature})
+    for name, family, feature in (
+        ("avx2-vnni", "avx2", "avxvnni"),
+        ("avx512-vnni", "avx512", "avx512vnni"),
+        ("aarch64-dotprod", "aarch64", "dotprod"),
+    )
+}
 
 
 def target_named(name: str) -> Target:

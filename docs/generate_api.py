@@ -35,6 +35,7 @@ MODULES = {
     "cinn_py.frontend.torch": "Importing PyTorch's graphs, and writing converters: see [PyTorch](torch.md).",
     "cinn_py.inference": "The interface of `paddle.inference`: see [Paddle Inference](inference.md).",
     "cinn_py.tuning": "The tuner and its results: see [Tuning](tuning.md).",
+    "cinn_py.quantization": "The quantiser and its report: see [Precision](precision.md).",
     "cinn_py.common": "CINN's types and targets.",
     "cinn_py.framework": "CINN's scopes and tensors.",
     "cinn_py.runtime": "CINN's seeds.",

@@ -37,6 +37,9 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "shl": lambda a, n: a << n if 0 <= n < 64 else 0,
     "shr": lambda a, n: a >> (n if n >= 0 else 64),
     "nonnegative": lambda a: a >= 0,
+    "dot": lambda *sides: sum(map(operator.mul, sides, sides[len(sides) // 2 :])),
+    "word": lambda *parts: sum(x % 2 ** (32 // len(parts)) << 32 // len(parts) * i for i, x in enumerate(parts)),
+    "within": lambda a, least, greatest: min(max(a, least), greatest),
 }
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
     **{op: getattr(np, op) for op in (*TRANSCENDENTALS, "sqrt", "floor", "ceil", "trunc", "rint") if hasattr(np, op)},

@@ -31,6 +31,7 @@ COMPARISONS = ("eq", "ne", "lt", "le")
 _OPERAND_DTYPES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("add", "sub", "mul", "div", "neg", "abs"), NUMBERS),
     **dict.fromkeys(("floordiv", "mod", "shl", "shr", "clz", "popcount"), INTEGERS),
+    **{"dot": ("int32",), "word": ("int32",), "within": INTEGERS},  # see dots.py
     **dict.fromkeys(("and", "or", "xor", "not"), (BOOL, *INTEGERS)),
     **dict.fromkeys(("min", "max", *COMPARISONS), ALL),
     **dict.fromkeys(("fma", "sqrt", "floor", "ceil", "trunc", "rint", *TRANSCENDENTALS), FLOATS),

@@ -23,6 +23,7 @@ from cinn_py.schedules.peeling import Peeling, plain_loop
 from cinn_py.schedules.primitives.prefetch import prefetches
 from cinn_py.schedules.regions import resolution
 from cinn_py.schedules.state import ScheduleState
+from cinn_py.schedules.tensorizing import as_dot_product
 
 _OUTSIDE = -1
 """The depth of what does not depend on a nest's own loops."""
@@ -183,6 +184,8 @@ def _loop(nest: Nest, depths: _Depths, loop: Loop, body: Body) -> Body:
     mode = nest.mode(loop)
     if mode is Mode.UNROLLED and loop in nest.jammed and loop.extent != 1:
         return jammed(loop.var, body)
+    if mode is Mode.UNROLLED and loop is nest.tensorized and (dot := as_dot_product(loop.var, body)):
+        return dot
     vectors = nest.vectors if mode is Mode.VECTOR else AUTOMATIC
     if loop.var in nest.peeled:
         return Peeling(loop.var, depths.host_vars, nest.peeled[loop.var]).loop(mode, vectors, body)

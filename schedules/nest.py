@@ -80,6 +80,7 @@ class Nest:
     jammed: frozenset[Loop] = frozenset()
     peeled: Mapping[Var, bool] = field(default_factory=dict)
     """The peeled variables: True after `peel`, which takes borders too, and False for the ragged tile of a split."""
+    tensorized: Loop | None = None
     prefetches: tuple[PrefetchHint, ...] = ()
     site: Loop | None = None
     """The loop of another stage inside which this one runs."""

@@ -172,6 +172,14 @@ class Schedule:
         """
         self._take(looping.unroll(self._state, loops, jam), "unroll", *loops, jam=jam)
 
+    def tensorize(self, loop: Loop) -> None:
+        """Take all the steps of a short loop of an integer sum as one dot product, such as `vpdpbusd` or `sdot`.
+
+        The sum must be of int32 products of values that fit in int16. Vectorise another loop, whose lanes then each
+        get a dot product. It is fastest where the steps of `loop` lie side by side in memory.
+        """
+        self._take(looping.tensorize(self._state, loop), "tensorize", loop)
+
     def peel(self, loop: Loop) -> None:
         """Give the first and last steps code of their own, so that those between need no bounds tests or clamps."""
         self._take(looping.peel(self._state, loop), "peel", loop)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-NEED_DOWNLOADS = ("train_demo_model.py", "read_text.py")
+NEED_DOWNLOADS = ("train_demo_model.py", "read_text.py", "quantize_ocr.py")
 TUTORIALS = sorted(
     path for path in (Path(__file__).parents[1] / "tutorials").glob("*.py") if path.name not in NEED_DOWNLOADS
 )

@@ -8,6 +8,7 @@ from cinn_py import CinnError, __version__
 from cinn_py.cli.compile import cache, compile
 from cinn_py.cli.demo import demo
 from cinn_py.cli.inspect import inspect
+from cinn_py.cli.quantize import quantize
 from cinn_py.cli.running import profile, run, verify
 from cinn_py.cli.tune import tune
 
@@ -24,7 +25,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, compile, inspect, profile, verify, tune, cache, demo],
+    commands=[run, compile, inspect, profile, verify, tune, quantize, cache, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="cinn-py")

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from cinn_py.codegen import arithmetic, context, llvm, memory
+from cinn_py.codegen import arithmetic, context, dots, llvm, memory
 from cinn_py.codegen.builder import Builder
 from cinn_py.codegen.llvm import I1, I32, I64
 from cinn_py.codegen.maths import expansion
@@ -186,7 +186,7 @@ class ExpressionEmitter:
 
     def _emit(self, b: Builder, e: Expr) -> Value:
         if type(e) is Load:
-            return self._load(b, e)
+            return self._load(b, e, self.place(e))
         depends_on_lane_alone = e.dtype == INDEX and e.free == {self.lane}
         if depends_on_lane_alone and (numbers := _in_each_lane(e, self.lane)):
             return llvm.integers(I64, numbers)
@@ -195,6 +195,8 @@ class ExpressionEmitter:
                 return context.read(b, self.settings, self.shared.slot_of(e))
             case Affine():
                 return self._affine(b, e)
+            case Prim("word") if (loads := dots.loads_of(e)) and (words := memory.words_at(self.place(loads[0]))):
+                return self._load(b, loads[-1], words)
             case Checked():
                 return self._checked(b, e)
             case Prim("select"):
@@ -204,6 +206,9 @@ class ExpressionEmitter:
             case Prim("cast", [index]) if e.dtype in INTEGERS and (narrow := self._narrow_positions(b, index, e.dtype)):
                 return narrow
         assert isinstance(e, Prim)
+        parts = None if e.free.isdisjoint(self._varying) else dots.accumulated_dot(e)
+        if parts and (total := dots.emit_dot(b, *parts, self.spread, self.shared.target)):
+            return total
         if (expanded := expansion(e, self.shared.target)) is not None:
             return self.value(expanded)
         if needs_whole_operands(e, self.shared.ranges):
@@ -341,8 +346,7 @@ class ExpressionEmitter:
         some = _any(self.builder, mask)
         return some if scalar is None else self.builder.and_(scalar, some)
 
-    def _load(self, b: Builder, e: Load) -> Value:
-        place = self.place(e)
+    def _load(self, b: Builder, e: Load, place: memory.Place) -> Value:
         if isinstance(place.offsets, Value) or (place.pattern and self.predicate.mask is not None):
             mask = self.active_lanes()
             return memory.load(b, place, None) if mask is None else self._masked_load(b, e, place, mask)

@@ -58,6 +58,14 @@ class Place:
         return b.element_pointer(self.pointer, self.element, offsets)
 
 
+def words_at(place: Place) -> Place | None:
+    """The same addresses as those of int32s, unless the lanes do not lie whole int32s apart."""
+    per_word = 4 // place.alignment
+    if isinstance(place.offsets, Value) or any(offset % per_word for offset in place.offsets or ()):
+        return None
+    return Place(place.pointer, "int32", place.offsets and [offset // per_word for offset in place.offsets])
+
+
 def load(b: Builder, place: Place, mask: Value | None) -> Value:
     """Loads a scalar or a vector. Lanes outside `mask` cannot fault, and their values are undefined."""
     value = _load(b, place, None if place.is_private else mask)
@@ -75,7 +83,7 @@ def _load(b: Builder, place: Place, mask: Value | None) -> Value:
     if pattern and mask is None:
         if place.is_run:
             return b.load(place.pointer, vector, place.alignment)
-        if max(pattern) < _spread_worth_shuffling(place, lanes) * lanes:
+        if max(pattern) < _spread_worth_shuffling(place, len(pattern)) * len(pattern):
             return _load_and_shuffle(b, place, pattern)
         result = vector("undef")
         for lane, offset in enumerate(pattern):

@@ -48,7 +48,8 @@ def compile(
 
     `outputs` are variables or names, by default the program's own. `shapes` fixes the free dimensions of
     the inputs that it names; the others stay free, and `hints` gives the shapes at which they should be fastest.
-    `target` is "x86-64", "avx2", "avx512" or "aarch64", and by default, or as CINN's host `Target`, this processor.
+    `target` is "x86-64", "avx2", "avx512", "aarch64", or with int8 dot products "avx2-vnni", "avx512-vnni" or
+    "aarch64-dotprod". By default, or as CINN's host `Target`, it is this processor.
     `exact` turns off the rewrites that change roundings.
     `records` is a file that `tune` has written. `progress` is told how many kernels are done, and how many
     there are so far.

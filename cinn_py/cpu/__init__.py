@@ -12,7 +12,10 @@ from cinn_py.cpu import (
     direct_conv,
     foreach,
     gemm,
+    int8,
+    narrow_weights,
     pdist,
+    requantize,
     rnn,
     sort,
     transposed_conv,
@@ -21,6 +24,9 @@ from cinn_py.cpu import (
 
 IMPLEMENTATIONS = (  # for each node, the first that applies wins
     canonical_forms.CANONICAL_FORMS,
+    requantize.REQUANTIZE,
+    int8.INT8_LAYERS,
+    narrow_weights.NARROW_WEIGHTS,
     depthwise.BANDED_DEPTHWISE,
     depthwise.DEPTHWISE,
     attention.ATTENTION,

@@ -38,7 +38,8 @@ def join_channels(xs: Tensors) -> Tensor:
     """`concat` along the last axis."""
 
     def element(*at: Expr) -> Expr:
-        joined, start = xs[0][at], xs[0].shape[-1]
+        joined: Expr = xs[0][at]
+        start = xs[0].shape[-1]
         for x in xs[1:]:
             joined, start = ir.select(at[-1] >= start, x[*at[:-1], at[-1] - start], joined), start + x.shape[-1]
         return joined

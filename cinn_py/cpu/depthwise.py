@@ -3,19 +3,21 @@
 A cheap GEMM or convolution with a large result is fused in as a producer, computed in bands of rows that stay in L2.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from cinn_py import ir, ops
-from cinn_py.cpu import direct_conv, gemm
+from cinn_py.cpu import direct_conv, gemm, int8
 from cinn_py.graph import patterns
 from cinn_py.graph.implementation import Implementation, Producer, ProducerOf
 from cinn_py.graph.nodes import Node, Value, apply
+from cinn_py.graph.passes.narrow_values import BYTES, narrow_form
 from cinn_py.graph.rewriting import Context, Rules
 from cinn_py.ir import Expr, Extent, Tensor, dtypes, estimate
 from cinn_py.ir.shapes import at_most, ceil_div, size_of
 from cinn_py.ir.tensor import Role
 from cinn_py.ops.broadcasting import is_one
-from cinn_py.ops.definition import op
+from cinn_py.ops.definition import Op, op
 from cinn_py.ops.parameters import Ints, Numbers, Paddings
 from cinn_py.ops.windows import taps_of, under_window, window_axes
 from cinn_py.schedules.nest import Loop
@@ -41,13 +43,22 @@ _MOST_PIXELS = 8
 """This many accumulators hide the FMA latency. More would save few loads, and lengthen the compile."""
 _MOST_STEPS_TO_REPEAT = 48
 """The longest reduction that is cheap enough to compute twice where two bands overlap."""
+_MICRO_KERNELS: Mapping[Op[Any], Callable[[Schedule, Call, Loop, Knobs], object]] = {
+    gemm.packed_matmul: gemm.micro_kernel_at,
+    direct_conv.packed_conv: direct_conv.micro_kernel_at,
+    **dict.fromkeys(int8.INT8_LAYERS.anchors, int8.micro_kernel_at),
+}
+"""The ops that can be computed in bands."""
 
 
 @RULES.at(ops.conv)
-def select_depthwise(node: Node, _: Context) -> Value | None:
+def select_depthwise(node: Node, context: Context) -> Value | None:
     x, w, strides, paddings, dilations, groups = node.args
     if groups == 1 or not is_one(w.shape[-2]) or w.shape[-1] > 2 * groups:
         return None
+    form = None if context.is_exact or x.is_constant else narrow_form(x)
+    if form and form.is_bytes and form.zero is None and (scale := form.channel_scale()) and w.shape[-1] == groups:
+        return apply(depthwise_conv, form.values, w * scale.astype(w.dtype), strides, paddings, dilations)
     copies = w.shape[-1] // groups
     spread = x if copies == 1 else apply(ops.repeat, x, copies, -1)
     return apply(depthwise_conv, spread, w, strides, paddings, dilations)
@@ -59,7 +70,7 @@ def _absorb_in_bands(window: Node, producer_of: ProducerOf) -> Mapping[str, Prod
     if not producer or x.rank != 4 or x.dtype != "float32":
         return None
     layer, *epilogue = producer
-    if layer.op not in (gemm.packed_matmul, direct_conv.packed_conv) or not all(map(patterns.is_elementwise, epilogue)):
+    if layer.op not in _MICRO_KERNELS or not all(map(patterns.is_elementwise, epilogue)):
         return None
     panels = layer.operands[1]
     is_ungrouped = panels.rank == 3 if layer.op is gemm.packed_matmul else panels.shape[0] == 1
@@ -68,13 +79,17 @@ def _absorb_in_bands(window: Node, producer_of: ProducerOf) -> Mapping[str, Prod
 
 def _bands_pay(window: Node, producers: Mapping[str, Producer]) -> bool:
     """Whether the window's input is large, and cheap to compute."""
-    size, steps = estimate(window.operands[0].size), patterns.reductions_in(producers["input"][0].traced)
+    size, layer = estimate(window.operands[0].size), producers["input"][0]
+    steps = patterns.reductions_in(layer.traced) / (4 if _is_int8(layer.op) else 1)
     return size >= MODEL.fewest_banded_elements and steps <= _MOST_STEPS_TO_REPEAT * size
 
 
 @op(internal=True)
 def depthwise_conv(x: Numbers, w: Numbers, strides: Ints, paddings: Paddings, dilations: Ints) -> Tensor:
-    """`conv` with one group per channel. The filters are [*window, 1, channels], which needs no packing."""
+    """`conv` with one group per channel. The filters are [*window, 1, channels], which needs no packing.
+
+    `x` may be bytes. They are widened in registers, since a window has too few steps for a dot product to pay.
+    """
     axes = window_axes(x.shape, w.shape[:-2], strides, paddings, dilations)
     taps, across = taps_of(axes), axes[-1]
     shape = (x.shape[0], *(axis.count() for axis in axes), x.shape[-1])
@@ -87,7 +102,7 @@ def depthwise_conv(x: Numbers, w: Numbers, strides: Ints, paddings: Paddings, di
             inside = ir.all_of(
                 axis.holds(axis.source(i, tap)) for axis, i, tap in zip(axes[:-1], at[1:], taps, strict=False)
             )
-        return direct_conv.window_sum(value * w[(*taps, 0, at[-1])], taps, inside)
+        return direct_conv.window_sum(value.astype(w.dtype) * w[(*taps, 0, at[-1])], taps, inside)
 
     if isinstance(across.extent, int):
         return ir.compute(shape, element, "depthwise")
@@ -101,7 +116,8 @@ def sliding(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     inline_all_but(s, [*call.reductions, *x.stages, *producer.reductions] if producer else call.reductions)
     (output,), (accumulator,) = s.outputs, call.reductions
     *lines, pixels, channels = s.loops(output)
-    lanes = cpu.lanes(max(dtypes.itemsize(accumulator.outputs[0].dtype), 4))
+    dtype = accumulator.outputs[0].dtype
+    lanes = cpu.lanes(1 if dtype in BYTES and output.dtype in BYTES else max(dtypes.itemsize(dtype), 4))
     work = sum(steps_in(s.loops(stage)) for stage in s.stages if stage.init) / lanes
 
     tiles = ceil_div(estimate(pixels.extent), min(cpu.registers // 2, _MOST_PIXELS))
@@ -136,8 +152,9 @@ def sliding(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
 
 def _band_count(x: Tensor, producer: Call, cpu: Target) -> Extent:
     """Enough bands that each fits in L2 with its inputs, rounded to an even number for the threads to share."""
+    source = producer.arguments["x"]
     panel_bytes = x.shape[1] * x.shape[2] * producer.arguments["panels"].shape[-1] * 4
-    all_bytes = panel_bytes + size_of(producer.arguments["x"].shape[1:]) * 4
+    all_bytes = panel_bytes + size_of(source.shape[1:]) * dtypes.itemsize(source.dtype)
     # A small image stays whole, since the rows where bands overlap are computed twice.
     return at_most(ceil_div(all_bytes, cpu.l2_bytes) * 2, ceil_div(all_bytes, cpu.l2_bytes // 8))
 
@@ -146,11 +163,16 @@ def _compute_band_at(s: Schedule, x: Tensor, producer: Call, task: Loop, knobs: 
     """Computes the band of `x` that a task reads inside that task, so that it never reaches main memory."""
     s.compute_at(x, task)
     *_, pixels, channels = s.loops(x)
-    width = producer.arguments["panels"].shape[-1]
-    tile, pixel = s.split(pixels, knobs.size("rows", rows_for(estimate(pixels.extent), width, 4, cpu)))
+    tiled_for = int8.target_for_tiles(producer.arguments["are_small"], cpu) if _is_int8(producer.op) else cpu
+    height = rows_for(estimate(pixels.extent), producer.arguments["panels"].shape[-1], 4, tiled_for)
+    tile, pixel = s.split(pixels, knobs.size("rows", height))
     s.peel(tile)
     run_epilogue(s, producer.reductions[-1], tile, pixel, channels)
-    (gemm if producer.op is gemm.packed_matmul else direct_conv).micro_kernel_at(s, producer, tile, knobs)
+    _MICRO_KERNELS[producer.op](s, producer, tile, knobs)
+
+
+def _is_int8(op: Op[Any]) -> bool:
+    return op in int8.INT8_LAYERS.anchors
 
 
 _WINDOWS = (depthwise_conv, ops.max_pool, ops.avg_pool)

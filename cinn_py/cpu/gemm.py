@@ -58,10 +58,15 @@ _PACKED_SLAB, _DEEP_SLAB = 64, 256
 # ---- Selection ----
 
 
+def is_pointwise(conv: Node) -> bool:
+    _, w, _, paddings, _, groups = conv.args
+    return groups == 1 and all(map(is_one, w.shape[:-2])) and not any(side != 0 for pair in paddings for side in pair)
+
+
 @RULES.at(ops.conv)
 def pointwise_as_matmul(node: Node, _: Context) -> Value | None:
-    x, w, strides, paddings, _dilations, groups = node.args
-    if groups > 1 or not all(map(is_one, w.shape[:-2])) or any(side != 0 for pair in paddings for side in pair):
+    x, w, strides = node.args[:3]
+    if not is_pointwise(node):
         return None
     spatial = range(1, x.rank - 1)
     if max(strides) > 1:
@@ -86,22 +91,32 @@ def gate_right_operand(node: Node, context: Context) -> Value | None:
 @RULES.at(ops.matmul)
 def pack_right_operand(node: Node, context: Context) -> Value | None:
     (x, y), (result,) = node.operands, node.results
-    if y.rank < 2 or estimate(y.shape[-1]) < _NARROWEST_PANEL or 0 in (x.size, y.size):
+    if not is_worth_packing(x, y):
         return None
     if x.rank < 2:
         return apply(ops.reshape, apply(ops.reshape, x, (1, *x.shape)) @ y, result.shape)
-    rows = estimate(size_of(x.shape[:-1]) if y.rank == 2 else x.shape[-2])
     if is_one(size_of(x.shape[:-1]) if y.rank == 2 else x.shape[-2]) and not y.is_constant:
         return None  # each element is read once, so packing it would only cost time
+    return packed_product(node, y, context)
+
+
+def is_worth_packing(x: Value, y: Value) -> bool:
+    return y.rank >= 2 and estimate(y.shape[-1]) >= _NARROWEST_PANEL and 0 not in (x.size, y.size)
+
+
+def packed_product(node: Node, y: Value, context: Context) -> Value:
+    """A matmul by the GEMM, with `y` for its right operand. A narrower `y` is widened in registers."""
+    x, cpu = node.operands[0], context.cpu
+    rows = estimate(size_of(x.shape[:-1]) if y.rank == 2 else x.shape[-2])
     itemsize = max(dtypes.itemsize(x.dtype), 4)
     knobs = context.knobs_for(node, released={"any_rows": False, "pad_last_panel": False})
     is_shared = y.is_constant and estimate(y.size) * itemsize > _LARGEST_UNSHARED_BYTES and knobs.flag("any_rows", True)
-    widths = panel_widths(_MANY_ROWS if is_shared else rows, estimate(y.shape[-1]), itemsize, context.cpu)
+    widths = panel_widths(_MANY_ROWS if is_shared else rows, estimate(y.shape[-1]), itemsize, cpu)
     width = knobs.choose("width", widths)
     # Where a partial last panel cannot get code of its own, computing it whole is far quicker than masking it.
-    is_blocked = y.is_constant and is_deep(rows, estimate(y.shape[-2]), itemsize, context.cpu)
+    is_blocked = y.is_constant and is_deep(rows, estimate(y.shape[-2]), itemsize, cpu)
     needs_masks = not isinstance(y.shape[-1], int) or (is_blocked and y.shape[-1] % width)
-    granule = width if needs_masks and knobs.flag("pad_last_panel", True) else context.cpu.lanes(itemsize)
+    granule = width if needs_masks and knobs.flag("pad_last_panel", True) else cpu.lanes(itemsize)
     return apply(packed_matmul, x, apply(pack_matrix, y, width), y.shape[-1], granule)
 
 
@@ -136,7 +151,7 @@ def packed_matmul(x: Numbers, panels: Numbers, columns: Size, lanes: int) -> Ten
         outer, row, column = at[:-2], at[-2], at[-1]
         left = (*broadcast_position(x.shape[: -1 - len(rows)], outer), *unravel(row, rows))
         right = (*broadcast_position(tuple(right_batch), outer), column // width)
-        return _dot(x.shape[-1], lambda k: x[(*left, k)] * panels[(*right, k, column % width)])
+        return _dot(x.shape[-1], lambda k: x[(*left, k)] * panels[(*right, k, column % width)].astype(x.dtype))
 
     product = ir.compute((*batch, size_of(rows), rounded_up(columns, lanes)), element, "product")
     return ir.compute(

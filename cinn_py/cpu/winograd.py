@@ -62,26 +62,21 @@ _VECTORS_AT_ONCE = 8
 @RULES.at(ops.conv)
 def select_winograd(node: Node, context: Context) -> Value | None:
     """A 2-D float32 convolution becomes Winograd's here, if `plan_winograd` finds that faster than the direct one."""
-    x, w, strides, paddings, dilations, groups = node.args
-    is_plain = x.rank == 4 and groups == 1 and all(isinstance(n, int) for n in w.shape)
-    if context.is_exact or not is_plain or x.dtype != "float32" or 0 in (x.size, w.size):
+    if context.is_exact or not _applies(node):
         return None
-    result, strides, dilations = node.results[0], per_axis("strides", strides, 2), per_axis("dilations", dilations, 2)
-    (images, rows, columns, _), outputs = result.shape, w.shape[-1]
-    sizes = [ConvAxis(*each) for each in zip((rows, columns), w.shape[:2], strides, dilations, strict=True)]
-    is_stacked = any(axis.copies > 1 or axis.stride > 1 for axis in sizes)
-    if is_stacked and max(dilations) > 1:
-        return None
+    x, w, strides, paddings, dilations, _ = node.args
     released: dict[str, bool | str] = {"long_tiles": False, "any_size": False}
     knobs = context.knobs_for(node, {"winograd": False} if max(dilations) > 1 else released)
-    if (plan := plan_winograd(images, sizes, w.shape[-2], outputs, context.cpu, knobs)) is None:
+    if (plan := _plan_for(node, context.cpu, knobs)) is None:
         return None
+    result, strides, dilations = node.results[0], per_axis("strides", strides, 2), per_axis("dilations", dilations, 2)
+    (_, rows, columns, _), outputs, sizes = result.shape, w.shape[-1], _conv_axes(node)
     window = [axis.taps for axis in sizes]
     axes = window_axes(x.shape, w.shape[:2], strides, paddings, dilations)
     cropped, cropped_paddings = _without_unread_pixels(x, axes, (rows, columns))
     if cropped is not x:  # otherwise the paddings stay as they were spelled, since tuning records hash them
         x, paddings = cropped, cropped_paddings
-    if is_stacked:
+    if _is_stacked(sizes):
         extents = [count + taps - 1 for count, taps in zip(result.shape[1:3], window, strict=True)]
         layout = [axis.phases for axis in sizes], [axis.chunks for axis in sizes], window
         x = apply(stack_taps, x, extents, strides, paddings, *layout)
@@ -94,6 +89,35 @@ def select_winograd(node: Node, context: Context) -> Value | None:
     if max(dilations) > 1:
         return apply(dilated_winograd_conv, *arguments, dilations)
     return apply(winograd_conv, *arguments)
+
+
+def _applies(conv: Node) -> bool:
+    x, w, _, _, dilations, groups = conv.args
+    is_plain = x.rank == 4 and groups == 1 and all(isinstance(n, int) for n in w.shape)
+    if not is_plain or x.dtype != "float32" or 0 in (x.size, w.size):
+        return False
+    return max(dilations) == 1 or not _is_stacked(_conv_axes(conv))
+
+
+def share_of_direct_time(conv: Node, cpu: Target) -> float:
+    """About how long a float32 convolution takes by default, over the time of the direct method."""
+    plan = _plan_for(conv, cpu, Knobs()) if _applies(conv) else None
+    return plan.share if plan else 1.0
+
+
+def _plan_for(conv: Node, cpu: Target, knobs: LayerKnobs) -> Tiling | None:
+    inputs, outputs = map(estimate, conv.operands[1].shape[-2:])
+    return plan_winograd(conv.results[0].shape[0], _conv_axes(conv), inputs, outputs, cpu, knobs)
+
+
+def _conv_axes(conv: Node) -> list[ConvAxis]:
+    _, w, strides, _, dilations, _ = conv.args
+    steps = per_axis("strides", strides, 2), per_axis("dilations", dilations, 2)
+    return [ConvAxis(*each) for each in zip(conv.results[0].shape[1:3], w.shape[:2], *steps, strict=True)]
+
+
+def _is_stacked(sizes: Sequence[ConvAxis]) -> bool:
+    return any(axis.copies > 1 or axis.stride > 1 for axis in sizes)
 
 
 def _without_unread_pixels(
@@ -165,11 +189,11 @@ class Tiling:
     tile: tuple[int, ...]
     block: int
     width: int
+    share: float = 1.0
+    """Its estimated time over the direct convolution's."""
 
 
-def plan_winograd(
-    images: Extent, axes: Sequence[ConvAxis], inputs: int, outputs: int, cpu: Target, knobs: LayerKnobs
-) -> Tiling | None:
+def plan_winograd(images: Extent, axes: Sequence[ConvAxis], inputs: int, outputs: int, cpu: Target, knobs: LayerKnobs) -> Tiling | None:
     """The tiling, or None for direct convolution. Each knob's options are ranked by the cost model.
 
     An image of symbolic size may be far larger than its hint, so by default its tiling must also suit a large one.
@@ -206,9 +230,9 @@ def plan_winograd(
     ranked = sorted(blocks, key=lambda tile: blocks[tile][0])
     if not knobs.flag("winograd", blocks[ranked[0]][0] < 1 / _LEAST_GAIN):
         return None
-    _, block, count = blocks[tile := knobs.choose("tile", ranked)]
+    share, block, count = blocks[tile := knobs.choose("tile", ranked)]
     block = min(knobs.size("block", block), count)
-    return Tiling(tile, block, knobs.choose("width", panel_widths(block, outputs, 4, cpu)))
+    return Tiling(tile, block, knobs.choose("width", panel_widths(block, outputs, 4, cpu)), share)
 
 
 def _direct_cycles(

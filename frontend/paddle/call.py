@@ -1,6 +1,7 @@
 """What a converter sees of one Paddle op."""
 
 import copy
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -25,6 +26,7 @@ _NO_EFFECT = frozenset(
         *("x_data_format", "y_data_format", "inplace", "name"),
         # Training, and ranges recorded for a quantiser. The converters that depend on `is_test` read it.
         *("is_test", "use_addto", "stop_gradient", "persistable", "trainable", "out_threshold", "skip_quant"),
+        *("with_quant_attr", "quantization_type", "bit_length", "weight_bits", "activation_bits", "support_int8"),
     )
 )
 
@@ -36,6 +38,8 @@ _NEUTRAL: dict[str, Any] = {
     "fuse_brelu_threshold": 6.0,
 }
 _FUSION_PREFIXES = ("fuse_", "fused_")
+_RECORDED_RANGE = re.compile(r"[A-Za-z]+\d+_threshold")
+"""A quantiser notes the range of each operand and result, under the name of its slot and its position there."""
 
 _REQUIRED: Any = object()
 
@@ -237,4 +241,6 @@ def _require_integers(numbers: list[Any], places: tuple[Slot, ...]) -> list[int]
 def _changes_nothing(name: str, value: Any) -> bool:
     if name in _NEUTRAL:
         return bool(value == _NEUTRAL[name])
-    return name in _NO_EFFECT or (name.startswith(_FUSION_PREFIXES) and not value)
+    return (
+        name in _NO_EFFECT or bool(_RECORDED_RANGE.fullmatch(name)) or (name.startswith(_FUSION_PREFIXES) and not value)
+    )

@@ -117,8 +117,11 @@ def _read_data(cursor: _Cursor, stored: Variable) -> Frozen:
 
 
 def _fits(stored: Variable, declared: Variable) -> bool:
+    """Paddle's quantiser leaves int8 weights declared as float32, and declares scales of any rank as vectors."""
+    if declared.name.endswith(("@scale", "@zero_point")) and len(declared.dims) == 1:
+        return stored.dtype == declared.dtype and math.prod(n or 0 for n in stored.dims) == declared.dims[0]
     return (
-        stored.dtype == declared.dtype
+        (stored.dtype == declared.dtype or (stored.dtype, declared.dtype) == ("int8", "float32"))
         and len(stored.dims) == len(declared.dims)
         and all(wanted in (None, found) for found, wanted in zip(stored.dims, declared.dims, strict=True))
     )

@@ -224,6 +224,11 @@ def _micro_kernel(plan: Plan, stage: Stage, tile: _Tile, site: Loop, reducing: S
     steps = sorted((loop for loop in reducing if loop.extent != 1), key=lambda loop: loop.var in sliding)
     if not steps:
         return
+    if cost.dot and (long := [loop for loop in steps if estimate(loop.extent) >= cost.dot.group]):
+        quads, quad = s.split(along := max(long, key=lambda loop: estimate(loop.extent)), cost.dot.group)
+        s.reorder(*(loop for loop in steps if loop is not along), quads, quad)
+        s.tensorize(quad)
+        return
     s.reorder(*steps)
     updates = steps_in(tile.row) * ceil_div(estimate(tile.column.extent), cost.lanes) * len(stage.outputs)
     work = updates * max(sum(map(analysis.instructions, cost.nodes)), 1)

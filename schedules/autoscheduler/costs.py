@@ -12,7 +12,9 @@ from typing import TypeAlias
 import numpy as np
 
 from cinn_py.ir import Tensor, Var, dtypes, estimate
+from cinn_py.ir.dots import DotPlan, narrow_factors, plan_dot, range_of
 from cinn_py.ir.expr import Const, Dim, Expr, Load, Prim
+from cinn_py.ir.reductions import SUM
 from cinn_py.ir.rewriting import expressions, subexpressions, substitution, written
 from cinn_py.ir.shapes import ceil_div, offset_of, ravel, without
 from cinn_py.ir.stmt import Accumulate
@@ -89,6 +91,14 @@ class StageCost:
                 return max(added - sum(map(analysis.instructions, values)), 0)
         return 0
 
+    @cached_property
+    def dot(self) -> DotPlan | None:
+        """The target's dot product for the stage, if that is a sum of products of narrow integers."""
+        match self.nest.body:
+            case [Accumulate(_, [term], reducer)] if reducer is SUM and (factors := narrow_factors(term)):
+                return plan_dot(range_of(factors[0]), range_of(factors[1]), self.cpu)
+        return None
+
     def _is_read(self, e: Expr) -> bool:
         return isinstance(e, Load) and e.tensor not in self._written
 
@@ -150,6 +160,8 @@ class StageCost:
 
     def registers_for(self, tiling: Tiling) -> Target:
         """The target as a plain GEMM would see it: with the registers that are left for each accumulator."""
+        if self.dot:
+            return self.cpu.with_fewer_registers(self.dot.temporaries + 2)
         registers = self.cpu.registers // len(self.nest.stage.outputs)
         work = sum(map(analysis.instructions, self._per_accumulator(tiling))) + self.combining
         if any(isinstance(e, Load) for e in self._per_accumulator(tiling)):

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from cinn_py.ir import estimate
+from cinn_py.ir.dots import narrowed
 from cinn_py.ir.expr import Load
 from cinn_py.ir.rewriting import subexpressions
 from cinn_py.ir.stmt import Store
@@ -84,7 +85,7 @@ def _pays(plan: Plan, stage: Stage) -> bool:
     nest, readers = plan.nest(stage), plan.readers(stage)
     reads = [(reader, a) for reader in readers for a in reader.accesses if a.tensor in stage.outputs]
     evaluations = sum(steps_in(reader.loops) * (8 if analysis.has_inner_loops(reader) else 1) for reader, _ in reads)
-    only_moves = all(isinstance(stmt, Store) and isinstance(stmt.value, Load) for stmt in nest.body)
+    only_moves = all(isinstance(stmt, Store) and isinstance(narrowed(stmt.value), Load) for stmt in nest.body)
     if only_moves or (evaluations <= steps_in(nest.loops) and len(reads) <= 1):
         return True
     if any(map(reuses_operands, readers)):  # it would land in a micro-kernel

@@ -147,6 +147,10 @@ def _set_lanes(plan: Plan, lanes: Loop) -> None:
             step = s.split(reducing[-1], count)[1]
             s.reorder(lanes, step)
             s.unroll(step)
+    dot = plan.cost(lanes.stage).dot if lanes.role is Role.REDUCTION else None
+    if dot and estimate(lanes.extent) >= dot.group * plan.cpu.lanes(4):
+        lanes, quad = s.split(lanes, dot.group)
+        s.tensorize(quad)
     is_long = estimate(lanes.extent) >= LONGEST_STRAIGHT_VECTOR_LOOP
     s.vectorize(lanes, interleave=plan.knobs.choose("interleave", (None, 1, 2, 4, 8)) if is_long else None)
 

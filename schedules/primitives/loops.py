@@ -7,10 +7,12 @@ from numbers import Integral
 
 from cinn_py.errors import ScheduleError
 from cinn_py.ir import indices
+from cinn_py.ir.dots import narrow_factors
 from cinn_py.ir.dtypes import INDEX
 from cinn_py.ir.expr import Dim, Expr, Extent, Var, is_size
+from cinn_py.ir.reductions import SUM
 from cinn_py.ir.shapes import as_extent, ceil_div, size_of, unravel
-from cinn_py.ir.stmt import Mode, Vectors
+from cinn_py.ir.stmt import Accumulate, Mode, Vectors
 from cinn_py.ir.tensor import Role, Tensor
 from cinn_py.schedules.nest import Binding, Loop, Nest, PrefetchHint
 from cinn_py.schedules.primitives.caching import obstacle_to_factoring
@@ -18,6 +20,7 @@ from cinn_py.schedules.primitives.store_at import check_keeps_windows
 from cinn_py.schedules.state import ScheduleState
 
 LONGEST_UNROLL = 1024
+_LONGEST_DOT = 64
 _LANES, _INTERLEAVES = (1, 2, 4, 8, 16, 32, 64), range(1, 9)
 _LARGEST_TILE = 2**48
 """A limit on split factors, so that positions cannot wrap around in 64 bits."""
@@ -167,6 +170,26 @@ def unroll(state: ScheduleState, loops: Sequence[Loop], jam: bool) -> ScheduleSt
             raise ScheduleError(f"cannot jam {loop}: its steps are not independent; pick a spatial loop")
     jammed = nest.jammed.union(loops) if jam else nest.jammed.difference(loops)
     return state.with_nests(nest.scheduled(modes={**nest.modes, **dict.fromkeys(loops, Mode.UNROLLED)}, jammed=jammed))
+
+
+def tensorize(state: ScheduleState, loop: Loop) -> ScheduleState:
+    nest = state.nest_of("tensorize", loop)
+    step, reason = nest.body[0], None
+    if loop.role is not Role.REDUCTION or not isinstance(step, Accumulate) or step.reducer is not SUM:
+        reason = "it is not a loop of an ir.sum; pick one that is"
+    elif len(step.values) > 1 or not narrow_factors(step.values[0]):
+        reason = (
+            f"the term `{step.values[0]}` is not an int32 product of two values that fit in int16; "
+            'write it as a.astype("int32") * b.astype("int32") of int8, uint8 or int16, and inline those casts'
+        )
+    elif not isinstance(loop.extent, int) or loop.extent > _LONGEST_DOT:
+        reason = (
+            f"it has {loop.extent} steps, not a constant of up to {_LONGEST_DOT}; "
+            "split it by 4, or by 2 for int16, and tensorize the inner loop"
+        )
+    if reason:
+        raise ScheduleError(f"cannot tensorize {loop}: {reason}")
+    return state.with_nests(nest.scheduled(modes={**nest.modes, loop: Mode.UNROLLED}, tensorized=loop))
 
 
 def _can_unroll(loop: Loop) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from cinn_py.errors import ScheduleError
 from cinn_py.ir import indices
 from cinn_py.ir.computes import compute
+from cinn_py.ir.dots import narrowed
 from cinn_py.ir.dtypes import BOOL, INDEX
 from cinn_py.ir.expr import Expr, Load, Prim, Var
 from cinn_py.ir.rewriting import expressions, rewriter, subexpressions, substitution
@@ -31,8 +32,10 @@ def precompute(state: ScheduleState, loop: Loop, along: Loop | None) -> tuple[Sc
     tensors = []
     for part in parts:
         axes = sorted((axis for axis in nest.axes if axis in part.free), key=lambda axis: axis is last)
-        tensors.append(tensor := _stored(nest, part, axes, f"{nest.stage.name}_{'packed' if along else 'invariant'}"))
-        loads[part] = tensor[axes]
+        tensors.append(
+            tensor := _stored(nest, narrowed(part), axes, f"{nest.stage.name}_{'packed' if along else 'invariant'}")
+        )
+        loads[part] = tensor[axes].astype(part.dtype)
         state = state.with_nest_at(state.position(nest.stage), Nest.of(tensor.stages[0]))
     return state.with_nests(nest.reading(rewriter(None, None, loads))), tuple(tensors)
 

@@ -57,6 +57,8 @@ class CpuModel:
     output_transform_cycles: Mapping[int, float] = field(default_factory=lambda: {1: 2, 4: 7.5, 6: 14, 8: 25})
     cycles_per_stacked_vector: int = 4
     """The time for `stack_taps` to copy one vector, or part of one."""
+    quantize_cycles_per_vector: float = 3
+    """The time to scale a vector of floats, and round it to bytes."""
 
 
 MODEL = CpuModel()

@@ -22,7 +22,9 @@ def architecture(target):
 
 def emulator(target):
     """The oldest processor of the family, so that any instruction beyond it is an error."""
-    model = {"x86-64": "Opteron_G1", "avx2": "Haswell", "aarch64": "cortex-a53"}[target]
+    model = {"x86-64": "Opteron_G1", "avx2": "Haswell", "aarch64": "cortex-a53", "aarch64-dotprod": "cortex-a76"}[
+        target
+    ]
     return [tool(f"qemu-{architecture(TARGETS[target])}-static"), "-cpu", model]
 
 

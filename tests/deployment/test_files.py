@@ -97,10 +97,10 @@ def test_a_program_that_an_editor_has_saved(suffix, tmp_path):
     assert contents_of(tmp_path) == contents_of(MODEL_PATH)
 
 
-def test_a_quantised_model_is_recognised():
-    Path("model.json").write_bytes(PROGRAM.replace(b'"1.relu"', b'"1.quantize_linear"'))
+def test_an_unknown_kind_of_quantisation_is_recognised():
+    Path("model.json").write_bytes(PROGRAM.replace(b'"1.relu"', b'"1.weight_only_linear"'))
     Path("model.pdiparams").write_bytes(WEIGHTS)
-    with pytest.raises(cinn.UnsupportedError, match="quantised; use the floating-point model"):
+    with pytest.raises(cinn.UnsupportedError, match="quantisation is not implemented; load the floating-point model"):
         cinn.load_paddle_model("model")
 
 

@@ -12,6 +12,7 @@ from cinn_py.codegen.maths import (
     remainders,
     trigonometry,
 )
+from cinn_py.ir import dots
 from cinn_py.ir.dtypes import HALVES
 from cinn_py.ir.expr import Expr, Prim
 from cinn_py.target import Target
@@ -53,6 +54,8 @@ def expansion(e: Prim, target: Target) -> Expr | None:
     """`e` in simpler operations, which may need expanding in turn, or None if `target` has instructions for it."""
     if e.op in ("select", "bitcast"):
         return None
+    if e.op in dots.OPERATIONS:
+        return dots.spelled_out(e)
     if e.dtype in HALVES or e.args[0].dtype in HALVES:
         return halves.conversion(e.args[0], e.dtype, target) if e.op == "cast" else halves.operation(e)
     if e.op in _IN_EITHER_PRECISION:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cinn_py import ops
 from cinn_py.graph.nodes import Constant, Node, Result, Value, apply, nodes_of
 from cinn_py.graph.rewriting import Context, Rules
-from cinn_py.ir import estimate
+from cinn_py.ir import dtypes, estimate
 from cinn_py.ops.broadcasting import is_one
 
 RULES = Rules()
@@ -27,6 +27,7 @@ _IN_NUMPY: dict[ops.Op[Any], Callable[..., Any]] = {
     ops.rsqrt: lambda x: 1 / np.sqrt(x),
     ops.transpose: np.transpose,
     ops.reshape: np.reshape,
+    ops.take: np.take,
     ops.cast: np.asarray,
     ops.full: np.full,
 }
@@ -153,7 +154,8 @@ def approximate_value(value: Value) -> NDArray[Any] | None:
     if not value.is_constant:
         return None
     for node in nodes_of([value]):
-        if node.op not in _IN_NUMPY or node.results[0].dtype not in ("float32", "float64"):
+        is_exact = node.op in (ops.transpose, ops.reshape) or (node.op is ops.full and node.args[2] in dtypes.INTEGERS)
+        if node.op not in _IN_NUMPY or not (is_exact or node.results[0].dtype in ("float32", "float64")):
             return None
         with np.errstate(all="ignore"):
             found[node.results[0]] = np.asarray(_IN_NUMPY[node.op](*node.arguments(array_of)))

@@ -74,7 +74,7 @@ class _Survey:
     def __init__(self, row: Row) -> None:
         first = ir.let(row.key(ir.const(0, ir.INDEX)), "first")
         findings = [ir.local((), first.dtype, name) for name in ("least", "greatest", "varying", "directions")]
-        for finding, start in zip(findings, (first, first, 0, 0), strict=True):
+        for finding, start in zip(findings, [first, first, *[ir.const(0, first.dtype)] * 2], strict=True):
             finding[()] = start
         self.least, greatest, varying, self.directions = totals = [finding[()] for finding in findings]
         self.shift = _unsigned(ir.popcount(~varying & (varying - 1)))

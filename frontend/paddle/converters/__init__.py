@@ -13,5 +13,5 @@ model_index.BUILT_IN_CONVERTERS.update(model_index.CONVERTERS)
 
 def why_missing(op_type: str) -> str:
     if "quantize" in op_type or op_type in ("weight_only_linear", "llm_int8_linear"):
-        return "the model is quantised; use the floating-point model that it was made from"
+        return "this kind of quantisation is not implemented; load the floating-point model, and use cinn.quantize"
     return "it has no converter"

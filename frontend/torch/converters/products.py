@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import torch
+
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, is_number, require_fixed
 from cinn_py.frontend.torch.registry import AtenCall, converter
@@ -85,3 +87,43 @@ def attention_backward(
         summed_over_sharers(swap_last_axes(d_scores) @ widen(q), k),
         summed_over_sharers(swap_last_axes(weights) @ dy, v),
     )
+
+
+@converter("_int_mm")
+def int_mm(_: AtenCall, x: Value, y: Value) -> Value:
+    return x.astype("int32") @ y.astype("int32")
+
+
+@converter("_weight_int8pack_mm")
+def int8_weight_mm(_: AtenCall, x: Value, w: Value, scales: Value) -> Value:
+    return widen(x) @ swap_last_axes(w).astype("float32") * widen(scales)
+
+
+@converter("_weight_int4pack_mm_for_cpu")
+def int4_weight_mm(_: AtenCall, x: Value, packed: Value, group: int, scales_and_zeros: Value) -> Value:
+    """A weight is `(nibble - 8) * scale + zero`, with one scale and zero for each `group` of inputs."""
+    groups, columns = (require_fixed(n, "the size of the weights") for n in scales_and_zeros.shape[:2])
+    scales, zeros = (b.strided_slice(widen(scales_and_zeros), -1, i, 1, 1) for i in range(2))
+    values = (_nibbles(packed, columns, groups * group).astype("int8") - 8).reshape([groups, group, columns])
+    w = b.dequantize_linear(values, scales.reshape([groups, 1, columns])).reshape([groups * group, columns])
+    sums = b.reduce_sum(widen(x).reshape([x.shape[0], groups, group]), -1)
+    return widen(x) @ w + sums @ zeros.reshape([groups, columns])
+
+
+def _nibbles(packed: Value, columns: int, depth: int) -> Value:
+    """Unpacks [depth, columns] from PyTorch's blocks of columns, whose layout follows its own vector width.
+
+    In a whole block with AVX, the low nibbles hold the first half of the columns. Otherwise neighbours share a byte.
+    """
+    capability = torch.backends.cpu.get_cpu_capability()
+    width = 64 if capability == "AVX512" else 32
+    whole, rest = divmod(columns, width)
+    parts = []
+    for start, count, size in (0, whole, width), (whole * width, rest > 0, rest):
+        if count:
+            run = b.strided_slice(packed.flatten(), 0, start * depth // 2, count * size * depth // 2, 1)
+            blocks = run.reshape([int(count), depth, size // 2])
+            axis = 2 if size == width and capability in ("AVX2", "AVX512") else 3
+            both = b.stack([b.bitwise_and(blocks, 15), b.right_shift(blocks, 4)], axis)
+            parts.append(b.transpose(both, [1, 0, 2, 3]).reshape([depth, count * size]))
+    return b.concat(parts, 1)

@@ -46,6 +46,34 @@ def by_kind(on_floats, on_integers):
     return reference
 
 
+QUANTIZED = ("int8", "uint8", "int16", "uint16")
+
+
+def quantize_sample(d):
+    shape = d.shape()
+    return [d.tensor(shape), d.tensor(d.broadcastable(shape)), d.tensor(d.broadcastable(shape), d.pick(QUANTIZED))]
+
+
+def dequantize_sample(d):
+    x, scale, zero = quantize_sample(d)
+    return [d.tensor(x.shape, zero.dtype), scale, zero]
+
+
+def computed_in(x):
+    return x if x.dtype == "float64" else x.astype("float32")
+
+
+def quantize(x, scale, zero):
+    least, greatest = limits(zero.dtype.name)
+    steps = np.rint(computed_in(x) / computed_in(scale)) + zero
+    return np.fmin(np.fmax(steps, least), greatest).astype(zero.dtype)
+
+
+def dequantize(x, scale, zero):
+    wide = computed_in(scale)
+    return ((x.astype("int32") - zero).astype(wide.dtype) * wide).astype(scale.dtype)
+
+
 def truncated_quotient(a, b):
     return b and (a // b if (a < 0) == (b < 0) else -(-a // b))
 
@@ -186,6 +214,8 @@ ROWS = [
     ),
     approximate("softplus", FLOATS, one_and([1.0, 2.0, 0.5], [20.0, 3.0]), softplus),
     approximate("mish", FLOATS, one, lambda x: x * np.tanh(np.logaddexp(0, x)), scale=1e-20),
+    Row("quantize_linear", FLOATS, quantize_sample, quantize, is_raw=True),
+    Row("dequantize_linear", FLOATS, dequantize_sample, dequantize, is_raw=True),
     # Bits.
     *(Row(name, BITS, two, getattr(np, name)) for name in ("bitwise_and", "bitwise_or", "bitwise_xor")),
     *(Row(name, INTEGERS, two, getattr(np, name)) for name in ("left_shift", "right_shift")),

@@ -1,0 +1,80 @@
+"""Edits and runs the graph that is being quantised."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from cinn_py import ir, ops
+from cinn_py.compiler.pipeline import compile_graph, optimise
+from cinn_py.compiler.request import Request
+from cinn_py.compiler.requirements import requirements_of
+from cinn_py.graph.nodes import Constant, Input, Node, Value, apply, in_layer, nodes_of
+from cinn_py.graph.rewriting import replaced, with_operands
+from cinn_py.ir import dtypes
+from cinn_py.ops.requirements import required
+from cinn_py.quantization.samples import Array
+from cinn_py.runtime.executable import Executable
+from cinn_py.support.gc_pause import collector_paused
+from cinn_py.target import host
+
+Edit = Callable[[Node, Callable[[Value], Value]], Value | None]
+"""Takes a node and the new version of each earlier value. Gives the new version of its result, or None to copy it."""
+
+
+def layers_of(outputs: Sequence[Value]) -> list[Node]:
+    """The matmuls and convolutions of floats by constant weights."""
+    nodes = [node for node in nodes_of(outputs) if node.op in (ops.matmul, ops.conv, ops.conv_transpose)]
+    operands = {node: node.operands for node in nodes}
+    return [
+        node for node, (x, w) in operands.items() if w.is_constant and not x.is_constant and w.dtype in dtypes.FLOATS
+    ]
+
+
+def edited(outputs: Sequence[Value], edit: Edit) -> list[Value]:
+    new: dict[Value, Value] = {}
+
+    def current(x: Value) -> Value:
+        return new.get(x, x)
+
+    for node in nodes_of(outputs):
+        with in_layer(node.layer):
+            result = edit(node, current)
+            new.update(zip(node.results, [result] if result else with_operands(node, current).results, strict=True))
+    return list(map(current, outputs))
+
+
+def with_norms_folded(request: Request) -> Request:
+    """The graph as the kernels are chosen for it: channels-last, with batch norms in the weights.
+
+    The passes drop ops whose only effect is a condition on sizes, so the first output takes those conditions over.
+    """
+    optimised = optimise(replace(request, is_customised=False), last_pass="algebra")
+    first, *others = optimised.outputs
+    kept = {each.condition for each in requirements_of(optimised.outputs)}
+    for each in requirements_of(request.outputs):
+        if each.condition not in kept and each.kind != "memory":
+            first = apply(required, first, ir.select(each.condition, 1, 0), each.message)
+    return request.with_outputs([first, *others])
+
+
+@collector_paused()
+def runnable(request: Request, inputs: Sequence[Input], outputs: Sequence[Value]) -> Executable:
+    """Compiles values for this machine, without the cache, which has no use for them. No input is updated."""
+    fetches = [
+        *request.fetches[: len(outputs)],
+        *((f"probed{i}", x) for i, x in enumerate(outputs[len(request.fetches) :])),
+    ]
+    cpu = request.cpu if request.cpu.runs_here else host()
+    own = replace(request, inputs=inputs, fetches=fetches, cpu=cpu, overwrites={}).with_outputs(outputs)
+    return Executable(compile_graph(own), request.threads)
+
+
+def arrays_of(constants: Sequence[Value], request: Request) -> dict[Value, Array]:
+    """The elements of constant values, such as weights with a batch norm folded in."""
+    arrays: dict[Value, Array] = {x: x.array for x in constants if isinstance(x, Constant)}
+    if computed := list(dict.fromkeys(x for x in constants if x not in arrays)):
+        leaves = dict.fromkeys(x for node in nodes_of(computed) for x in node.operands if isinstance(x, Constant))
+        feeds = {x: Input(f"weight{i}", x.shape, x.dtype) for i, x in enumerate(leaves)}
+        once = replace(request, fetches=[], sizes={}, complex_names=frozenset(), runs_once=True)
+        run = runnable(once, list(feeds.values()), replaced(computed, dict(feeds.items())))
+        arrays |= zip(computed, run(*(x.array for x in leaves)), strict=True)
+    return arrays
