@@ -15,7 +15,7 @@ from cinn_py.graph.composite import dynamic, layers, norms
 from cinn_py.graph.composite.complex_numbers import PART_OF, Complex
 from cinn_py.graph.composite.control_flow import Flow
 from cinn_py.graph.composite.einsum import einsum
-from cinn_py.graph.nodes import Constant, Input, Value, in_layer, make_node
+from cinn_py.graph.nodes import Constant, Input, State, Value, in_layer, make_node
 from cinn_py.graph.program import Program
 from cinn_py.ops.definition import OPS, Op, op_for_attribute
 from cinn_py.support.float_mode import default_float_mode
@@ -125,6 +125,8 @@ class Builder(OpCalls, Flow):
         self.name = name
         self.feeds: list[Input] = []
         self._complex_feeds: list[str] = []
+        self._pairs: dict[Value, Input] = {}
+        """The real tensor behind each complex state."""
 
     def input(self, name: str, shape: Iterable[ir.Extent], dtype: str) -> Any:
         """An `Input`, or for a complex dtype a `Complex`."""
@@ -136,6 +138,17 @@ class Builder(OpCalls, Flow):
         self.feeds.append(Input(name, shape, dtype))
         return self.feeds[-1]
 
+    def state(self, name: str, initial: Any) -> Any:
+        """A value that persists from call to call, starting as the array `initial`. Give its next one in `updates`."""
+        array = np.asarray(initial)
+        is_complex = isinstance(self.input(name, array.shape, array.dtype.name), Complex)
+        feed, data = self.feeds[-1], array.astype(array.dtype.newbyteorder("="), copy=False).tobytes()
+        self.feeds[-1] = state = State(name, feed.shape, feed.dtype, data)
+        if is_complex:
+            self._pairs[whole := Complex.from_pairs(state)] = state
+            return whole
+        return state
+
     def build(
         self,
         outputs: Sequence[tuple[str, Value]],
@@ -146,7 +159,7 @@ class Builder(OpCalls, Flow):
         complex_names = [*complex_names, *self.complex_names({**(others or {}), **dict(outputs)})]
         fetches = [(name, self.as_output(value)) for name, value in outputs]
         others = {name: self.as_output(value) for name, value in (others or {}).items()}
-        updates = {feed: self.as_output(value) for feed, value in (updates or {}).items()}
+        updates = {self._pairs.get(feed, feed): self.as_output(value) for feed, value in (updates or {}).items()}
         return Program(self.name, self.feeds, fetches, others, updates, complex_names)
 
     def complex_names(self, named: Mapping[str, Value]) -> list[str]:

@@ -40,6 +40,7 @@ class Linked:
     weights: Mapping[int, Weight] = field(default_factory=dict)
     compiled: Mapping[str, CompiledKernel] = field(default_factory=dict)
     """The kernels that `body` calls by their keys."""
+    state: tuple[bytes, ...] = ()
 
     def entry(self) -> Entry:
         shapes = [tensor.shape for _, tensor in (*self.feeds, *self.fetches)]
@@ -70,6 +71,7 @@ class Linked:
             steps=tuple(self.steps),
             handed_over=self._handed_over(),
             updated=self.updated,
+            state=self.state,
             hints=tuple([tuple(map(ir.estimate, feed.shape)) for _, feed in self.feeds]),
             weights=self.weights,
         )

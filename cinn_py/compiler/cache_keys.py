@@ -9,7 +9,7 @@ import xxhash
 from cinn_py.compiler import user_strategies
 from cinn_py.compiler.request import Request
 from cinn_py.graph.inference import exact_key
-from cinn_py.graph.nodes import Constant, Value, nodes_of
+from cinn_py.graph.nodes import Constant, State, Value, nodes_of
 from cinn_py.ir import Dim
 from cinn_py.runtime.cache import source_digest
 from cinn_py.support.snapshots import StoredArray
@@ -39,6 +39,7 @@ def cache_key(request: Request) -> str | None:
     note(source_digest(), replace(cpu, features=frozenset()), sorted(cpu.features))
     note(request.is_exact, request.sizes, hints, sorted(request.recorded.items()))
     note([(feed.name, feed) for feed in inputs], sorted(request.complex_names))
+    note([xxhash.xxh3_128_digest(feed.initial) for feed in inputs if isinstance(feed, State)])
     for node in nodes_of(request.outputs):
         if user_strategies.is_users(node.op):
             return None

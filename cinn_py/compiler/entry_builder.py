@@ -16,7 +16,7 @@ from cinn_py.compiler.kernel_specs import spec_of
 from cinn_py.compiler.request import Request
 from cinn_py.compiler.workloads import GraphKernel
 from cinn_py.errors import RecordWarning
-from cinn_py.graph.nodes import Constant, depends_on_data, dims_in, nodes_of
+from cinn_py.graph.nodes import Constant, State, depends_on_data, dims_in, nodes_of
 from cinn_py.graph.passes.buffers import Allocation, Argument, View
 from cinn_py.graph.passes.partition import Piece
 from cinn_py.graph.program import input_ports, ports_of
@@ -69,7 +69,8 @@ class EntryBuilder:
         constants, shared = self._constant_data()  # this folds, while any workers go on with the kernels
         keys = [kernel for kernel, _ in self._kernels.values() if isinstance(kernel, str)]
         compiled = self._pool.results(keys) if self._pool else {}
-        return Linked(feeds, fetches, body, self._steps, self._on_entry, constants, updated, shared, compiled)
+        state = tuple([feed.initial for feed in request.inputs if isinstance(feed, State)])
+        return Linked(feeds, fetches, body, self._steps, self._on_entry, constants, updated, shared, compiled, state)
 
     def add(
         self,

@@ -1,6 +1,7 @@
 """A program for use without Python: an object file with its code, weights and thread pool, and a C header."""
 
 import itertools
+import math
 import os
 import re
 import string
@@ -58,8 +59,12 @@ def emit_c(request: Request, path: Path, report: Callable[[int, int], None] | No
 
 
 def _header(image: Image, name: str, cpu: Target) -> str:
-    specs = [_spec(spec, False, position in image.updated) for position, spec in enumerate(image.inputs)]
+    inputs, state = image.given, image.kept
+    specs = [_spec(spec, False, position in image.updated) for position, spec in enumerate(inputs)]
     specs += [_spec(spec, position in image.handed_over, False) for position, spec in enumerate(image.outputs)]
+    specs += [_spec(spec, False, True) for spec in state]
+    sizes = [math.prod(map(int, spec.shape)) * numpy_dtype(spec.dtype).itemsize for spec in state]
+    initial = [f"{{{size}, {len(data)}, {_literal(data)}}}" for size, data in zip(sizes, image.state, strict=True)]
     extents = {
         extent: f"inputs[{position}].shape[{axis}]"
         for position, spec in enumerate(image.inputs)
@@ -71,7 +76,9 @@ def _header(image: Image, name: str, cpu: Target) -> str:
         name=name,
         NAME=name.upper(),
         target=f"{cpu.triple} ({cpu.cpu})",
-        input_count=len(image.inputs),
+        input_count=len(inputs),
+        state_count=len(state),
+        states="\n".join(f"        {entry}," for entry in initial),
         output_count=len(image.outputs),
         max_rank=max(1, *(len(spec.shape) for spec in image.inputs + image.outputs)),
         max_threads=MAX_THREADS,
@@ -89,7 +96,7 @@ def _spec(spec: TensorSpec, is_sized_by_data: bool, is_updated: bool) -> str:
     return f"{{{', '.join(map(str, fields))}, {int(is_sized_by_data)}, {int(is_updated)}}}"
 
 
-def _literal(text: str) -> str:
+def _literal(text: str | bytes) -> str:
     """A C string. Names come from the model, so whatever could end the string or start a trigraph is escaped."""
-    data = text.encode(errors="replace")
+    data = text.encode(errors="replace") if isinstance(text, str) else text
     return '"' + "".join(chr(c) if 32 <= c < 127 and c not in b'"\\?' else f"\\{c:03o}" for c in data) + '"'

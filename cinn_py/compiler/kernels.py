@@ -16,6 +16,7 @@ from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir.dtypes import itemsize
 from cinn_py.ir.tensor import Stage, stages_of
 from cinn_py.ir.tracing import tracing
+from cinn_py.ops.partial_writes import PARTIAL_WRITES
 from cinn_py.runtime.image import Step
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.autoscheduler import schedule_automatically
@@ -140,7 +141,11 @@ def describe(group: Group) -> Step:
     flops = [product for node in nodes for product in reduction_flops(node.traced.outputs)]
     flops += [result.shape for node in arithmetic for result in node.results]
     layers = tuple(dict.fromkeys(node.layer for node in nodes if node.layer))
+    last = group.nodes[-1]
+    flops += group.implementation.flops(last) if group.implementation and group.implementation.flops else []
     work = work_of(flops, group.inputs, group.outputs)
+    if last.op in PARTIAL_WRITES and last.named_args["old"] is None:  # it stores only its last operand
+        work = work._replace(bytes=work_of((), group.inputs, last.operands[-1:]).bytes)
     return step_for(name_of(group), tuple([node.op.name for node in nodes]), layers, work)
 
 

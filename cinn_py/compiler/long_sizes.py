@@ -32,8 +32,11 @@ def is_long(size: ir.Extent) -> bool:
     return isinstance(size, Expr) and (size.depth > _DEEPEST or len(size.free) > _MOST_TERMS)
 
 
-def with_short_sizes(group: Group, views: Mapping[Value, View]) -> ShortGroup:
-    """The same group with new dimensions in place of its long formulas, on stand-ins for its inputs."""
+def with_short_sizes(group: Group, views: Mapping[Value, View], renames_all: bool = False) -> ShortGroup:
+    """The same group with new dimensions in place of its long formulas, on stand-ins for its inputs.
+
+    With `renames_all`, plain dimensions are replaced too, so that groups which differ only in those become equal.
+    """
     ends = (*group.inputs, *group.outputs)
     shapes, strides = tuple([x.shape for x in group.inputs]), tuple([views[x].strides for x in ends])
     settings = (shapes, tuple([node.args for node in group.nodes]), strides)
@@ -44,6 +47,8 @@ def with_short_sizes(group: Group, views: Mapping[Value, View]) -> ShortGroup:
         sizes[dim := Dim(f"#{len(sizes)}", max(ir.estimate(excess), 1))] = excess
         return dim + int(part.lo)
 
+    if renames_all and next(_long_parts(settings, lambda _: True), None) is None:
+        settings = _replaced(settings, {dim: named(dim) for dim in _dims_in_order(settings)})
     if atoms := {atom: named(atom) for atom in _long_parts(settings, _is_atom)}:
         settings = _replaced(settings, atoms)
     # A long sum is replaced through one of its terms, so that its multiples and the sums around it get short too.
@@ -64,6 +69,12 @@ def with_short_sizes(group: Group, views: Mapping[Value, View]) -> ShortGroup:
     return ShortGroup(
         replace(group, nodes=tuple(nodes)), short_views, {dim: sizes.get(dim, dim) for dim in dims_in(settings)}
     )
+
+
+def _dims_in_order(settings: Any) -> list[Dim]:
+    """The dimensions in the order of their first appearance, which does not depend on their names."""
+    parts = settings if isinstance(settings, tuple) else ()
+    return list(dict.fromkeys(dim for part in parts for dim in _dims_in_order(part))) if parts else dims_in([settings])
 
 
 def _is_atom(e: Expr) -> bool:

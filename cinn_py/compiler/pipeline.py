@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from cinn_py.compiler.assembly import Linked
+from cinn_py.compiler.assembly import Linked, dims_of
 from cinn_py.compiler.choices import Choices
 from cinn_py.compiler.entry_builder import EntryBuilder, Progress
 from cinn_py.compiler.kernel_pool import KernelPool, kernel_pool
@@ -24,12 +24,13 @@ from cinn_py.compiler.workloads import GraphKernel
 from cinn_py.cpu import IMPLEMENTATIONS
 from cinn_py.graph import patterns
 from cinn_py.graph.nodes import Constant, Input, Value, nodes_of
-from cinn_py.graph.passes import algebra, simplify
+from cinn_py.graph.passes import algebra, idioms, simplify
 from cinn_py.graph.passes.arena import plan_arena
 from cinn_py.graph.passes.buffers import Placement
 from cinn_py.graph.passes.folding import Arrays, fold_constants
 from cinn_py.graph.passes.inplace import place_with_updates
 from cinn_py.graph.passes.layout import sink_transposes
+from cinn_py.graph.passes.partial_updates import as_partial_writes
 from cinn_py.graph.passes.partition import Piece, partition, with_runs
 from cinn_py.graph.rewriting import Context, Rules, replaced, rewrite
 from cinn_py.ir.entry import FIRST_ARGUMENT, Buffer, Run
@@ -41,6 +42,8 @@ from cinn_py.support.float_mode import default_float_mode
 from cinn_py.target import host
 
 _FEWEST_HEAVY_OPS_FOR_A_WORKER = 16
+_MOST_SHARED_DIMS = 8
+"""With more, as when each layer's KV cache has a length of its own, layers share kernels only if those rename them."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,9 @@ GRAPH_PASSES: dict[str, Callable[[Graph, Compilation], Graph]] = {
     "user_ops": lambda graph, c: customised(graph) if c.request.is_customised else graph,
     "layout": lambda graph, _: sink_transposes(graph),
     "simplify": lambda graph, c: _rewrite(graph, c),
-    "algebra": lambda graph, c: graph if c.request.is_exact else _rewrite(graph, c, algebra.RULES),
+    "algebra": lambda graph, c: graph if c.request.is_exact else _rewrite(graph, c, idioms.RULES, algebra.RULES),
     "select": lambda graph, c: select(graph, c.request, lambda piece: kernels_of(piece)[1]),
+    "writes": lambda graph, c: as_partial_writes(graph, c.request.inputs, c.request.overwrites),
     "fold": lambda graph, c: fold_constants(graph, lambda constants: _evaluate(constants, c)),
     "user_kernels": lambda graph, c: customised(graph, only_internal=True) if c.request.is_customised else graph,
 }
@@ -116,7 +120,8 @@ def kernels_of(piece: Request) -> tuple[Placement, list[GraphKernel]]:
     placement = place_with_updates(piece.inputs, piece.outputs, groups, piece.overwrites, IMPLEMENTATIONS)
     groups = [group for group in placement.kernels if any(value.size != 0 for value in group.outputs)]
     groups = list(map(with_layer_strategy, groups)) if piece.is_customised and not piece.runs_once else groups
-    return placement, [GraphKernel(group, placement.views, piece.runs_once) for group in groups]
+    has_many_dims = len(dims_of(feed.shape for feed in piece.inputs)) > _MOST_SHARED_DIMS
+    return placement, [GraphKernel(group, placement.views, piece.runs_once, has_many_dims) for group in groups]
 
 
 def pieces_of(request: Request) -> list[Request]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from cinn_py.errors import ArgumentError
 from cinn_py.graph.nodes import Input, Value
 from cinn_py.graph.passes.specialise import converted_for, sizes_from, specialise
-from cinn_py.graph.program import Program, complex_names_of, graph_of, input_ports, updates_of
+from cinn_py.graph.program import Program, complex_names_of, graph_of, input_ports, updates_of, without_state
 from cinn_py.ir import Dim
 from cinn_py.runtime.threads import thread_count
 from cinn_py.support.float_mode import default_float_mode
@@ -80,7 +80,7 @@ def request_for(
     program = converted_for(program, shapes, hints)
     inputs, fetches = graph_of(program, outputs)
     complex_names = complex_names_of(program)
-    ports = dict(input_ports(inputs, complex_names))
+    ports = dict(input_ports(without_state(inputs), complex_names))
     sizes = sizes_from(ports, {} if shapes is None else shapes)
     typical = sizes_from(ports, {} if hints is None else hints, "hints")
     cpu = target_from(target)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cinn_py import ir
 from cinn_py.compiler.request import Request
-from cinn_py.graph.program import input_ports, spec_of
+from cinn_py.graph.program import Port, input_ports, spec_of, without_state
 from cinn_py.runtime.inputs import conform, in_order
 from cinn_py.runtime.memory import too_large
 from cinn_py.specs import COMPLEX_OF, TensorSpec, numpy_dtype
@@ -23,11 +23,15 @@ _ROUNDING |= {whole: _ROUNDING[part] for part, whole in COMPLEX_OF.items()}
 
 def usual_shapes(request: Request) -> dict[str, tuple[int, ...]]:
     """The shape of each input of a specialised request when its free dimensions take their hints."""
-    return {name: tuple(map(ir.estimate, x.shape)) for name, x in input_ports(request.inputs, request.complex_names)}
+    return {name: tuple(map(ir.estimate, x.shape)) for name, x in _ports(request)}
 
 
 def input_specs(request: Request) -> list[TensorSpec]:
-    return [spec_of(*port) for port in input_ports(request.inputs, request.complex_names)]
+    return [spec_of(*port) for port in _ports(request)]
+
+
+def _ports(request: Request) -> list[tuple[str, Port]]:
+    return input_ports(without_state(request.inputs), request.complex_names)
 
 
 def random_inputs(specs: Sequence[TensorSpec], shapes: Shapes, seed: int = 0) -> tuple[Array, ...]:

@@ -74,6 +74,7 @@ class GraphKernel(Workload):
     views: Mapping[Value, View]
     runs_once: bool = False
     """The kernel only folds constants, so compile time matters more than its speed."""
+    renames_dims: bool = False
 
     @property
     def name(self) -> str:
@@ -86,7 +87,11 @@ class GraphKernel(Workload):
             views = {x: whole_of(Argument(i), x) for i, x in enumerate((*batch.node.operands, *batch.node.results))}
             return ShortGroup(replace(self.group, nodes=(batch.node,)), views)
         is_kept = any(user_strategies.is_users(node.op) for node in self.group.nodes)
-        return ShortGroup(self.group, self.views) if is_kept else with_short_sizes(self.group, self.views)
+        return (
+            ShortGroup(self.group, self.views)
+            if is_kept
+            else with_short_sizes(self.group, self.views, self.renames_dims)
+        )
 
     def outgrows_cache(self, cpu: Target) -> bool:
         return outgrows_cache(self.group, self.views, cpu)

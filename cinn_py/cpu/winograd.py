@@ -193,7 +193,9 @@ class Tiling:
     """Its estimated time over the direct convolution's."""
 
 
-def plan_winograd(images: Extent, axes: Sequence[ConvAxis], inputs: int, outputs: int, cpu: Target, knobs: LayerKnobs) -> Tiling | None:
+def plan_winograd(
+    images: Extent, axes: Sequence[ConvAxis], inputs: int, outputs: int, cpu: Target, knobs: LayerKnobs
+) -> Tiling | None:
     """The tiling, or None for direct convolution. Each knob's options are ranked by the cost model.
 
     An image of symbolic size may be far larger than its hint, so by default its tiling must also suit a large one.

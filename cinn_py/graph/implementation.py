@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from cinn_py.graph.nodes import Node, Value
 from cinn_py.graph.rewriting import Rules
+from cinn_py.ir import Shape
 from cinn_py.ops import Op
 
 Producer = Sequence[Node]
@@ -44,7 +45,11 @@ class Implementation:
     """An op that repacks an operand. Fused into the kernel, its result is still stored, a block at a time."""
     packs_inside: Callable[[Node, Value], bool] | None = None
     """Whether to fuse `packing`, given the one node that reads its result, and that result."""
+    fuses_only_views: bool = False
+    """The kernel takes no epilogue, and only such producers as merely change strides."""
     conflict_stride: int | None = None
     """The kernel reads down many rows, so row strides that are a multiple of this many bytes are padded."""
+    flops: Callable[[Node], list[Shape]] | None = None
+    """Counts the operations of an anchor that is a routine, for profiles, as a sum of products."""
     batch: Callable[[Node], Batch] | None = None
     """Makes an anchor a batch of calls, whose kernel `strategy` schedules. It fuses nothing, and takes no strides."""

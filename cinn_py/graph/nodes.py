@@ -82,6 +82,21 @@ class Input(Value):
         super().__init__(as_shape(shape), dtypes.named(dtype))
         self.name = name
 
+    def with_shape(self, shape: Iterable[ir.Extent]) -> Input:
+        return Input(self.name, shape, self.dtype)
+
+
+class State(Input):
+    """An input that the executable supplies, and keeps from call to call. A program lists these after the others."""
+
+    def __init__(self, name: str, shape: Iterable[ir.Extent], dtype: str, initial: bytes) -> None:
+        super().__init__(name, shape, dtype)
+        self.initial = initial.rstrip(b"\0")
+        """The first bytes of its initial value. The rest are zeros, so an empty KV cache takes no room."""
+
+    def with_shape(self, shape: Iterable[ir.Extent]) -> Input:
+        return State(self.name, shape, self.dtype, self.initial)
+
 
 class Constant(Value):
     """A tensor known at compile time. It keeps the elements that its array had when it was made."""

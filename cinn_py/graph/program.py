@@ -44,14 +44,14 @@ class Program:
     ) -> None:
         self.name = name
         self._complex_names = frozenset(complex_names)
-        self._feeds, self._fetches = tuple(feeds), tuple(fetches)
+        self._feeds, self._fetches = tuple(sorted(feeds, key=_is_state)), tuple(fetches)
         self._updates = dict(updates or {})
         self._named = {**(others or {}), **{x.name: self._updates.get(x, x) for x in feeds}, **dict(fetches)}
 
     @property
     def inputs(self) -> Specs:
         """The name, shape and dtype of each input, in calling order. A free dimension shows as its name."""
-        return tuple([spec_of(*port) for port in input_ports(self._feeds, self._complex_names)])
+        return tuple([spec_of(*port) for port in input_ports(without_state(self._feeds), self._complex_names)])
 
     @property
     def outputs(self) -> Specs:
@@ -140,6 +140,17 @@ def updates_of(program: Program) -> Mapping[Input, Value]:
 
 def complex_names_of(program: Program) -> frozenset[str]:
     return program._loaded._complex_names
+
+
+def without_state(feeds: Iterable[Input]) -> list[Input]:
+    """The inputs that the caller supplies."""
+    return [feed for feed in feeds if not _is_state(feed)]
+
+
+def _is_state(feed: Input) -> bool:
+    from cinn_py.graph.nodes import State  # a warm start imports no IR
+
+    return isinstance(feed, State)
 
 
 def ports_of(named: Iterable[tuple[str, Value]], complex_names: Collection[str]) -> list[tuple[str, Port]]:

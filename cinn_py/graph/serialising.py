@@ -2,6 +2,7 @@
 
     {"sizes":   [{"dim": name, "hint": 64} | {"op": "floordiv", "dtype": "index", "args": [size, ...]}, ...],
      "values":  [{"input": name, "dtype", "shape"} | {"offset": bytes, "dtype", "shape"}
+                 | {"state": name, "dtype", "shape", "initial": its bytes in base 64, without trailing zeros}
                  | {"op": name, "built_in": true, "args": {parameter: argument}, "layer": name}, ...],
      "inputs":  [value, ...],
      "outputs": [[name, value], ...]}
@@ -10,13 +11,14 @@ An argument is JSON, in which `{"size": i}` and `{"value": i}` refer to earlier 
 for each result. Constants lie end to end in the weights, little-endian. Saved files hold this, so it may only grow.
 """
 
+import base64
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from cinn_py.errors import UnsupportedError
-from cinn_py.graph.nodes import Constant, Input, Node, Value, in_layer, make_node, nodes_of
+from cinn_py.graph.nodes import Constant, Input, Node, State, Value, in_layer, make_node, nodes_of
 from cinn_py.ir import indices, values
 from cinn_py.ir.expr import Affine, Const, Dim, Expr, Prim
 from cinn_py.ir.recursion import below
@@ -126,6 +128,8 @@ class _Writer:
 
     def _leaf(self, value: Value) -> Json:
         kind = {"dtype": value.dtype, "shape": self.argument(value.shape)}
+        if isinstance(value, State):
+            return {"state": value.name, **kind, "initial": base64.b64encode(value.initial).decode()}
         if isinstance(value, Input):
             return {"input": value.name, **kind}
         assert isinstance(value, Constant)
@@ -186,6 +190,8 @@ class _Reader:
         match entry:
             case {"input": name}:
                 self._values.append(Input(name, self.argument(entry["shape"]), entry["dtype"]))
+            case {"state": name, "shape": shape}:
+                self._values.append(State(name, shape, entry["dtype"], base64.b64decode(entry["initial"])))
             case {"offset": offset, "shape": shape}:
                 data = self._file.array(self._weights_start + offset, tuple(shape), numpy_dtype(entry["dtype"]))
                 self._values.append(Constant(data))

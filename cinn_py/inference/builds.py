@@ -4,6 +4,7 @@ One serves every size, except where `compile` asks for `hints=` or `shapes=`, as
 on the input. A script written for Paddle cannot give those, so they are taken from its inputs.
 """
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,9 @@ class Builds:
         self._refusal = ""
         """Why there is no general build."""
         self._special: tuple[Executable, ...] = ()  # replaced whole, as clones run on other threads
+        self._holder: Executable | None = None
+        """The build that has the current state."""
+        self._state_lock = threading.Lock()
         try:
             self._general = compile(program, threads=threads)
         except UnsupportedError as error:
@@ -36,12 +40,12 @@ class Builds:
         refusal = self._refusal
         if self._general:
             try:
-                return self._general(*arrays)
+                return self._call(self._general, arrays)
             except ShapeError as error:
                 refusal = _lifted_by_sizes(error)
         for executable in self._special:
             try:
-                return executable(*arrays)
+                return self._call(executable, arrays)
             except ShapeError:
                 continue  # it is for other sizes
         if "`hints=`" in refusal:  # such a build also serves later sizes that give the same ranks
@@ -51,11 +55,22 @@ class Builds:
                 _lifted_by_sizes(error)
         return self._build_and_run("shapes", arrays)
 
+    def _call(self, executable: Executable, arrays: Arrays) -> Arrays:
+        """As in Paddle, all the clones of a predictor share its persistable variables. So do all its builds."""
+        if not executable.state:
+            return executable(*arrays)
+        with self._state_lock:
+            if self._holder and self._holder is not executable:
+                for name, array in self._holder.state.items():
+                    executable.state[name][...] = array
+            self._holder = executable
+            return executable(*arrays)
+
     def _build_and_run(self, option: str, arrays: Arrays) -> Arrays:
         program = self.program
         sizes: dict[str, Any] = {option: {spec.name: x.shape for spec, x in zip(program.inputs, arrays, strict=True)}}
         executable = compile(program, threads=self.threads, **sizes)
-        results = executable(*arrays)
+        results = self._call(executable, arrays)
         self._special = (executable, *self._special)[:_MOST_SPECIAL_BUILDS]
         return results
 

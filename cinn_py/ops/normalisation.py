@@ -19,7 +19,7 @@ SOFTMAX_PASSES = _POWERS, _SCALE = "powers", "scale"
 def softmax(x: Floats, axes: Axes = (-1,)) -> Tensor:
     """`exp(x)` over its sum along `axes`. The largest element is subtracted first, so nothing overflows."""
     shifted = _minus_max(x, axes)
-    powers = ir.compute(x.shape, lambda *at: _normal_exp(shifted[at]), _POWERS)
+    powers = ir.compute(x.shape, lambda *at: normal_exp(shifted[at]), _POWERS)
     scale = reduced(_SCALE, powers, axes, False, lambda v, r: 1 / accurate_sum(v, r))
     return ir.compute(x.shape, lambda *at: (powers[at] * scale[without(at, *axes)]).astype(x.dtype), "softmax")
 
@@ -32,7 +32,7 @@ def log_softmax(x: Floats, axes: Axes = (-1,)) -> Tensor:
     return ir.compute(x.shape, lambda *at: (shifted[at] - offset[without(at, *axes)]).astype(x.dtype), "log_softmax")
 
 
-def _normal_exp(x: Expr) -> Expr:
+def normal_exp(x: Expr) -> Expr:
     """`exp` that flushes subnormal float32 results to zero, since some CPUs take a hundred times longer on them."""
     if x.dtype != "float32":
         return ir.exp(x)
@@ -51,9 +51,20 @@ def standardize(x: Floats, axes: Axes, epsilon: float = 1e-5) -> Tensor:
     count = size_of(x.shape[axis] for axis in axes)
     mean = reduced("mean", x, axes, False, lambda v, r: accurate_sum(v, r) / count)
     centred = ir.compute(x.shape, lambda *at: widen(x[at]) - mean[without(at, *axes)], "centred")
+    return _over_rms(centred, axes, epsilon, x.dtype, "standardize")
+
+
+@op(internal=True)
+def scale_by_rms(x: Floats, axes: Axes, epsilon: float) -> Tensor:
+    """`x / sqrt(mean(x * x) + epsilon)` over `axes`: an RMS norm before its weight."""
+    return _over_rms(x, axes, epsilon, x.dtype, "scale_by_rms")
+
+
+def _over_rms(x: Tensor, axes: Sequence[int], epsilon: float, dtype: str, name: str) -> Tensor:
+    count = size_of(x.shape[axis] for axis in axes)
 
     def inverse_deviation(v: Expr, over: list[ir.Var]) -> Expr:
-        return 1 / ir.sqrt(accurate_sum(v * v, over) / count + epsilon)
+        return 1 / ir.sqrt(accurate_sum(widen(v) * widen(v), over) / count + epsilon)
 
-    scale = reduced("scale", centred, axes, False, inverse_deviation)
-    return ir.compute(x.shape, lambda *at: (centred[at] * scale[without(at, *axes)]).astype(x.dtype), "standardize")
+    scale = reduced("scale", x, axes, False, inverse_deviation)
+    return ir.compute(x.shape, lambda *at: (widen(x[at]) * scale[without(at, *axes)]).astype(dtype), name)

@@ -23,6 +23,19 @@ def cumprod(x: Numbers, axis: Axis, exclusive: bool = False, reverse: bool = Fal
     return _scan("cumprod", operator.mul, 1, x, axis, exclusive, reverse)
 
 
+@op(axiswise=True, hidden=True)
+def running_extreme(x: Numbers, axis: Axis, largest: bool) -> list[Tensor]:
+    """The largest or smallest element up to each one, and its position. The last of equals wins, and NaN beats all."""
+    values, positions = ir.buffer(x.shape, x.dtype, "extremes"), ir.buffer(x.shape, "int64", "positions")
+    with ir.stage(x.shape, [axis], "running_extreme") as at:
+        before, own = replaced(at, axis, at[axis] - 1), widen(x[at])
+        best = ir.let(ir.select(at[axis] > 0, widen(values[before]), own), "best")
+        wins = ir.let((own >= best if largest else own <= best) | (own != own), "wins")
+        values[at] = ir.select(wins, own, best).astype(x.dtype)
+        positions[at] = ir.select(wins, at[axis].astype("int64"), ir.select(at[axis] > 0, positions[before], 0))
+    return [values, positions]
+
+
 def _scan(
     name: str, combine: Callable[[Expr, Expr], Expr], start: int, x: Tensor, axis: int, exclusive: bool, reverse: bool
 ) -> Tensor:

@@ -41,6 +41,11 @@ def scatter(x: Tensor, index: Indices, updates: Tensor, axis: Axis = 0, reduce: 
     require_indexable(x, axis, index.size)
     if axis > 0 and index.shape[:-1] == x.shape[:axis]:
         return _scattered_in_rows(x, index, updates, reduce)
+    return scatter_elements(x, index, updates, axis, reduce)
+
+
+def scatter_elements(x: Tensor, index: Tensor, updates: Tensor, axis: int, reduce: str | None) -> Tensor:
+    """`scatter` of checked arguments, with the copy of `x` as a stage of its own."""
     return _scattered(x, updates, reduce, index.shape, [axis], lambda at: replaced(at, axis, index[at]))
 
 

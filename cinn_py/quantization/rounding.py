@@ -45,7 +45,7 @@ class Statistics:
 
     @property
     def variance(self) -> Array:
-        return np.maximum(self._squares / self._count - self.mean**2, 0)
+        return np.asarray(np.maximum(self._squares / self._count - self.mean**2, 0))
 
 
 @dataclass(frozen=True)

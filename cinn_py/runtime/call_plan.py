@@ -88,23 +88,29 @@ class Planner:
 def _bind_dims(image: Image, shapes: Sequence[Shape]) -> dict[str, int]:
     """The value of each free dimension. Checks ranks and fixed extents on the way; `cinn_prepare` knows the rest."""
     values: dict[str, int] = {}
-    sources: dict[str, str] = {}
+    sources: dict[str, tuple[int, TensorSpec, Shape]] = {}
     for spec, shape in zip(image.inputs, shapes, strict=True):
+        if shape == spec.shape:
+            continue
         if len(shape) != len(spec.shape):
             raise _wrong_shape(spec, shape, f", of rank {len(spec.shape)}")
         for axis, (declared, extent) in enumerate(zip(spec.shape, shape, strict=True)):
             if isinstance(declared, int):
                 if extent != declared:
                     raise _wrong_shape(spec, shape)
-            elif declared in image.dims:
-                source = f"axis {axis} of input {spec.name!r} (shape {list(shape)})"
-                sources.setdefault(declared, source)
-                if values.setdefault(declared, extent) != extent:
+            elif declared in values:
+                if values[declared] != extent:
                     raise ShapeError(
-                        f"dimension {declared} is {values[declared]} on {sources[declared]} "
-                        f"but {extent} on {source}; they must be equal"
+                        f"dimension {declared} is {values[declared]} on {_axis_text(*sources[declared])} "
+                        f"but {extent} on {_axis_text(axis, spec, shape)}; they must be equal"
                     )
+            elif declared in image.dims:
+                values[declared], sources[declared] = extent, (axis, spec, shape)
     return values
+
+
+def _axis_text(axis: int, spec: TensorSpec, shape: Shape) -> str:
+    return f"axis {axis} of input {spec.name!r} (shape {list(shape)})"
 
 
 def _wrong_shape(spec: TensorSpec, shape: Shape, detail: str = "") -> ShapeError:
@@ -132,5 +138,5 @@ def fault_error(image: Image, record: FaultRecord, shapes: Sequence[tuple[int, .
 
 def given_shapes(image: Image, shapes: Sequence[tuple[int, ...]]) -> str:
     """An ending for a message, which reminds the caller of what they passed."""
-    given = [f"{spec.name!r} has shape {list(shape)}" for spec, shape in zip(image.inputs, shapes, strict=True)]
+    given = [f"{spec.name!r} has shape {list(shape)}" for spec, shape in zip(image.given, shapes, strict=False)]
     return f" (input {', '.join(given)})" if given else ""

@@ -18,7 +18,8 @@
 extern "C" {
 #endif
 
-enum { ${NAME}_INPUTS = $input_count, ${NAME}_OUTPUTS = $output_count, ${NAME}_MAX_RANK = $max_rank };
+enum { ${NAME}_INPUTS = $input_count, ${NAME}_OUTPUTS = $output_count, ${NAME}_STATES = $state_count };
+enum { ${NAME}_MAX_RANK = $max_rank };
 
 /* Row-major elements with no gaps. */
 typedef struct {
@@ -35,23 +36,28 @@ typedef struct {
     int is_updated; /* a run writes into this input */
 } ${name}_spec;
 
-/* The inputs, and then the outputs. */
+/* The inputs, the outputs, and then the state. */
 static const ${name}_spec ${name}_specs[] = {
 $specs
 };
 
-/* Start with zeros. It keeps its working memory between runs; give each calling thread its own. */
+/* Start with zeros. It keeps its working memory and the model's state between runs; give each calling thread its own. */
 typedef struct {
     int threads; /* how many work on a run, up to $max_threads; 0 counts as 1 */
     char error[1024];
     void *arena;
     int64_t arena_bytes;
+    void *state[1 + ${NAME}_STATES]; /* each is NULL until the first run or reset */
 } ${name}_session;
 
 /* Gives 0 and fills `outputs`, whose data the caller must free, or gives -1 and explains in `session->error`. */
 static inline int ${name}_run(${name}_session *session, const ${name}_tensor *inputs, ${name}_tensor *outputs);
 
-/* Frees the working memory. */
+/* Give the state its initial values, or those of another session. They fail like a run, for lack of memory. */
+static inline int ${name}_reset_state(${name}_session *session);
+static inline int ${name}_copy_state(${name}_session *session, const ${name}_session *source);
+
+/* Frees the working memory and the state. */
 static inline void ${name}_close(${name}_session *session);
 
 /* ---- The rest is private. ---- */
@@ -105,14 +111,41 @@ static inline void ${name}_close(${name}_session *session) {
     free(session->arena);
     session->arena = NULL;
     session->arena_bytes = 0;
+    for (int i = 0; i < ${NAME}_STATES; i++) {
+        free(session->state[i]);
+        session->state[i] = NULL;
+    }
 }
 
+static inline int ${name}_copy_state(${name}_session *session, const ${name}_session *source) {
+    /* An initial value goes on with zeros. */
+    static const struct { size_t bytes, given; const char *initial; } states[] = {
+$states
+        {0, 0, ""}
+    };
+    for (int i = 0; i < ${NAME}_STATES; i++) {
+        if (!session->state[i] && !(session->state[i] = ${name}_allocate((int64_t)states[i].bytes))) {
+            ${name}_close(session);
+            return ${name}_refuse(session, "the state", "cannot be allocated");
+        }
+        if (source && source->state[i]) {
+            memmove(session->state[i], source->state[i], states[i].bytes);
+        } else {
+            memset(session->state[i], 0, states[i].bytes);
+            memcpy(session->state[i], states[i].initial, states[i].given);
+        }
+    }
+    return 0;
+}
+
+static inline int ${name}_reset_state(${name}_session *session) { return ${name}_copy_state(session, NULL); }
+
 static inline int ${name}_run(${name}_session *session, const ${name}_tensor *inputs, ${name}_tensor *outputs) {
-    const ${name}_spec *output_specs = ${name}_specs + ${NAME}_INPUTS;
+    const ${name}_spec *output_specs = ${name}_specs + ${NAME}_INPUTS, *state_specs = output_specs + ${NAME}_OUTPUTS;
     int64_t settings[] = {$settings};
-    int64_t sizes[1 + (${NAME}_INPUTS + ${NAME}_OUTPUTS) * ${NAME}_MAX_RANK], *size = sizes + 1;
+    int64_t sizes[1 + (${NAME}_INPUTS + ${NAME}_STATES + ${NAME}_OUTPUTS) * ${NAME}_MAX_RANK], *size = sizes + 1;
     int64_t descriptors[${NAME}_OUTPUTS][1 + ${NAME}_MAX_RANK];
-    void *buffers[3 + ${NAME}_INPUTS + ${NAME}_OUTPUTS] = {settings, sizes};
+    void *buffers[3 + ${NAME}_INPUTS + ${NAME}_STATES + ${NAME}_OUTPUTS] = {settings, sizes};
     int status = 0;
 
     memset(outputs, 0, ${NAME}_OUTPUTS * sizeof *outputs);
@@ -128,9 +161,14 @@ static inline int ${name}_run(${name}_session *session, const ${name}_tensor *in
     for (int i = 0; i < ${NAME}_INPUTS; i++)
         if (${name}_specs[i].is_updated && ${name}_overlaps_another(inputs, i))
             return ${name}_refuse(session, ${name}_specs[i].name, "is updated in place, but overlaps another input");
+    if (!session->state[0] && ${name}_reset_state(session)) return -1;
+    for (int i = 0; i < ${NAME}_STATES; i++) {
+        size += state_specs[i].rank;
+        buffers[3 + ${NAME}_INPUTS + i] = session->state[i];
+    }
 
     if (!session->arena || sizes[0] < 0 || sizes[0] > session->arena_bytes) {
-        ${name}_close(session);
+        free(session->arena);
         if (!(session->arena = ${name}_allocate(sizes[0]))) return ${name}_refuse(session, "the arena", "cannot be allocated");
         session->arena_bytes = sizes[0];
     }
@@ -144,7 +182,7 @@ static inline int ${name}_run(${name}_session *session, const ${name}_tensor *in
         }
         if (!output_specs[i].is_sized_by_data && !(outputs[i].data = ${name}_allocate(bytes)))
             status = ${name}_refuse(session, output_specs[i].name, "cannot be allocated");
-        buffers[3 + ${NAME}_INPUTS + i] = output_specs[i].is_sized_by_data ? descriptors[i] : outputs[i].data;
+        buffers[3 + ${NAME}_INPUTS + ${NAME}_STATES + i] = output_specs[i].is_sized_by_data ? descriptors[i] : outputs[i].data;
     }
 
     if (status == 0) status = ${name}_enter(session, ${name}_cinn_run, buffers);

@@ -65,6 +65,17 @@ class Image:
     parts: tuple[bytes, ...] = ()  # further objects, with kernels that `code` calls
     hints: tuple[tuple[int, ...], ...] = ()  # the shape of each input that the kernels are tiled for
     weights: Mapping[int, Weight] = field(default_factory=dict)  # by the offset of their slots in `constants`
+    state: tuple[bytes, ...] = ()  # the last inputs are state: the initial bytes of each, without trailing zeros
+
+    @property
+    def given(self) -> tuple[TensorSpec, ...]:
+        """The inputs that the caller supplies."""
+        return self.inputs[: len(self.inputs) - len(self.state)]
+
+    @property
+    def kept(self) -> tuple[TensorSpec, ...]:
+        """The inputs that are state."""
+        return self.inputs[len(self.inputs) - len(self.state) :]
 
     def linked_constants(self, distances: Iterable[int] | None = None) -> NDArray[np.uint8]:
         """An aligned copy of `constants` with the slots filled in, by default for the weights where they are."""

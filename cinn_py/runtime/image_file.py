@@ -5,6 +5,7 @@ key, which says what the image is for and is not stored: an image that is copied
 damaged. The description names each weight by its digest. The weights follow, unless the cache keeps them apart.
 """
 
+import base64
 import itertools
 import json
 import os
@@ -21,7 +22,7 @@ from cinn_py.runtime.image import Fault, Image, Step
 from cinn_py.runtime.weights import Weight
 from cinn_py.specs import TensorSpec
 
-_FORMAT = b"cinnpy05"  # change it with the layout: the cached support code outlives releases
+_FORMAT = b"cinnpy06"  # change it with the layout: the cached support code outlives releases
 _HEADER = struct.Struct("<8sQQQ")  # the format, and the sizes of the description, the code and the constants
 CHECKSUM_BYTES = 16
 
@@ -39,6 +40,7 @@ def write_image(file: BinaryIO, image: Image, key: bytes, *, with_weights: bool 
         "handed_over": image.handed_over,
         "updated": image.updated,
         "hints": image.hints,
+        "state": [base64.b64encode(initial).decode() for initial in image.state],
         "parts": [len(part) for part in image.parts],
         "weights": [(slot, weight.digest, weight.data.size) for slot, weight in image.weights.items()],
     }
@@ -82,6 +84,7 @@ def read_image(file: BinaryIO, name: str, key: bytes, find_weights: FindWeights 
         handed_over=description["handed_over"],
         updated=description["updated"],
         parts=tuple([code[first:last] for first, last in itertools.pairwise(cuts)]),
+        state=tuple(map(base64.b64decode, description["state"])),
         hints=tuple(map(tuple, description["hints"])),
         weights={slot: found[digest] for slot, digest, _ in description["weights"]},
     )

@@ -29,7 +29,8 @@ from cinn_py.support.files import atomic_writer, refuse_lfs_pointer
 from cinn_py.support.snapshots import Frozen, Snapshot, snapshot_of
 
 MAGIC = b"\x89CINN\r\n\x1a"  # like PNG's, it does not survive a transfer as text
-VERSION = 1
+VERSION, VERSION_WITH_STATE = 1, 2
+"""Both have one layout. The second keeps a release that knows no state from taking it for inputs."""
 
 _HEADER = struct.Struct("<8sQQQQ")
 
@@ -53,13 +54,13 @@ class SavedFile:
 
 def write_saved(file: BinaryIO, label: object, program: object, weights: Sequence[Frozen], image: Image) -> None:
     texts = [json.dumps(part, separators=(",", ":")).encode() for part in (label, program)]
-    checksum = xxhash.xxh3_128()
+    checksum, version = xxhash.xxh3_128(), VERSION_WITH_STATE if image.state else VERSION
 
     def write(part: bytes | memoryview) -> None:
         file.write(part)
         checksum.update(part)
 
-    write(_HEADER.pack(MAGIC, VERSION, *map(len, texts), sum(array.nbytes for array in weights)))
+    write(_HEADER.pack(MAGIC, version, *map(len, texts), sum(array.nbytes for array in weights)))
     write(b"".join(texts))
     for array in weights:
         write(np.asarray(array).reshape(-1).view(np.uint8).data)
@@ -80,7 +81,7 @@ def read_saved(file: BinaryIO, name: str) -> SavedFile:
             f"{name} is not a saved executable, or is damaged; for a Paddle model, use load_paddle_model and compile"
         )
     _, version, *sizes = _HEADER.unpack(start)
-    if version != VERSION:
+    if version not in (VERSION, VERSION_WITH_STATE):
         raise UnsupportedError(f"{name} has version {version} of the format: it is damaged, or needs a later cinn_py")
     program_start, weights_start, end = itertools.accumulate([_HEADER.size + sizes[0], *sizes[1:]])
     if end <= file.seek(0, os.SEEK_END):

@@ -188,4 +188,4 @@ def _detached(workload: GraphKernel) -> GraphKernel:
         new[value]: View(Argument(position), 0, workload.views[value].strides)
         for position, value in enumerate((*group.inputs, *group.outputs))
     }
-    return GraphKernel(replace(group, nodes=tuple(nodes)), views)
+    return GraphKernel(replace(group, nodes=tuple(nodes)), views, renames_dims=workload.renames_dims)

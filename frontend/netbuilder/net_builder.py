@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, CinnError
 from cinn_py.frontend.netbuilder.instructions import Instruction, assign, describe_call, results_of
 from cinn_py.frontend.netbuilder.methods import find_method, method_names
 from cinn_py.frontend.netbuilder.program import Program
 from cinn_py.frontend.netbuilder.variables import Placeholder, Variable, unused_id
-from cinn_py.graph.nodes import Input, Value
+from cinn_py.graph.nodes import Value
 from cinn_py.ops.definition import op_for_attribute
+from cinn_py.support.snapshots import frozen
 
 if TYPE_CHECKING:
     from cinn_py.frontend.method_names import CinnMethods
@@ -47,6 +50,17 @@ class NetBuilder(CinnMethods):
             args = [given] if isinstance(given, Variable) else [type, shape, id_hint]
             raise error.__class__(f"{describe_call('create_input', args, {})}: {error}") from None
         return given
+
+    def create_state(self, initial: Any, id_hint: str = "") -> Variable:
+        """Add a Variable that persists from call to call, and starts as the array `initial`. Write it with `assign`."""
+        array = np.asarray(initial)
+        try:
+            variable = Placeholder(array.dtype.name, array.shape, id_hint or unused_id("", self._ids))
+            variable._initial = frozen(array).tobytes().rstrip(b"\0")
+            self._add_input(variable)
+        except CinnError as error:
+            raise error.__class__(f"{describe_call('create_state', [array, id_hint], {})}: {error}") from None
+        return variable
 
     def append_instruction(self, instr: Instruction) -> None:
         """Add an instruction of another Program. Operands that nothing here makes become inputs."""
@@ -106,7 +120,7 @@ class NetBuilder(CinnMethods):
             raise ArgumentError(f"{variable} has no dtype; call its `set_type`")
         if variable.id() in self._ids:
             raise ArgumentError(f"there is already a variable called {variable}; give each input a name of its own")
-        self._values[variable] = Input(variable.id(), variable.shape(), variable.type())
+        self._values[variable] = variable._as_input()
         self._inputs.append(variable)
         self._adopt(variable)
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cinn_py.errors import ArgumentError, OutOfRangeError
+from cinn_py.errors import ArgumentError, OutOfRangeError, UnsupportedError
 from cinn_py.frontend.netbuilder.instructions import Instruction, assign, results_of
 from cinn_py.frontend.netbuilder.scope import Scope, Tensor, conform_array, contents, new_tensor
 from cinn_py.frontend.netbuilder.targets import Target, check_target
 from cinn_py.frontend.netbuilder.variables import Variable
 from cinn_py.graph import program as graph
-from cinn_py.graph.nodes import Input, Value, nodes_of
+from cinn_py.graph.nodes import Input, State, Value, nodes_of
 from cinn_py.ops.parameters import as_list
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Program(graph.Program):
         return "\n".join(["Program {", *(f"  {instruction}" for instruction in self._listing), "}"])
 
     def get_inputs(self) -> list[Variable]:
-        return list(self._inputs)
+        return [variable for variable in self._inputs if variable._initial is None]
 
     def apply_pass(self, fetch_ids: Collection[object], target: Target, passes: Sequence[str] = ()) -> int:
         """The number of kernels that the program fuses into. The passes are always cinn_py's own."""
@@ -88,7 +88,7 @@ class Program(graph.Program):
 
     def _lower(self) -> None:
         """Make the graph from the instructions."""
-        feeds = [Input(variable.id(), variable.shape(), variable.type()) for variable in self._inputs]
+        feeds = [variable._as_input() for variable in self._inputs]
         values: dict[Variable, Value] = dict(zip(self._inputs, feeds, strict=True))
         for instruction in self._instructions:
             assign(instruction, results_of(instruction, values), values)
@@ -138,6 +138,8 @@ class Program(graph.Program):
             values = [*(value for _, value in outputs), *self._updates, *self._updates.values()]
             read = {*values, *(operand for node in nodes_of(values) for operand in node.operands)}
             needed = [feed for feed in feeds if feed in read or _has_free_dimension(feed)]
+            if state := [feed.name for feed in needed if isinstance(feed, State)]:
+                raise UnsupportedError(f"{state[0]} is state, which only an executable keeps; use cinn.compile")
             program = graph.Program(self.name, needed, outputs, updates=self._updates)
             self._executables[names] = compile(program, exact=True)
         return self._executables[names]

@@ -11,6 +11,7 @@ import numpy as np
 from cinn_py import ir
 from cinn_py.errors import ArgumentError
 from cinn_py.frontend.netbuilder.types import dtype_name
+from cinn_py.graph.nodes import Input, State
 from cinn_py.ir.shapes import as_shape
 
 if TYPE_CHECKING:
@@ -63,6 +64,8 @@ class Variable:
         self._dtype = "unk"
         self._shape: ir.Shape = ()
         self._builder: NetBuilder | None = None
+        self._initial: bytes | None = None
+        """What it starts as, if it is state."""
 
     def id(self) -> str:
         return self._id
@@ -81,6 +84,10 @@ class Variable:
 
     def set_shape(self, shape: Iterable[ir.Extent]) -> Self:
         return self._declare(self._dtype, as_shape(shape))
+
+    def _as_input(self) -> Input:
+        kind = self._id, self._shape, self._dtype
+        return Input(*kind) if self._initial is None else State(*kind, self._initial)
 
     def _declare(self, dtype: str, shape: ir.Shape) -> Self:
         if self._builder is not None and (dtype, shape) != (self._dtype, self._shape):

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from cinn_py import ir, ops
@@ -20,7 +20,7 @@ from cinn_py.frontend.paddle.known import Evaluator
 from cinn_py.frontend.paddle.model import Block, Fetch, Format, Op, PaddleModel, StoredWeights, Variable, names_in
 from cinn_py.frontend.paddle.registry import Converter, find_converter
 from cinn_py.graph.composite.broadcasts import settled_extents
-from cinn_py.graph.nodes import Result, Value, dims_in
+from cinn_py.graph.nodes import Result, State, Value, dims_in, nodes_of
 from cinn_py.graph.passes.specialise import specialise
 from cinn_py.graph.program import ImportedProgram, Program
 from cinn_py.runtime import model_index
@@ -55,11 +55,14 @@ def _convert_at_sizes(
     hinted = {dim: ir.Dim(dim.name, max(hint, 1)) for dim, hint in hints.items()}
     given: dict[ir.Extent, ir.Extent] = dict([*hinted.items(), *sizes.items()])
     shapes = {name: [given.get(n, n) for n in shape] for name, shape in feed_shapes(model.feeds).items()}
-    guesses = RankGuesses(frozenset(hinted.values()))
+    guesses, state = RankGuesses(frozenset(hinted.values())), frozenset[str]()
     while True:
         importer = Importer(Builder(model_name(model.path)), model.format, table, guesses)
         try:
-            return importer.build(importer.convert_model(model, shapes))
+            outputs = importer.convert_model(model, shapes, state)
+            if (written := importer.written_weights()) <= state:
+                return importer.build(outputs)
+            state |= written  # only converting shows which they are, since ops may hand a weight on unchanged
         except CinnError:
             if not guesses.has_kept_an_axis:
                 raise
@@ -107,6 +110,8 @@ class Importer:
         self._guesses = guesses or RankGuesses()
         self._aliases: Mapping[str, str] = {}
         self.values: dict[str, Value] = {}
+        self._weights: dict[str, Value] = {}
+        """What each persistable variable holds when a run starts."""
         self._evaluator = Evaluator(builder)
         self._unimplemented: dict[str, str] = {}
         """Results that no converter made, and what to say if they are read."""
@@ -115,9 +120,12 @@ class Importer:
         """The layers at which each obstacle was met."""
 
     def convert_model(
-        self, model: PaddleModel, shapes: Mapping[str, Sequence[ir.Extent]] | None = None
+        self, model: PaddleModel, shapes: Mapping[str, Sequence[ir.Extent]] | None = None, state: Collection[str] = ()
     ) -> list[tuple[str, Value]]:
-        """Add a whole model, and give its named outputs. `shapes` overrides the shapes that its feeds declare."""
+        """Add a whole model, and give its named outputs. `shapes` overrides the shapes that its feeds declare.
+
+        The weights named in `state` keep what a run writes to them.
+        """
         shapes = shapes or {}
         if strangers := shapes.keys() - {feed.name for feed in model.feeds}:
             names = ", ".join(feed.name for feed in model.feeds)
@@ -127,7 +135,9 @@ class Importer:
         for feed in model.feeds:
             self.values[feed.name] = self.builder.input(feed.name, shapes[feed.name], feed.dtype)
         weights = model.weights.stored if isinstance(model.weights, StoredWeights) else model.weights
-        self.values |= {name: self.builder.constant(array) for name, array in weights.items()}
+        for name, array in weights.items():
+            self._weights[name] = self.builder.state(name, array) if name in state else self.builder.constant(array)
+        self.values |= self._weights
         if not self._convert_all(model.ops):
             listed = "".join(f"\n  {what} (in {_some_of(layers)})" for what, layers in self._refusals.items())
             raise UnsupportedError(f"{model.path} has ops that cinn_py does not support:{listed}")
@@ -136,18 +146,38 @@ class Importer:
             raise UnsupportedError(f"the output {arrays[0]} of {model.path} is a tensor array; stack or concatenate it")
         return outputs
 
+    def written_weights(self) -> set[str]:
+        return {name for name, start in self._weights.items() if self.values[name] is not start}
+
     def build(self, outputs: Sequence[tuple[str, Value]]) -> Program:
         """The program that gives `outputs`, and any other variable that is asked for by name."""
         variables = self.values | {alias: x for alias, name in self._aliases.items() if (x := self.values.get(name))}
         others = {name: x for name, x in variables.items() if not isinstance(x, TensorArray)}
-        feeds, values = self.builder.feeds, [*(x for _, x in outputs), *others.values()]
+        following = self._next_state([x for _, x in outputs])
+        feeds, values = self.builder.feeds, [*following.values(), *(x for _, x in outputs), *others.values()]
         values = list(map(self.builder.as_output, values))
-        while extents := settled_extents(values[: len(outputs)]):
+        while extents := settled_extents(values[: len(following) + len(outputs)]):
             feeds, values = specialise(feeds, values, extents)
-        named = list(zip([*(name for name, _ in outputs), *others], values, strict=True))
+        updates = dict(zip([feed for feed in feeds if feed.name in following], values, strict=False))
+        named = list(zip([*(name for name, _ in outputs), *others], values[len(following) :], strict=True))
         complex_names = self.builder.complex_names(others | dict(outputs))
         fetches, rest = named[: len(outputs)], dict(named[len(outputs) :])
-        return Program(self.builder.name, feeds, fetches, rest, None, complex_names)
+        return Program(self.builder.name, feeds, fetches, rest, updates, complex_names)
+
+    def _next_state(self, outputs: Sequence[Value]) -> dict[str, Value]:
+        """The final value of each state variable. One that is written before it is read may change its type."""
+        finals = {x.name: self.lookup(x.name) for x in self.builder.feeds if isinstance(x, State)}
+        wanted, following = list(map(self.builder.as_output, [*outputs, *finals.values()])), {}
+        for name, final in finals.items():
+            start = self._weights[name]
+            if final.dtype == start.dtype and (final.shape == start.shape or final.size == start.size == 1):
+                following[name] = final.reshape(start.shape)
+            elif start in wanted or any(start in node.operands for node in nodes_of(wanted)):
+                raise UnsupportedError(
+                    f"a run turns the persistable variable {name} from {start} into {final}; "
+                    "state must keep its type, so write into a slice of it"
+                )
+        return following
 
     def convert(self, op: Op) -> None:
         """Add one op, whose operands are in `values`, and put its results there."""

@@ -1,7 +1,8 @@
 """`torch.compile(model, backend="cinn_py")`. PyTorch finds `backend` through the package's entry point."""
 
 import copy
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,15 +14,12 @@ from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 
-from cinn_py.errors import ArgumentError, UnsupportedError
+from cinn_py.errors import ArgumentError
 from cinn_py.frontend.torch.decompositions import decompositions
-from cinn_py.frontend.torch.native_graph import NativeGraph
+from cinn_py.frontend.torch.runner import Runner
 from cinn_py.frontend.torch.sizes import formula_of
 from cinn_py.frontend.torch.tensors import example_of
-from cinn_py.frontend.torch.views import tied_to_offset, unview_fresh_outputs
-from cinn_py.frontend.torch.watching import fingerprint
-
-_MOST_VARIANTS = 64
+from cinn_py.frontend.torch.views import tied_to_offset, unview_fresh_outputs, writes_to_inputs
 
 
 def backend(
@@ -33,23 +31,42 @@ def backend(
 ) -> Callable[..., Any]:
     """Have PyTorch split a graph into functional forward and backward graphs of ATen ops, and compile each.
 
-    `mode` and `options` are inductor's settings. Libraries pass them to every backend, and they change nothing here.
+    With `options={"fallback": True}`, an op that cinn_py lacks runs in PyTorch. `mode` and the other options are
+    inductor's settings. Libraries pass them to every backend, and they change nothing here.
     """
+    if not isinstance(falls_back := (options or {}).get("fallback", False), bool):
+        raise ArgumentError(f"the option `fallback` is True or False, not {falls_back!r}")
+    name = f"graph {torch._guards.CompileContext.current_compile_id()}"
 
-    def forward(graph: torch.fx.GraphModule, _: Sequence[Any], *, freezes: bool = False) -> _Runner:
+    def forward(graph: torch.fx.GraphModule, _: Sequence[Any], *, freezes: bool = False) -> Runner:
         _guard_offsets(graph.graph, module.graph)
         facts = torch._guards.TracingContext.get().fw_metadata
         visible = slice(facts.num_mutated_inp_runtime_indices, facts.num_forward)
         unview_fresh_outputs(graph.graph, visible, module.graph)
-        return _Runner(graph, visible, facts.static_input_indices if freezes else ())
+        written = set(facts.mutated_inp_runtime_indices)
+        _describe_inputs(graph.graph, module.graph, set(facts.static_input_indices if freezes else ()), written)
+        return Runner(name, _replace_rng_states(graph), visible, falls_back)
 
     return aot_autograd(
         fw_compiler=forward,
-        bw_compiler=lambda graph, _: _Runner(graph, slice(None)),
+        bw_compiler=lambda graph, _: Runner(f"{name} backward", _replace_rng_states(graph), slice(None), falls_back),
         inference_compiler=lambda graph, examples: forward(graph, examples, freezes=True),
         decompositions=decompositions(core_aten_decompositions()),
         partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=not torch.is_grad_enabled(),
     )(module, examples)
+
+
+def _describe_inputs(graph: torch.fx.Graph, traced: torch.fx.Graph, weights: set[int], written: set[int]) -> None:
+    """Notes on each placeholder what the user calls it, and whether it is a weight that the graph writes."""
+    inputs, updated = traced.find_nodes(op="placeholder"), writes_to_inputs(graph)
+    for position, node in enumerate(graph.find_nodes(op="placeholder")):
+        origin = node.meta["desc"]
+        if isinstance(origin, PlainAOTInput) and (source := getattr(inputs[origin.idx], "_dynamo_source", None)):
+            path = re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", source.name)
+            node.meta["title"] = re.sub(r"^[LG]\['(\w+)'\]", r"\1", path)
+        node.meta["is_weight"] = position in weights
+        node.meta["is_written"] = position in written or node in updated
 
 
 def _guard_offsets(graph: torch.fx.Graph, traced: torch.fx.Graph) -> None:
@@ -62,52 +79,6 @@ def _guard_offsets(graph: torch.fx.Graph, traced: torch.fx.Graph) -> None:
             if isinstance(example, torch.Tensor) and formula_of(example.storage_offset()).is_Integer:
                 offset = TensorPropertySource(tied._dynamo_source, TensorProperty.STORAGE_OFFSET)
                 install_guard(offset.make_guard(GuardBuilder.EQUALS_MATCH))
-
-
-class _Runner:
-    """Runs one graph. It compiles on the first call, which has the weights, and whose errors PyTorch does not hide.
-
-    The inputs at `weight_positions` are compiled in as constants. If one ever changes, the graph is compiled
-    once more, and takes them as inputs from then on. If an op needs a dynamic size at compile time, there is a
-    variant for each set of sizes.
-    """
-
-    def __init__(self, module: torch.fx.GraphModule, visible: slice, weight_positions: Sequence[int] = ()) -> None:
-        examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
-        self._boxed_call = True  # tells PyTorch to pass the arguments as one list
-        self._module, self._visible = _replace_rng_states(module), visible
-        self._weight_positions = [i for i in weight_positions if _has_fixed_shape(examples[i])]
-        self._fixes_sizes = False
-        self._variants: dict[Hashable, tuple[NativeGraph, list[int], list[Hashable]]] = {}
-
-    def __call__(self, args: list[Any]) -> list[Any]:
-        graph, watched, fingerprints = self._variants.get(self._fixes_sizes and _sizes_in(args)) or self._compile(args)
-        if watched and [fingerprint(args[i]) for i in watched] != fingerprints:
-            self._weight_positions, self._variants = [], {}
-            graph, *_ = self._compile(args)
-        return graph(args)
-
-    def _compile(self, args: list[Any]) -> tuple[NativeGraph, list[int], list[Hashable]]:
-        watched = [i for i in self._weight_positions if fingerprint(args[i]) is not None]
-        try:
-            graph = NativeGraph(self._module, args, watched, self._visible, self._fixes_sizes)
-        except (ArgumentError, UnsupportedError):
-            if self._fixes_sizes or not any(isinstance(arg, int) for arg in args):  # each dynamic size is an argument
-                raise
-            graph, self._fixes_sizes = NativeGraph(self._module, args, watched, self._visible, True), True
-        if len(self._variants) >= _MOST_VARIANTS:
-            self._variants.clear()
-        variant = graph, watched, [fingerprint(args[i]) for i in watched]
-        self._variants[self._fixes_sizes and _sizes_in(args)] = variant
-        return variant
-
-
-def _sizes_in(args: Sequence[Any]) -> Hashable:
-    return tuple([arg if isinstance(arg, int) else getattr(arg, "shape", None) for arg in args])
-
-
-def _has_fixed_shape(example: Any) -> bool:
-    return isinstance(example, torch.Tensor) and all(formula_of(size).is_Integer for size in example.shape)
 
 
 def _replace_rng_states(module: torch.fx.GraphModule) -> torch.fx.GraphModule:

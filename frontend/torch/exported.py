@@ -3,6 +3,7 @@
 import copy
 import functools
 import warnings
+from collections import Counter
 from typing import Any
 
 import torch
@@ -14,8 +15,11 @@ from cinn_py.frontend.torch.guards import names_of_sizes, require_assumptions
 from cinn_py.frontend.torch.importer import Importer
 from cinn_py.frontend.torch.registry import CONVERTERS
 from cinn_py.frontend.torch.sizes import formula_of
-from cinn_py.frontend.torch.tensors import dtype_of, is_complex
+from cinn_py.frontend.torch.tensors import as_array, dtype_of, is_complex
+from cinn_py.graph.nodes import Input
 from cinn_py.graph.program import Program
+
+_WRITES = (OutputKind.USER_INPUT_MUTATION, OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
 def program_of(exported_program: torch.export.ExportedProgram) -> Program:
@@ -27,23 +31,51 @@ def program_of(exported_program: torch.export.ExportedProgram) -> Program:
         exported = unguarded.run_decompositions(dict(_decompositions(frozenset(CONVERTERS))))
     importer = Importer(exported.graph_module, "exported")
     importer.sizes.names = names_of_sizes(exported)
-    _add_inputs(importer, exported)
+    written = _add_inputs(importer, exported)
     require_assumptions(importer.sizes, exported_program, exported)
     importer.convert()
-    feeds, outputs, updates = {feed.name: feed for feed in importer.builder.feeds}, [], {}
+    outputs, updates = [], {}
     for result, spec in zip(exported.graph.output_node().args[0], exported.graph_signature.output_specs, strict=True):
-        if spec.kind == OutputKind.USER_INPUT_MUTATION:
-            updates[feeds[spec.target]] = importer.tensor(result)
+        if spec.kind in _WRITES:
+            updates[written[spec.kind in _WRITES[1:], spec.target]] = importer.tensor(result)
         elif spec.kind != OutputKind.USER_OUTPUT:
-            raise UnsupportedError(f"the module changes {spec.target} in place; call .eval(), or use torch.compile")
+            raise UnsupportedError(
+                f"the export has an output of kind {spec.kind.name}; export the module for inference"
+            )
         elif isinstance(result, str):
             raise UnsupportedError(f"the module returns the string {result!r}; return only tensors and numbers")
-        elif result is not None:
+        else:
             outputs.append(result)
-    stem = "output"
-    while any(f"{stem}{i}" in feeds for i in range(len(outputs))):  # a name must not stand for two tensors
+    outputs = [(name, x) for name, x in zip(_output_names(exported), outputs, strict=True) if x is not None]
+    taken, stem = {feed.name for feed in importer.builder.feeds}, "output"
+    given = Counter(name for name, _ in outputs)
+    while any(f"{stem}{i}" in {*taken, *given} for i in range(len(outputs))):  # a name must not stand for two tensors
         stem += "_"
-    return importer.build([(f"{stem}{i}", x, importer.tensor(x)) for i, x in enumerate(outputs)], updates)
+    numbered = [(f"{stem}{i}", x, importer.tensor(x)) for i, (_, x) in enumerate(outputs)]
+    named = [
+        (name if name and name not in taken and given[name] == 1 else number, x, value)
+        for (name, _), (number, x, value) in zip(outputs, numbered, strict=True)
+    ]
+    return importer.build(named, updates, others=numbered)
+
+
+def _output_names(exported: torch.export.ExportedProgram) -> list[str]:
+    """The keys and fields that lead to each output, as in `hidden_states.0`. Empty where only positions do."""
+    structure = exported.call_spec.out_spec
+    return ["" if all(isinstance(key, int) for key in path) else ".".join(map(str, path)) for path in _paths(structure)]
+
+
+def _paths(structure: Any) -> list[tuple[Any, ...]]:
+    """It reads only the structure's description, since a class of outputs may not take stand-ins for its tensors."""
+    if structure.is_leaf():
+        return [()]
+    children, context = structure.children(), structure.context
+    keys = getattr(context, "_fields", context)  # of a named tuple, or else of a dict or a `ModelOutput`
+    if isinstance(keys, list) and keys and isinstance(keys[0], list):  # a dataclass also lists its fields of None
+        keys = keys[0]
+    has_keys = isinstance(keys, list | tuple) and len(keys) == len(children) and all(isinstance(k, str) for k in keys)
+    pairs = zip(keys if has_keys else range(len(children)), children, strict=True)
+    return [(key, *path) for key, child in pairs for path in _paths(child)]
 
 
 @functools.cache
@@ -52,8 +84,11 @@ def _decompositions(converted_ops: frozenset[str]) -> dict[Any, Any]:
     return decompositions(torch.export.default_decompositions())
 
 
-def _add_inputs(importer: Importer, exported: torch.export.ExportedProgram) -> None:
+def _add_inputs(importer: Importer, exported: torch.export.ExportedProgram) -> dict[tuple[bool, str], Input]:
+    """Gives each input by whether it is state, and by its name in the export's signature."""
     weights, feeds = {**exported.state_dict, **exported.constants}, []
+    targets = {spec.target for spec in exported.graph_signature.output_specs if spec.kind in _WRITES[1:]}
+    state: dict[str, torch.fx.Node] = {}
     placeholders = exported.graph.find_nodes(op="placeholder")
     for node, spec in zip(placeholders, exported.graph_signature.input_specs, strict=True):
         if isinstance(spec.arg, ConstantArgument):
@@ -64,10 +99,20 @@ def _add_inputs(importer: Importer, exported: torch.export.ExportedProgram) -> N
             raise UnsupportedError(f"the input {node.name} is neither a tensor nor a constant; pass it as a tensor")
         elif spec.kind == InputKind.USER_INPUT:
             feeds.append(node)
-        else:
+        elif spec.target in targets:
+            state[spec.target] = node
+        elif node.users:
             importer.values[node] = importer.constant(weights[spec.target])
     extents = importer.declare(node.meta["val"] for node in feeds)
     for node in feeds:
         example = node.meta["val"]
         shape = [extents[formula_of(size)] for size in example.shape] + [2] * is_complex(example)
         importer.values[node] = importer.builder.input(node.name, shape, dtype_of(example))
+    inputs = {node.name: importer.values[node] for node in feeds}
+    for target, node in state.items():
+        name = node.name if target in inputs else target
+        importer.builder.state(name, as_array(weights[target]))
+        importer.values[node] = importer.builder.feeds[-1]  # a complex one as its pairs
+    return {(False, name): x for name, x in inputs.items()} | {
+        (True, name): importer.values[x] for name, x in state.items()
+    }

@@ -1,7 +1,9 @@
 """From a functional graph of ATen ops to ours."""
 
+import functools
 import itertools
 import operator
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +22,30 @@ from cinn_py.graph.nodes import Input, Value, apply
 from cinn_py.graph.program import Program
 from cinn_py.ops.requirements import required
 from cinn_py.support.float_mode import default_float_mode
+
+Outputs = Sequence[tuple[str, Any, Value]]
+"""Each is a name, what PyTorch's graph returns there, and our value for that."""
+
+_REMEDY = 'Write a converter, or have torch.compile run such ops in PyTorch with options={"fallback": True}.'
+
+
+class LackingOpsError(UnsupportedError):
+    """The graph has `nodes` that cannot be converted."""
+
+    nodes: Sequence[torch.fx.Node] = ()
+
+
+def _lacking(problem: str, nodes: Sequence[torch.fx.Node]) -> LackingOpsError:
+    error = LackingOpsError(f"{problem.removesuffix(_REMEDY).rstrip()}\n{_REMEDY}")
+    error.nodes = nodes
+    return error
+
+
+def source_line(node: torch.fx.Node) -> str:
+    """An ending for a message, with the innermost line outside PyTorch that made `node`."""
+    frames = re.findall(r'File "(.+)", line (\d+), in .*\n *(.*)', node.meta.get("stack_trace") or "")
+    frames = [frame for frame in frames if not frame[0].startswith(f"{torch.__path__[0]}/")] or frames
+    return " ({}:{}: {})".format(*frames[-1]) if frames else ""
 
 
 class Importer:
@@ -49,20 +75,31 @@ class Importer:
 
     @default_float_mode()
     def convert(self) -> None:
-        calls = [node for node in self.module.graph.nodes if node.op == "call_function"]
-        if missing := {
-            str(node.target) for node in calls if _needs_converter(node) and not find_converter(node.target)
-        }:
-            raise UnsupportedError(f"cinn_py has no converter for {', '.join(sorted(missing))}")
-        for node in self.module.graph.nodes:
+        self._convert_graph(self.module)
+
+    def _convert_graph(self, module: torch.fx.GraphModule) -> None:
+        calls = [node for node in module.graph.nodes if node.op == "call_function"]
+        if missing := [node for node in calls if _needs_converter(node) and not find_converter(node.target)]:
+            firsts = {str(node.target): node for node in reversed(missing)}
+            listed = ", ".join(name + source_line(firsts[name]) for name in sorted(firsts))
+            raise _lacking(f"cinn_py has no converter for {listed}", missing)
+        for node in module.graph.nodes:
             if node.op == "get_attr":
-                self.values[node] = self.constant(operator.attrgetter(node.target)(self.module))
+                held = operator.attrgetter(node.target)(module)
+                is_graph = isinstance(held, torch.fx.GraphModule)
+                self.values[node] = functools.partial(self._call_graph, held) if is_graph else self.constant(held)
             elif node.op == "call_function":
                 with self.builder.layer(node.name):
                     try:
                         self.values[node] = self._convert_node(node)
                     except UnsupportedError as error:
-                        raise UnsupportedError(f"{node.target} in {node.name}: {error}") from None
+                        raise _lacking(f"{node.target} in {node.name}{source_line(node)}: {error}", [node]) from None
+
+    def _call_graph(self, module: torch.fx.GraphModule, *operands: Any) -> list[Value]:
+        """Adds the ops of a branch or a loop body, and gives its results."""
+        self.values |= dict(zip(module.graph.find_nodes(op="placeholder"), operands, strict=True))
+        self._convert_graph(module)
+        return [self.tensor(result) for result in tree_leaves(module.graph.output_node().args[0])]
 
     def tensor(self, output: Any) -> Value:
         """An output of the graph. A number becomes a 0-d tensor."""
@@ -70,9 +107,10 @@ class Importer:
             return as_value(self.values[output], dtype_of(output.meta["val"]))
         return as_value(output, dtype_of(output))
 
-    def build(self, outputs: Sequence[tuple[str, Any, Value]], updates: Mapping[Input, Value] | None = None) -> Program:
-        """Each output is a name, what PyTorch's graph returns there, and our value for that."""
+    def build(self, outputs: Outputs, updates: Mapping[Input, Value], others: Outputs = ()) -> Program:
+        """`others` may be asked for by name."""
 
+        @functools.cache
         def add_guards(value: Value) -> Value:
             for condition, message in self.sizes.conditions.items():
                 value = apply(required, value, ir.select(condition, 1, 0), message)
@@ -80,10 +118,11 @@ class Importer:
 
         fetches = [(name, add_guards(value)) for name, _, value in outputs]
         sources = [(node.name, node) for node in self.module.graph.find_nodes(op="placeholder")]
-        sources += [(name, source) for name, source, _ in outputs]
+        sources += [(name, source) for name, source, _ in (*outputs, *others)]
         return self.builder.build(
             fetches,
-            updates={feed: add_guards(value) for feed, value in (updates or {}).items()},
+            {name: add_guards(value) for name, _, value in others},
+            updates={feed: add_guards(value) for feed, value in updates.items()},
             complex_names=[name for name, source in sources if is_complex(example_of(source))],
         )
 

@@ -16,6 +16,9 @@ from cinn_py.runtime.memory import too_large
 Order = list[int] | None
 """The axes of a tensor from the outermost in memory, or None for their own order."""
 
+_empty_strided = torch._C._dynamo.guards._empty_strided_cpu
+"""What inductor allocates with. It skips the dispatcher, and takes a third of the time of `torch.empty_strided`."""
+
 
 def storage_order(tensor: torch.Tensor) -> list[int]:
     """The axes from the outermost in memory to the innermost. Those that are broadcast count as outermost."""
@@ -57,20 +60,17 @@ class TensorAllocator:
         shape = [stored_shape[axis] for axis in self._axes] if self._axes else stored_shape
         strides, step = [0] * len(shape), 1
         for axis in reversed(self._order):
-            strides[axis], step = step, step * max(shape[axis], 1)
-        strides = strides if self._has_gaps else self._strides or strides
-        empty = functools.partial(torch.empty_strided, shape, strides, dtype=self._dtype, device="cpu")
+            strides[axis], step = step, step * (shape[axis] or 1)
+        return functools.partial(self._allocate, shape, strides if self._has_gaps else self._strides or strides)
 
-        def make() -> Memory:
-            try:
-                tensor = empty()
-            except RuntimeError:
-                raise too_large(f"an output of shape {list(shape)}", step * self._dtype.itemsize) from None
-            memory = Memory.from_address(tensor.data_ptr())
-            memory.tensor = tensor
-            return memory
-
-        return make
+    def _allocate(self, shape: Sequence[int], strides: Sequence[int]) -> Memory:
+        try:
+            tensor = _empty_strided(tuple(shape), tuple(strides), self._dtype)
+        except RuntimeError:
+            raise too_large(f"an output of shape {list(shape)}", math.prod(shape) * self._dtype.itemsize) from None
+        memory = Memory.from_address(tensor.data_ptr())
+        memory.tensor = tensor
+        return memory
 
     def finish(self, result: Memory | NDArray[Any]) -> torch.Tensor:
         """The tensor for an output. One with a data-dependent shape was allocated by the run, and is copied."""

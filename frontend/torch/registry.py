@@ -80,10 +80,14 @@ def _register_in(names: Sequence[str], tables: Sequence[Table]) -> Callable[[F],
 
 
 def find_converter(target: Any, table: Table = CONVERTERS) -> Callable[..., Any] | None:
-    """Python's operators on numbers, such as `operator.mul`, are listed as `python.mul`."""
+    """Python's operators on numbers, such as `operator.mul`, are listed as `python.mul`, and `torch.cond` as
+    `higher_order.cond`.
+    """
     if isinstance(target, torch._ops.OpOverload):
         overload = str(target).removeprefix("aten.")
         return table.get(overload) or table.get(overload.rpartition(".")[0])
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return table.get(f"higher_order.{target.name()}")
     is_python = getattr(target, "__module__", None) in ("_operator", "builtins", "math", "torch")
     return table.get(f"python.{target.__name__}") if is_python else None
 

@@ -92,3 +92,8 @@ def tied_to_offset(graph: torch.fx.Graph) -> Collection[Node]:
                 base = base_of(base.args[0])
             tied.add(base)
     return [node for node in tied if node.op == "placeholder"]
+
+
+def writes_to_inputs(graph: torch.fx.Graph) -> dict[Node, Node]:
+    """The new value of each input that the graph changes itself. PyTorch puts those writes after all reads."""
+    return {node.args[0]: node for node in graph.find_nodes(op="call_function", target=aten.copy_.default)}

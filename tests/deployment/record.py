@@ -17,6 +17,7 @@ from cinn_py.ops.definition import BUILT_IN_OPS
 SAVED_OPS = {name: op for name, op in sorted(BUILT_IN_OPS.items()) if not op.is_internal}
 SIGNATURES = Path(__file__).with_name("op_signatures.json")
 SAMPLE = Path(__file__).with_name("version_1.cinn")
+SAMPLE_WITH_STATE = Path(__file__).with_name("version_2.cinn")
 FILTERS = np.arange(-9, 9, dtype="float32").reshape(3, 1, 2, 3)
 
 
@@ -46,8 +47,21 @@ def sample_program():
     return b.build([("values", values), ("positions", positions), ("x", x)])
 
 
+def log_program():
+    """Each call appends a row to those that it keeps, and gives their sum."""
+    b = cinn.NetBuilder()
+    rows = b.create_state(np.array([[100, 0], [0, 0], [0, 0], [0, 0]], "float32"), "rows")
+    count = b.create_state(np.array([1]), "count")
+    b.assign(rows, b.scatter_slices(rows, count, b.create_input("float32", [2], "row")))
+    b.assign_add(count, 1)
+    b.reduce_sum(rows, [0])
+    return b.build()
+
+
 if __name__ == "__main__":
     lines = [f" {json.dumps(name)}: {json.dumps(signature_of(op))}" for name, op in SAVED_OPS.items()]
     SIGNATURES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     if not SAMPLE.exists():  # it stands for users' old files, so it is never written again
         cinn.compile(sample_program(), target="x86-64").save(SAMPLE)
+    if not SAMPLE_WITH_STATE.exists():
+        cinn.compile(log_program(), target="x86-64").save(SAMPLE_WITH_STATE)

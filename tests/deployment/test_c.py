@@ -15,6 +15,7 @@ from cinn_py.compiler.request import request_for
 from cinn_py.demo import MODEL_PATH, load_samples
 from cinn_py.frontend.builder import Builder
 from tests.deployment.native import linked, outputs_of, tool
+from tests.deployment.record import log_program
 
 HOSTILE = '*/ "; \\ ??/ %n $name\n#error 图'
 
@@ -94,3 +95,27 @@ def test_a_kernels_name_is_only_a_name(name):
     x = ir.placeholder([3], "int32", name=name)
     kernel = cinn.build(schedules.Schedule([ir.compute([3], lambda i: x[i] + 1, name=name)]), [x])
     assert kernel([1, 2, 3])[0].tolist() == [2, 3, 4]
+
+
+def test_each_session_has_its_own_state(tmp_path):
+    emit(log_program(), tmp_path / "log")
+    (tmp_path / "main.c").write_text("""
+        #include "log.h"
+        static void append(log_session *session, float x) {
+            float row[] = {x, 0};
+            log_tensor input = {row, {2}}, output;
+            if (log_run(session, &input, &output)) printf("refused ");
+            else printf("%g ", *(float *)output.data);
+            free(output.data);
+        }
+        int main(void) {
+            log_session first = {0}, second = {0};
+            append(&first, 1);
+            if (log_copy_state(&second, &first)) return 1;
+            append(&first, 2), append(&first, 4), append(&first, 8), append(&second, 16);
+            if (log_reset_state(&first)) return 1;
+            append(&first, 32);
+            log_close(&first), log_close(&second);
+        }""")
+    subprocess.run([tool("gcc"), "-Wall", "-Werror", "main.c", "log.o", "-lpthread"], cwd=tmp_path, check=True)
+    assert subprocess.check_output([tmp_path / "a.out"]) == b"101 103 107 refused 117 132 "

@@ -12,7 +12,7 @@ from cinn_py.frontend.builder import Builder
 from cinn_py.graph.nodes import nodes_of
 from cinn_py.graph.serialising import deserialise, serialise
 from cinn_py.support.snapshots import Snapshot
-from tests.deployment.record import FILTERS, SAMPLE, SAVED_OPS, SIGNATURES, signature_of
+from tests.deployment.record import FILTERS, SAMPLE, SAMPLE_WITH_STATE, SAVED_OPS, SIGNATURES, signature_of
 from tests.ops.cases import Cases
 from tests.ops.rows import ROWS
 from tests.ops.sampling import SMALL, Draw
@@ -29,6 +29,13 @@ def test_a_file_of_the_first_version_opens():
     assert_array_equal(positions, np.argsort(-both, kind="stable")[:, :2])
     assert_array_equal(same, x)
     assert any("卷积" in step.layers for step in executable.steps)
+
+
+def test_a_file_of_the_second_version_opens_and_only_state_needs_that(tmp_path):
+    log = cinn.load(SAMPLE_WITH_STATE)
+    assert [log([1.0, 2.0])[0].tolist() for _ in range(2)] == [[101, 2], [102, 4]]
+    log.save(tmp_path / "with"), cinn.load(SAMPLE).save(tmp_path / "without")
+    assert [(tmp_path / name).read_bytes()[8] for name in ("with", "without")] == [2, 1]
 
 
 def test_ops_take_all_the_calls_that_they_ever_did():

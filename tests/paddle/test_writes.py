@@ -6,6 +6,7 @@ import pytest
 from paddle import _C_ops
 
 import cinn_py as cinn
+from cinn_py import inference
 from tests.paddle.saving import Saved
 
 
@@ -88,3 +89,28 @@ def test_persistable_data_is_a_weight(tmp_path):
     saved = Saved(tmp_path, function, [3, 4])
     assert [spec.name for spec in saved.program.inputs] == ["x0"]
     saved.check([(3, 4)])
+
+
+class Averaging(paddle.nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("average", paddle.ones([4]))
+        self.register_buffer("decay", paddle.full([4], 0.5))
+
+    def forward(self, x):
+        paddle.assign(self.average * self.decay + x, self.average)
+        return self.average * 2
+
+
+def test_a_persistable_variable_keeps_what_a_run_writes(tmp_path):
+    paddle.jit.save(Averaging(), str(tmp_path / "model"), [paddle.static.InputSpec([4])], skip_prune_program=True)
+    x, eager = np.arange(4, dtype="float32"), Averaging()
+    expected = [eager(paddle.to_tensor(x)).numpy().tolist() for _ in range(3)]
+    for _ in range(2):  # the second is a warm start
+        executable = cinn.compile(cinn.load_paddle_model(tmp_path), shapes={"x": [4]})
+        assert [executable(x)[0].tolist() for _ in range(3)] == expected
+        assert len(executable.state) == 1
+    predictor = inference.create_predictor(
+        inference.Config(str(tmp_path / "model.json"), str(tmp_path / "model.pdiparams"))
+    )
+    assert [each.run([x])[0].tolist() for each in (predictor, predictor.clone(), predictor)] == expected

@@ -95,7 +95,7 @@ def test_weights_are_constants_until_they_change(change, is_read, programs, monk
     for _ in range(2):
         CHANGES[change](layer)
         torch.testing.assert_close((run(x), -other(x)), (layer(x), layer(x)))
-    assert [len(program.inputs) for program in programs] == [1, 1, 3, 3]
+    assert [len(program.inputs) for program in programs] == [1, 1, 2, 2]
 
 
 @torch.no_grad()

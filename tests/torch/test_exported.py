@@ -128,12 +128,10 @@ def test_complex_arrays_cross_the_boundary_also_from_a_file(tmp_path, monkeypatc
 def test_what_cannot_be_converted_is_named():
     with pytest.raises(cinn.ArgumentError, match="not a Linear"):
         cinn.from_torch(nn.Linear(2, 2))
-    with pytest.raises(cinn.UnsupportedError, match=r"aten\.i0\.default, aten\.polygamma\.default"):
+    with pytest.raises(cinn.UnsupportedError, match=r"aten\.i0\.default .*, aten\.polygamma\.default"):
         imported(lambda x: x.i0().polygamma(2), torch.ones(2))
     with pytest.raises(cinn.UnsupportedError, match=r"aten\.exp\.default.*complex"):
         imported(torch.exp, torch.ones(2, dtype=torch.complex64))
-    with pytest.raises(cinn.UnsupportedError, match="changes running_mean"):
-        cinn.from_torch(torch.export.export(nn.BatchNorm1d(2), (torch.ones(3, 2),)))
 
 
 def test_types_promote_as_in_pytorch():
@@ -316,3 +314,28 @@ def test_a_users_converter_replaces_a_decomposition(monkeypatch):
     monkeypatch.setitem(CONVERTERS, "sinc", None)  # so that it is removed afterwards
     cinn.frontend.torch.converter("sinc")(lambda op, x: cinn.Builder().square(x))
     assert cinn.compile(cinn.from_torch(exported))(x)[0].tolist() == [4, 1, 0, 1, 4]
+
+
+def test_searches_histograms_and_running_extremes():
+    def function(x, ties):
+        ordered, order = x.sort()
+        searches = [torch.searchsorted(ordered, x[:, :3]), torch.searchsorted(x, x, side="right", sorter=order)]
+        searches += [torch.searchsorted(torch.arange(4), 1.5, out_int32=True), torch.searchsorted(ordered[0], x)]
+        counts = torch.histc(x, 5), torch.histc(ties, 4, 0, 3), torch.histc(ties[:1], 3), torch.histc(x[:0], 2)
+        return searches, counts, x.cummax(0), x.cummin(1), ties.cummax(0), (ties > 1).cummin(0), ties[0].cummax(0)
+
+    check(function, torch.randn(3, 9), torch.tensor([2.0, 1, 2, 3, -1, 3, torch.nan, 9, torch.nan]))
+
+
+def test_branches_and_loops_follow_the_data():
+    def function(x, count):
+        chosen = torch.cond(x.sum() > 0, lambda x: x.cos() + count, lambda x: x.flip(0) * x.shape[0], (x,))
+        some = torch.cond(count > 2, lambda x: x[:2] + 1, lambda x: x * 2, (x,))
+        steps = torch.while_loop(lambda i, y: i < count, lambda i, y: (i + 1, y * 2 + x), (torch.tensor(0), chosen))
+        return some, *steps
+
+    executable = cinn.compile(imported(function, torch.ones(5), torch.tensor(1), free=({0: Dim.DYNAMIC}, None)))
+    for x, count in (torch.rand(4), 3), (-torch.rand(6), 0):
+        y = x.cos() + count if count else x.flip(0) * len(x)
+        expected = x[:2] + 1 if count else x * 2, torch.tensor(count), y * 2**count + x * (2**count - 1)
+        torch.testing.assert_close([*map(torch.from_numpy, executable(x, count))], expected)

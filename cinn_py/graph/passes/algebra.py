@@ -39,7 +39,7 @@ def both_orders(node: Node | Result) -> Iterator[tuple[Value, Value]]:
     yield from ((a, b), (b, a))
 
 
-def _number(value: Value) -> float | None:
+def number_in(value: Value) -> float | None:
     array = approximate_value(value) if value.size == 1 else None
     return None if array is None else float(array.item())
 
@@ -124,7 +124,7 @@ def enlarge_inner_axis_first(node: Node, context: Context) -> Value | None:
 @RULES.at(ops.divide)
 def recognise_hard_swish(node: Node, _: Context) -> Value | None:
     """Recognises `x * clip(x + offset, 0, limit) / limit`, as older exporters spell hard-swish."""
-    product, limit = node.args[0], _number(node.args[1])
+    product, limit = node.args[0], number_in(node.args[1])
     if not (isinstance(product, Result) and product.op is ops.multiply and limit and limit > 0):
         return None
     if not _is_moderate(node.args[1]):
@@ -132,10 +132,10 @@ def recognise_hard_swish(node: Node, _: Context) -> Value | None:
     for x, gate in both_orders(product):
         match gate:
             case Result(ops.clip, [Result(ops.add) as shifted, Value() as low, Value() as high]):
-                offsets = [_number(offset) for y, offset in both_orders(shifted) if y is x]
+                offsets = [number_in(offset) for y, offset in both_orders(shifted) if y is x]
                 # Scaling a larger offset before it is added would lose the digits that the gate depends on.
                 is_small = offsets and offsets[0] is not None and abs(offsets[0]) <= limit
-                is_spelled = is_small and (_number(low), _number(high)) == (0, limit)
+                is_spelled = is_small and (number_in(low), number_in(high)) == (0, limit)
                 if is_spelled and x.dtype.startswith("float") and x.shape == node.results[0].shape:
                     return apply(ops.hard_swish, x, 1 / limit, (offsets[0] or 0) / limit)
     return None

@@ -22,13 +22,15 @@ def defined_by(node: Node) -> Sequence[Dim]:
 class Dependences:
     """The dependences of a whole graph. In its methods, `stored` holds the values that have been computed."""
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    def __init__(self, nodes: Iterable[Node], has_updates: bool) -> None:
+        self._has_updates = has_updates
         self._definitions = {dim: node.results[0] for node in nodes for dim in defined_by(node)}
 
     def steps(self, wanted: Sequence[Value], stored: Container[Value], owned: Container[Value] | None) -> list[Step]:
         """The steps before the last piece of a block. Without `owned` values, nothing is updated in place.
 
-        Each node goes in the earliest piece that has all it needs, which keeps the pieces few and large.
+        Each node goes in the earliest piece that has all it needs, which keeps the pieces few and large. But only the
+        last piece can write into the program's inputs, so if it does, that piece gets all that no control node needs.
         """
         turns: dict[Node, int] = {}  # the number of the piece that each node is in, or that it comes after
         cuts: set[Node] = set()
@@ -40,6 +42,9 @@ class Dependences:
             if node.op.is_control or (has_own_buffer and update_of(node)):
                 cuts.add(node)
         last = max((turn + (node in cuts) for node, turn in turns.items()), default=0)
+        if self._has_updates and owned is None:
+            needed = set(self._to_run([node.results[0] for node in cuts], stored))
+            turns = {node: turn if node in needed else last for node, turn in turns.items()}
 
         crossing: dict[int, dict[Value, None]] = defaultdict(dict)
         reads = [(x, turn + (node in cuts)) for node, turn in turns.items() for x in self._needs(node)]

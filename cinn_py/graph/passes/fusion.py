@@ -70,6 +70,7 @@ class _Fuser:
         self._implementations, self._knobs_for = implementations, knobs_for
         self._packing_ops = {implementation.packing for implementation in implementations}
         self._batched_ops = {op for each in implementations if each.batch for op in each.anchors}
+        self._bare_ops = {op for each in implementations if each.fuses_only_views for op in each.anchors}
         self._outputs = set(outputs)
         self._nodes = nodes_of(outputs)
         self._order = {node: position for position, node in enumerate(self._nodes)}
@@ -119,7 +120,7 @@ class _Fuser:
     def _with_epilogue(self, anchor: Node) -> list[Node]:
         """The anchor and the longest run of element-wise consumers after which a single value is live."""
         members, best = [anchor], 1
-        if len(anchor.results) > 1 or anchor.op in (ops.concat, *self._batched_ops):
+        if len(anchor.results) > 1 or anchor.op in (ops.concat, *self._batched_ops, *self._bare_ops):
             return members
         waiting: list[int] = []
         while members[-1].results[0] not in self._outputs and len(members) < _MOST_NODES:
@@ -163,6 +164,8 @@ class _Fuser:
             (x,) = node.operands
             producer_can_join = isinstance(x, Result) and self._may_join(x.node, group | {node}, implementation)
             return producer_can_join and not patterns.divides_positions(node.traced)
+        if implementation and implementation.fuses_only_views:
+            return _is_strided_view(node)
         if node.op in self._packing_ops:
             (reader, *others), packs_inside = (
                 self._readers[value],

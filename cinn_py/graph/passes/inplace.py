@@ -3,6 +3,8 @@
 The graph is functional: an update is one more output, which is first given an allocation of its own. It moves into the
 input's array, and costs no copy, if its kernel runs after every other reader of the old value and after every kernel
 that can fail. Otherwise it is copied there at the very end.
+
+Partial writes go last of all. To state, they happen in place even if a kernel that reads their result can fail.
 """
 
 from collections import Counter, defaultdict
@@ -12,10 +14,11 @@ from dataclasses import replace
 from cinn_py.graph import patterns
 from cinn_py.graph.foreach import map_rows
 from cinn_py.graph.implementation import Implementation
-from cinn_py.graph.nodes import Input, Node, Result, Value
+from cinn_py.graph.nodes import Input, Node, Result, State, Value
 from cinn_py.graph.passes.buffers import Allocation, Argument, Placement, Storage, View, own_allocation, place, whole_of
 from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir.shapes import strides_of
+from cinn_py.ops.partial_writes import PARTIAL_WRITES, write_scattered
 
 
 def place_with_updates(
@@ -39,13 +42,18 @@ def place_with_updates(
 
     uses = _Uses(placement)
     chains = {allocation: uses.update_chain(allocation, targets) for allocation in targets}
-    uses = _Uses(_postpone(placement, {allocation for update_chain in chains.values() for allocation in update_chain}))
+    changing = {allocation for update_chain in chains.values() for allocation in update_chain}
+    patched = changing & {
+        placement.views[k.outputs[0]].storage for k in placement.kernels if k.nodes[-1].op in PARTIAL_WRITES
+    }
+    uses = _Uses(_postpone(_postpone(placement, changing), patched))
     moves: dict[Storage, Storage] = {}
     for allocation, target in targets.items():
+        is_atomic = not (isinstance(inputs[target.position], State) and allocation in patched)
         fitting = [
             allocations
             for allocations in (chains[allocation], [allocation])
-            if uses.may_replace(target, allocations[0])
+            if uses.may_replace(target, allocations[0], is_atomic)
         ]
         moves |= dict.fromkeys(fitting[0] if fitting else (), target)
     views = {x: replace(view, storage=moves.get(view.storage, view.storage)) for x, view in placement.views.items()}
@@ -92,12 +100,13 @@ class _Uses:
                 for value in values:
                     uses[self._views[value].storage].append((step, value))
             self._replaceable |= _replaceable_operands(kernel)
-            if any(patterns.can_fail(node.traced) for node in kernel.nodes):
+            if any(patterns.can_fail(node.traced) and not _is_prechecked(node) for node in kernel.nodes):
                 self._last_to_fail = step
 
-    def may_replace(self, old: Storage, new: Storage) -> bool:
-        """Whether `new` can lie in the caller's array `old`."""
-        return all(step > self._last_to_fail for step, _ in self._writes[new]) and self._may_share(old, new)
+    def may_replace(self, old: Storage, new: Storage, is_atomic: bool) -> bool:
+        """Whether `new` can lie in the caller's array `old`. If `is_atomic`, nothing may fail once it is written."""
+        is_late = not is_atomic or all(step > self._last_to_fail for step, _ in self._writes[new])
+        return is_late and self._may_share(old, new)
 
     def update_chain(self, allocation: Allocation, targets: Mapping[Allocation, Argument]) -> list[Storage]:
         """The allocations of an input's successive values, if each can overwrite the one before."""
@@ -132,6 +141,11 @@ class _Uses:
             for written, result in self._writes[new]
             for read, x in self._reads[old]
         )
+
+
+def _is_prechecked(node: Node) -> bool:
+    """Only `as_partial_writes` gives a scatter its old value, and it has the indices checked beforehand."""
+    return node.op is write_scattered and node.named_args["old"] is not None
 
 
 def _fills_storage(value: Value, view: View) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cinn_py import ir, ops
-from cinn_py.graph.nodes import Node, Result, Value, apply, in_layer, make_node, nodes_of
+from cinn_py.graph.nodes import Input, Node, Result, Value, apply, in_layer, make_node, nodes_of
 from cinn_py.graph.patterns import is_elementwise
 from cinn_py.graph.rewriting import with_operands
 from cinn_py.ir.shapes import size_of
@@ -78,7 +78,11 @@ def _sink_past(node: Node, operands: dict[Value, Pending]) -> list[Pending] | No
         return [Pending(apply(ops.take, x.stored, indices.stored, x.order[axis]), x.order)]
     if not (node.op.is_axiswise or is_elementwise(node)):
         return None
-    order = max(waiting, key=lambda x: ir.estimate(x.stored.size)).order
+    largest = max(waiting, key=lambda x: ir.estimate(x.stored.size))
+    sizes = (ir.estimate(x.size) for x in operands if isinstance(x, Input))
+    if node.op is ops.concat and max(sizes, default=-1) >= ir.estimate(largest.stored.size):
+        return None  # appending to an input, such as a KV cache, must not transpose all of it
+    order = largest.order
     args = list(node.arguments(lambda operand: operands[operand].stored_in(order)))
     named_axes: list[int] = []
     for position, parameter in enumerate(node.op.parameters):

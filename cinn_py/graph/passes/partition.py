@@ -59,7 +59,7 @@ def partition(
     arguments = [FIRST_ARGUMENT + position for position in positions]
     if not any(node.op.is_control for node in nodes):
         return [run := Run(())], {run: Piece(inputs, outputs, arguments)}
-    cutter = _Cutter(Dependences(nodes))
+    cutter = _Cutter(Dependences(nodes, bool(overwrites)))
     outputs = [x.args[0] if isinstance(x, Result) and x.op is control.with_sizes else x for x in outputs]
     targets: list[Buffer] = list(arguments[len(inputs) :])
     handing_over = []

@@ -5,7 +5,7 @@ from typing import Any
 
 from cinn_py.errors import ArgumentError, ShapeError
 from cinn_py.graph.nodes import Input, Value, dims_in, in_layer, make_node, nodes_of
-from cinn_py.graph.program import ImportedProgram, Port, Program, complex_names_of, input_ports, spec_of
+from cinn_py.graph.program import ImportedProgram, Port, Program, complex_names_of, input_ports, spec_of, without_state
 from cinn_py.ir import Dim, Expr, Extent
 from cinn_py.ir.rewriting import rewriter
 from cinn_py.ir.shapes import as_extent, as_shape
@@ -40,7 +40,7 @@ def converted_for(
     """Converts an imported program again for these sizes and hints. Returns any other program unchanged."""
     if not isinstance(imported := program._loaded, ImportedProgram):
         return program
-    ports = dict(input_ports(imported.feeds, complex_names_of(imported)))
+    ports = dict(input_ports(without_state(imported.feeds), complex_names_of(imported)))
     sizes = sizes_from(ports, {} if shapes is None else shapes)
     typical = sizes_from(ports, {} if hints is None else hints, "hints")
     return imported.convert(sizes, typical) if sizes or typical else program
@@ -61,7 +61,7 @@ def specialise(
             return tuple(map(fixed, arg))
         return as_extent(substitute(arg)) if isinstance(arg, Expr) else arg
 
-    feeds = [Input(feed.name, fixed(feed.shape), feed.dtype) for feed in inputs]
+    feeds = [feed.with_shape(fixed(feed.shape)) for feed in inputs]
     new: dict[Value, Value] = dict(zip(inputs, feeds, strict=True))
     for node in nodes_of(outputs):
         if not node.results[0].is_constant:

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from cinn_py import ir
 from cinn_py.frontend.builder import Builder
 from cinn_py.frontend.paddle.call import Call
-from cinn_py.frontend.paddle.converters.common import axes_of, positions, require_fixed
+from cinn_py.frontend.paddle.converters.common import axes_of, require_fixed
 from cinn_py.frontend.paddle.registry import converter
 from cinn_py.graph.composite.broadcasts import broadcast_together
 from cinn_py.graph.composite.layers import at_least_1d
 from cinn_py.graph.composite.norms import vector_norm
-from cinn_py.graph.nodes import Value
+from cinn_py.graph.nodes import Value, make_node
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of, without
+from cinn_py.ops import scans
 from cinn_py.ops.broadcasting import is_one
 from cinn_py.ops.parameters import normal_axis
 
@@ -163,18 +164,12 @@ def log_running_sum(b: Builder, op: Call) -> Value:
     return _scan_by_doubling(b, (x,), axis, log_add)[0].reshape(shape)
 
 
-@converter("cummax", "cummin", into="where", results=("out", "indices"))
+@converter("cummax", "cummin", results=("out", "indices"))
 def running_extreme(b: Builder, op: Call) -> tuple[Value, ...]:
     """The last of equal extremes wins, and NaN beats all numbers."""
     x, axis, shape = _line_up(b, op)
-    reaches = b.greater_equal if op.type == "cummax" else b.less_equal
-
-    def best(earlier: _Partial, later: _Partial) -> _Partial:
-        later_wins = b.logical_or(b.is_nan(later[0]), reaches(later[0], earlier[0]))
-        return tuple(b.where(later_wins, new, old) for old, new in zip(earlier, later, strict=True))
-
-    places = b.broadcast_to(positions(b, x, axis, op.dtype("dtype", default="int64")), x.shape)
-    return tuple(result.reshape(shape) for result in _scan_by_doubling(b, (x, places), axis, best))
+    values, places = make_node(scans.running_extreme, x, axis, op.type == "cummax").results
+    return values.reshape(shape), places.astype(op.dtype("dtype", default="int64")).reshape(shape)
 
 
 def _line_up(b: Builder, op: Call) -> tuple[Value, int, ir.Shape]:

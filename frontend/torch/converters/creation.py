@@ -47,7 +47,7 @@ def to_copy(op: AtenCall, x: Value, *_: Any) -> Value:
     return _like_result(op, x, op.node.args[0])
 
 
-@converter("copy", takes_complex=True)
+@converter("copy", "copy_.default", takes_complex=True)
 def copy(op: AtenCall, _target: Value, source: Operand, _non_blocking: bool) -> Value:
     return fill(op.shape, _like_result(op, source, op.node.args[1]), op.dtype)
 

@@ -7,7 +7,7 @@ from cinn_py.frontend.torch.converters.common import Operand, as_value, b, crop,
 from cinn_py.frontend.torch.layouts import inverse
 from cinn_py.frontend.torch.preconditions import require_fit
 from cinn_py.frontend.torch.registry import AtenCall, converter
-from cinn_py.graph.composite.layers import at_least_1d, widen
+from cinn_py.graph.composite.layers import along, at_least_1d, widen
 from cinn_py.graph.nodes import Value
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import replaced, size_of
@@ -104,7 +104,7 @@ class _Subscript:
         self.order = [*given, *(axis for axis in range(x.rank) if axis not in given)]
         """The axes of `x`, with those that are indexed first."""
         start = min(given) if max(given) - min(given) < len(given) else 0  # neighbours keep their place, as in NumPy
-        self.rank = len(batch) + x.rank - len(given)
+        self.batch_rank, self.rank = len(batch), len(batch) + x.rank - len(given)
         self.leading, self.placed = range(len(batch)), range(start, start + len(batch))
 
 
@@ -127,8 +127,23 @@ def index_put(op: AtenCall, x: Value, indices: Sequence[Value | None], values: V
         return b.where(
             mask, as_value(promoted(x, x.dtype) + promoted(value, x.dtype), x.dtype) if accumulates else value, x
         )
-    at = _Subscript(x, list(_without_masks(op, indices)))
-    values = b.moveaxis(b.reshape(values, ((1,) * at.rank + values.shape)[values.rank :]), at.placed, at.leading)
+    indices = list(_without_masks(op, indices))
+    at = _Subscript(x, indices)
+    values = b.reshape(values, ((1,) * at.rank + values.shape)[values.rank :])
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    if len(given) == 1 and at.batch_rank <= 1 and (axis := max(given)) > 0:
+        values = values if at.batch_rank else b.expand_dims(values, axis)
+        return b.scatter_slices(x, as_value(given[axis], "int64").flatten(), values, axis, combination)
+    values = b.moveaxis(values, at.placed, at.leading)
+    skipped = [axis for axis in range(max(given)) if axis not in given]
+    if skipped and max(given) < x.rank - 1:  # coordinates for the whole axes too, where each then moves a row or more
+        rank = at.batch_rank + len(skipped)
+        coordinates = {axis: i.reshape([*i.shape, *[1] * len(skipped)]) for axis, i in given.items()}
+        coordinates |= {
+            axis: along(b.arange(0, x.shape[axis]), at.batch_rank + i, rank) for i, axis in enumerate(skipped)
+        }
+        leading = _Subscript(x, [coordinates[axis] for axis in sorted(coordinates)])
+        return b.scatter_nd(x, leading.coordinates, values, combination)
     return b.transpose(b.scatter_nd(b.transpose(x, at.order), at.coordinates, values, combination), inverse(at.order))
 
 

@@ -98,7 +98,7 @@ def slice_scatter(op: AtenCall, x: Value, values: Value, axis: int, start: Any, 
         raise UnsupportedError("only one of its operands is complex")
     axis, values = axis % _rank(op), as_value(values, op.dtype)
     _, starts, _, steps = slice_window(x.shape, axis, [start], [end], [require_fixed(step, "the step")])
-    return b.slice_assign(x, values, axis, starts, values.shape[axis], steps)
+    return values if values.shape == x.shape else b.slice_assign(x, values, axis, starts, values.shape[axis], steps)
 
 
 @converter("select.int", takes_complex=True)

@@ -5,17 +5,27 @@ from typing import Any
 
 import torch
 
+from cinn_py import ops
 from cinn_py.errors import UnsupportedError
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, is_number, require_fixed
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.composite.layers import swap_last_axes, widen
-from cinn_py.graph.nodes import Value
+from cinn_py.graph.nodes import Result, Value, apply
 from cinn_py.ir import dtypes
+from cinn_py.ops.attending import attention
 
 
 @converter("mm.default", "bmm.default")
 def matmul(_: AtenCall, x: Value, y: Value) -> Value:
-    return x @ y
+    return _unflattened(x, y) @ y
+
+
+def _unflattened(x: Value, y: Value) -> Value:
+    """The rows of a linear layer with the batch axes that PyTorch merged, so that the ops after it can fuse with it."""
+    match x:
+        case Result(ops.reshape, [Value() as rows, _]) if y.rank == 2 < rows.rank and rows.shape[-1] == x.shape[-1]:
+            return rows
+    return x
 
 
 @converter("addmm.default")
@@ -25,7 +35,7 @@ def addmm(op: AtenCall, bias: Value, x: Value, y: Value, beta: Operand, alpha: O
     def scale(term: Value, factor: Operand) -> Value:
         return term if is_number(factor, 1) else term * as_value(factor, term.dtype)
 
-    product = scale(widen(x) @ widen(y), alpha)
+    product = scale(widen(x if bias.rank > 1 else _unflattened(x, y)) @ widen(y), alpha)
     return product if is_number(beta, 0) else product + scale(widen(bias), beta)
 
 
@@ -60,9 +70,15 @@ def _scores(q: Value, k: Value, dropout: float, is_causal: bool, mask: Value | N
 
 
 @converter("_scaled_dot_product_flash_attention_for_cpu")
-def attention(_: AtenCall, q: Value, k: Value, v: Value, *settings: Any) -> tuple[Value, Value]:
+def attend(op: AtenCall, q: Value, k: Value, v: Value, *settings: Any) -> tuple[Value, Value | None]:
     """The result, and the logsumexp of each row of scores. A query whose keys are all masked gives zeros."""
-    scores, mask = _scores(q, k, *settings), settings[2]
+    dropout, is_causal, mask, scale = settings
+    needs_sums = any(item.args[1] == 1 and item.users for item in op.node.users)  # only a backward pass does
+    has_fixed_heads = q.shape[1] == k.shape[1] or all(isinstance(x.shape[1], int) for x in (q, k))
+    if not (needs_sums or dropout) and has_fixed_heads and isinstance(features := q.shape[3], int) and features:
+        scale = features**-0.5 if scale is None else require_fixed(scale, "the scale")
+        return apply(attention, q, k, v, mask and as_value(mask, dtypes.widened(q.dtype)), scale, is_causal), None
+    scores = _scores(q, k, *settings)
     result, log_sums = b.softmax(scores) @ _for_each_query_head(v, q), b.logsumexp(scores, -1, True)
     if mask is None:
         return result, log_sums

@@ -7,9 +7,10 @@ from cinn_py import ir
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, promoted
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.graph.composite.layers import at_least_1d, widen
-from cinn_py.graph.nodes import Value
+from cinn_py.graph.nodes import Value, make_node
 from cinn_py.ir.shapes import size_of
 from cinn_py.ops.parameters import as_list
+from cinn_py.ops.scans import running_extreme
 
 Axes = int | Sequence[int] | None
 
@@ -69,6 +70,12 @@ def variance(
 @converter("cumsum", "cumprod")
 def scan(op: AtenCall, x: Value, axis: int, _dtype: Any) -> Value:
     return getattr(b, op.name)(promoted(at_least_1d(x), op.dtype), axis)
+
+
+@converter("cummax.default", "cummin.default")
+def scan_for_extreme(op: AtenCall, x: Value, axis: int) -> Sequence[Value]:
+    numbers = promoted(at_least_1d(x), x.dtype)
+    return make_node(running_extreme, numbers, axis, op.name == "cummax").results
 
 
 @converter("sort.default")
