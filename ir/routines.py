@@ -68,9 +68,9 @@ def local(shape: Iterable[Extent], dtype: str, name: str = "local") -> Tensor:
     return tensor
 
 
-def cursor(shape: Iterable[Extent], name: str) -> Tensor:
+def cursor(shape: Iterable[Extent], name: str, dtype: str = INDEX) -> Tensor:
     """A `local` of trusted indices."""
-    tensor = Cursor(shape, INDEX, name)
+    tensor = Cursor(shape, dtype, name)
     _append(Allocate(tensor, ()))
     return tensor
 

@@ -49,7 +49,7 @@ def join_channels(xs: Tensors) -> Tensor:
 
 def _has_few_channels(x: Value) -> bool:
     is_few = isinstance(channels := x.shape[-1], int) and 0 < channels <= _MOST_CHANNELS
-    return is_few and estimate(size_of(x.shape[:-1])) >= _FEWEST_ROWS
+    return is_few and not x.is_constant and estimate(size_of(x.shape[:-1])) >= _FEWEST_ROWS
 
 
 @RULES.at(ops.take)

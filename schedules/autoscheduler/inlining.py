@@ -94,7 +94,7 @@ def _pays(plan: Plan, stage: Stage) -> bool:
     if len(readers) == len(reads) or not loads:
         return cost <= _CHEAP or evaluations <= steps_in(nest.loops)
     # The rows of a stencil are computed a few at a time, so those that differ only in the row share their work.
-    columns = len({(reader.stage, read.args[-1]) for reader, read in reads})
+    columns = len({(reader.stage, read.args[-1:]) for reader, read in reads})
     enlarging = max(evaluations / len(reads) / max(steps_in(nest.loops), 1), 1)
     repeated = ((columns + (len(reads) - 1) / 4) * enlarging - 1) * (cost + loads - 1)
     is_cheap = repeated <= _MOST_REPEATED and len(reads) * loads <= _MOST_LOADS

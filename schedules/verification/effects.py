@@ -90,8 +90,9 @@ class Checker:
         self._function, self._sizes, self._doubts, self._is_exact = function, sizes, doubts, is_exact
         self._isl = Translator(sizes, Ranges(function.body))
         self._changing = set(written(function.body))
-        self._state_dependent = _derived_from(function.body, [x for x in self._changing if x.dtype == INDEX])
         self._trusted = _derived_from(function.body, [x for x in self._changing if isinstance(x, Cursor)])
+        stored_indices = [x for x in self._changing if x.dtype == INDEX]
+        self._state_dependent = self._trusted | _derived_from(function.body, stored_indices)
         self._unfollowed = {
             a.tensor for a in accesses(function.body) if any(i.free & self._state_dependent for i in a.args)
         }

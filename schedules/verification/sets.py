@@ -29,6 +29,8 @@ Piecewise: TypeAlias = Any
 ALWAYS: Set = isl.Set("{ : }")
 _MOST_OPERATIONS = 100_000
 """A limit on isl's work, of about half a second."""
+_MOST_PIECES_OF_DATA = 4
+"""Enough to follow a clamp. Each further comparison, as in a sorting network, would multiply the cases."""
 _WHOLE_NUMBERS = (INDEX, *dtypes.SIGNED)
 _RELATIONS = {"eq": "eq_set", "ne": "ne_set", "lt": "lt_set", "le": "le_set"}
 
@@ -128,7 +130,8 @@ class Translator:
                 terms = [self.number(x).scale_val(_value(n)) for x, n in zip(e.args, e.coefficients, strict=True)]
                 return functools.reduce(isl.PwAff.add, terms, _constant(e.constant))
             case Prim("min" | "max" as op, [a, b]):
-                return getattr(self.number(a), op)(self.number(b))
+                if e.dtype == INDEX or self.number(a).n_piece() * self.number(b).n_piece() <= _MOST_PIECES_OF_DATA:
+                    return getattr(self.number(a), op)(self.number(b))
             case Prim("cast", [x]) if x.dtype in _WHOLE_NUMBERS and itemsize(x.dtype) <= itemsize(e.dtype):
                 if self.ranges.fits(x):
                     return self.number(x)

@@ -10,7 +10,7 @@ from cinn_py import ir
 from cinn_py.compiler.pipeline import kernels_of, optimise
 from cinn_py.compiler.request import request_for
 from cinn_py.frontend.builder import Builder
-from cinn_py.ir.rewriting import accesses, expressions
+from cinn_py.ir.rewriting import expressions
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.autoscheduler import schedule_automatically
 from cinn_py.schedules.strategy import Knobs
@@ -19,9 +19,12 @@ from cinn_py.target import host
 n = ir.Dim("n")
 
 
+def workloads_of(program):
+    return kernels_of(optimise(request_for(program, None, None, 1, False, None)))[1]
+
+
 def bodies_of(program):
-    _, workloads = kernels_of(optimise(request_for(program, None, None, 1, False, None)))
-    return [workload.function(Knobs(), host()).body for workload in workloads]
+    return [workload.function(Knobs(), host()).body for workload in workloads_of(program)]
 
 
 def test_shifted_sums_are_stored_before_their_loads_multiply():
@@ -30,7 +33,8 @@ def test_shifted_sums_are_stored_before_their_loads_multiply():
     for k in range(12):
         y, expected = y + b.roll(y, [2**k + 1], [0]), expected + np.roll(expected, 2**k + 1)
     program = b.build([("y", y)])
-    assert max(len(accesses(body)) for body in bodies_of(program)) <= 20
+    scheduled = [workload.schedule(Knobs(), host())[0] for workload in workloads_of(program)]
+    assert max(sum(len(s.nest(stage).accesses) for stage in s.stages) for s in scheduled) <= 20
     np.testing.assert_array_equal(cinn.compile(program)(x)[0], expected)
 
 

@@ -150,12 +150,12 @@ def whole_squeeze(x):
     return x[:, 1:].squeeze()
 
 
-def running_peak(x):
-    return paddle.cummax(x, 1)[0]
+def running_log_sum(x):
+    return paddle.logcumsumexp(x, 1)
 
 
 @pytest.mark.filterwarnings("ignore:What you save is a function", "ignore:no variable in your model")
-@pytest.mark.parametrize(("function", "builds"), [(listed_squeeze, 1), (whole_squeeze, 3), (running_peak, 4)])
+@pytest.mark.parametrize(("function", "builds"), [(listed_squeeze, 1), (whole_squeeze, 3), (running_log_sum, 4)])
 def test_a_model_that_needs_sizes_gets_them_from_its_inputs(function, builds, tmp_path):
     paddle.jit.save(
         paddle.jit.to_static(function, [paddle.static.InputSpec([None, None])], full_graph=True), str(tmp_path / "net")

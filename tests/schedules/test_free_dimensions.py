@@ -10,7 +10,7 @@ import pytest
 from cinn_py import ir
 from cinn_py.compiler.pipeline import kernels_of, optimise
 from cinn_py.compiler.request import request_for
-from cinn_py.cpu import IMPLEMENTATIONS, foreach, rnn, winograd
+from cinn_py.cpu import IMPLEMENTATIONS, flash_attention, foreach, rnn, winograd
 from cinn_py.cpu.winograd import Tiling
 from cinn_py.frontend.builder import Builder
 from cinn_py.graph.passes.folding import fold_constants
@@ -80,6 +80,11 @@ def conv(b, x, window, outputs, stride=1, groups=1, dilation=1):
     return b.relu(b.conv(x, filters, stride, [(window // 2 * dilation,) * 2] * 2, dilation, groups))
 
 
+def dequantized(b, x, *bounds):
+    values = b.quantize_linear(x, 0.5)
+    return b.dequantize_linear(b.clip(values, *bounds) if bounds else values, 0.5)
+
+
 def depthwise(b, x, stride=1):
     return conv(b, x, 3, x.shape[-1], stride, x.shape[-1])
 
@@ -104,6 +109,8 @@ CASES = {
     "pool": lambda b, x: b.max_pool(x, [3, 3], 2, [(1, 1), (1, 1)]),
     "matmul": lambda b, x: b.matmul(x, b.transpose(x, [0, 1, 3, 2])),
     "attention": attention,
+    "int8 3x3": lambda b, x: b.conv(dequantized(b, x), dequantized(b, weights(b, 3, 3, x.shape[-1], 32)), 2, 1),
+    "int4 weights": lambda b, x: b.reduce_sum(x, [1]) @ dequantized(b, weights(b, x.shape[-1], 256), 0, 7),
     "softmax": lambda b, x: b.softmax(x, [2]),
     "norm": lambda b, x: b.standardize(x, [1, 2]),
     "mean": lambda b, x: b.reduce_mean(x, [1, 2]),
@@ -165,5 +172,6 @@ def test_winograd_keeps_to_its_block_when_that_divides_the_tiles_of_a_row_or_ima
 def test_the_cases_reach_every_strategy():
     groups = [each.group for name in CASES for each in workloads(program_of(name, [1, 40, 40, 64]), TARGETS["avx2"])]
     reached = {group.implementation.strategy for group in groups if group.implementation}
-    unreached = {rnn.RNN.strategy, foreach.FOREACH.strategy}  # they place no stage at a loop, so they repeat nothing
+    # These place no stage at a loop, so they repeat nothing.
+    unreached = {rnn.RNN.strategy, foreach.FOREACH.strategy, flash_attention.by_heads}
     assert {each.strategy for each in IMPLEMENTATIONS if each.strategy} - unreached == reached

@@ -145,7 +145,9 @@ def test_argsort_is_stable_parallel_over_rows_and_takes_n_log_n_steps(monkeypatc
     function = s.lower()
     loops = [loop for loop in every(For, function.body) if loop.end is x.shape[0]]
     assert all(loop.mode is ir.Mode.PARALLEL for loop in loops)
-    assert sum(len(every(Store, loop.body)) for loop in loops) == len(every(Store | Accumulate, function.body))
+    assert sum(len(every(Store | Accumulate, loop.body)) for loop in loops) == len(
+        every(Store | Accumulate, function.body)
+    )
     assert ".task" in llvm_of(function)
     data = whole_numbers(5, 300)
     np.testing.assert_array_equal(cinn.build(s, [x], threads=2)(data)[0], np.argsort(data, kind="stable"))

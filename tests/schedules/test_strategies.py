@@ -14,8 +14,10 @@ from cinn_py.cpu.winograd import Tiling
 from cinn_py.frontend.builder import Builder
 from cinn_py.graph.composite.layers import recurrent_layer
 from cinn_py.graph.foreach import map_rows
+from cinn_py.graph.nodes import apply
 from cinn_py.ir.entry import LENGTH
 from cinn_py.ir.shapes import strides_of
+from cinn_py.ops.attending import attention
 from cinn_py.runtime.executable import Executable
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.strategy import Knobs
@@ -39,6 +41,10 @@ def gru(b, x):
     return recurrent_layer("gru", x, [b.full([x.shape[1], 3], 0.5, "float32")], layer)[0]
 
 
+def masked_attention(b, x):
+    return apply(attention, x, x, x, b.slice(x, [3], [0], [1]).reshape([1, 2, 1, -1]), 0.25, True)
+
+
 # The size that may be free, the shape of the input with None for that size, and the program.
 CASES = {
     "matmul": (7, (None, 3), lambda b, x: b.relu(b.add(b.matmul(x, weights(b, 3, 19)), weights(b, 19)))),
@@ -49,6 +55,9 @@ CASES = {
         lambda b, x: b.matmul(x, b.broadcast_to(b.reshape(b.reduce_sum(x, [0]), [-1, 1]), [x.shape[1], 3])),
     ),
     "attention": (7, (2, None, 3), lambda b, x: b.matmul(b.softmax(b.matmul(x, b.transpose(x, [0, 2, 1]))), x)),
+    "masked attention": (6, (1, 2, None, 3), masked_attention),
+    "int8": (5, (None, 6), lambda b, x: b.matmul(*(v.astype("int8").astype("int32") for v in (x, weights(b, 6, 19))))),
+    "int4 weights": (2, (None, 16), lambda b, x: x @ b.dequantize_linear(weights(b, 16, 19).astype("int8"), 0.5)),
     "direct": (9, (1, 2, None, 2), lambda b, x: b.relu(b.conv(x, weights(b, 2, 3, 2, 5), 2, PAD))),
     "grouped": (4, (1, 1, None, 4), lambda b, x: b.conv(x, weights(b, 1, 3, 2, 6), 1, [(0, 0), (1, 1)], 1, 2)),
     "winograd": (5, (1, 2, None, 2), lambda b, x: b.relu(b.conv(x, weights(b, 3, 3, 2, 3), 1, PAD))),

@@ -109,12 +109,12 @@ def _copy_in_order(row: Row, falls: Expr) -> None:
 def _sort_by_counting(row: Row, survey: _Survey) -> None:
     least, shift = ir.let(survey.least, "least"), ir.let(survey.shift, "shift")
     last = ir.let(survey.last_bucket, "last")
-    buckets = ir.local((row.length,), "uint16", "buckets")
+    buckets = cursor((row.length,), "buckets", "uint16")
     with ir.loop(0, row.length, Mode.VECTOR, "i") as i:
         # The limit keeps the indices in range even if one of the caller's threads has changed a key since the survey.
         buckets[i] = ir.minimum(_unsigned(row.key(i) - least) >> shift, last).astype("uint16")
-    used, total = ir.let(last.astype(ir.INDEX) + 1, "used"), cursor((), "total")
-    counts = ir.local((row.buckets,), position_dtype(row.length + 1, "int64"), "counts")
+    used, total = ir.let(ir.minimum(last.astype(ir.INDEX) + 1, row.buckets), "used"), cursor((), "total")
+    counts = cursor((row.buckets,), "counts", position_dtype(row.length + 1, "int64"))
     with ir.loop(0, used, Mode.VECTOR, "bucket") as bucket:
         counts[bucket] = 0
     with ir.loop(0, row.length, name="i") as i:
@@ -132,7 +132,7 @@ def _sort_by_counting(row: Row, survey: _Survey) -> None:
     if not row.fill:
         with ir.loop(0, row.length, name="i") as i:
             bucket = ir.let(buckets[i].astype(ir.INDEX), "bucket")
-            rank = ir.let(counts[bucket], "rank")
-            counts[bucket] = rank + 1
-            with ir.when((row.count == row.length) | (rank.astype(ir.INDEX) < row.count)):
-                row.place(rank.astype(ir.INDEX), i)
+            rank = ir.let(counts[bucket].astype(ir.INDEX), "rank")
+            counts[bucket] = (rank + 1).astype(counts.dtype)
+            with ir.when((row.count == row.length) | (rank < row.count)):
+                row.place(rank, i)
