@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import ctypes
 import functools
 import math
 import mmap
@@ -19,6 +20,10 @@ from cinn_py.target import ALIGNMENT
 
 HUGE_PAGE = 2 << 20
 LARGE = 256 << 10  # from about here, malloc returns freed memory to the system, and each reuse pays for page faults
+_LARGEST_CACHED = 32 << 20
+_mincore = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_char_p)(
+    ("mincore", ctypes.CDLL(None))
+)
 
 
 def aligned_bytes(size: int, purpose: str = "the constants") -> NDArray[np.uint8]:
@@ -41,6 +46,18 @@ def reusable_block(size: int, purpose: str) -> memoryview:
         return aligned_bytes(size + size // 8, purpose).data
     except AllocationError:
         return aligned_bytes(size, purpose).data
+
+
+def _recently_freed(size: int) -> NDArray[np.uint8] | None:
+    """Aligned memory from malloc, if all its pages are resident.
+
+    The caller's other arrays have then just used it, so it is likelier to be in the cache than a block of our own.
+    """
+    data = np.empty(size + ALIGNMENT, np.uint8)
+    first_page, offset = divmod(data.__array_interface__["data"][0], mmap.PAGESIZE)
+    residence = ctypes.create_string_buffer(size // mmap.PAGESIZE)
+    _mincore(first_page * mmap.PAGESIZE, len(residence) * mmap.PAGESIZE, residence)
+    return None if 0 in residence.raw else data[-offset % ALIGNMENT :]
 
 
 def advise_huge_pages(pages: mmap.mmap) -> None:
@@ -72,6 +89,8 @@ class OutputAllocator:
         return functools.partial(self._large_array, shape, span, purpose)
 
     def _large_array(self, shape: tuple[int, ...], size: int, purpose: str) -> NDArray[Any]:
+        if HUGE_PAGE <= size <= _LARGEST_CACHED and (freed := _recently_freed(size)) is not None:
+            return np.ndarray(shape, self._dtype, freed)
         block = self._idle_block(size) or reusable_block(size, purpose)
         lease = np.frombuffer(block, np.uint8, size)  # the base of the result, and of every view of the result
         weakref.finalize(lease, self._idle.append, block).atexit = False
