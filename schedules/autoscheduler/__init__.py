@@ -10,7 +10,7 @@ from cinn_py.ir.tensor import Stage, Tensor, stages_of
 from cinn_py.schedules.autoscheduler import contractions, pipelines, rows
 from cinn_py.schedules.autoscheduler.inlining import inline_cheap_stages, merge_outputs, precompute_invariants
 from cinn_py.schedules.autoscheduler.inner_loops import schedule_alone
-from cinn_py.schedules.autoscheduler.long_reductions import reduce_in_parts
+from cinn_py.schedules.autoscheduler.long_reductions import reduce_few_columns, reduce_in_parts
 from cinn_py.schedules.autoscheduler.plan import Plan
 from cinn_py.schedules.schedule import Schedule
 from cinn_py.schedules.strategies.streaming import outgrow_caches, stream_outputs
@@ -42,7 +42,12 @@ def schedule_automatically(
     if contractions.choose_and_pack(plan):
         inline_cheap_stages(plan, {*stored, *plan.packings})
     precompute_invariants(plan)
-    done = {stage for stage in s.stages if stage.init and stage not in plan.tilings and reduce_in_parts(plan, stage)}
+    done: set[Stage] = set()
+    for stage in [stage for stage in s.stages if stage.init and stage not in plan.tilings]:
+        if partial := reduce_few_columns(plan, stage):
+            done |= {stage, partial}
+        elif reduce_in_parts(plan, stage):
+            done.add(stage)
     for stage in reversed(s.stages):
         if stage not in done and stage not in scheduled and s.nest(stage).site is None:
             _schedule_with_producers(plan, stage)

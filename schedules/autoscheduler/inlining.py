@@ -11,6 +11,7 @@ from cinn_py.ir.tensor import Role, Stage, stages_of
 from cinn_py.schedules.autoscheduler.contractions import reuses_operands
 from cinn_py.schedules.autoscheduler.plan import Plan
 from cinn_py.schedules.autoscheduler.stencils import MOST_CHANNELS
+from cinn_py.schedules.nest import Nest
 from cinn_py.schedules.primitives.compute_at import is_short_reduction
 from cinn_py.schedules.primitives.precompute import invariant_parts
 from cinn_py.schedules.strategies import analysis
@@ -81,11 +82,20 @@ def _mixes_channels(plan: Plan, stage: Stage) -> bool:
     return has_channels and is_read_once and is_short_reduction(nest)
 
 
+def _is_gathered_for_reduction(nest: Nest, reader: Nest, read: Load) -> bool:
+    """Whether `reader` reduces along rows that `nest` gathers element by element. Stored, they are plain vectors."""
+    axes = [axis for axis, role in zip(reader.axes, reader.stage.axes.values(), strict=True) if role is Role.REDUCTION]
+    is_reduced = read.tensor.rank > 1 and any(axis in read.args[-1].free for axis in axes)
+    return is_reduced and analysis.gathers(nest, nest.axes[-1])
+
+
 def _pays(plan: Plan, stage: Stage) -> bool:
     nest, readers = plan.nest(stage), plan.readers(stage)
     reads = [(reader, a) for reader in readers for a in reader.accesses if a.tensor in stage.outputs]
     evaluations = sum(steps_in(reader.loops) * (8 if analysis.has_inner_loops(reader) else 1) for reader, _ in reads)
     only_moves = all(isinstance(stmt, Store) and isinstance(narrowed(stmt.value), Load) for stmt in nest.body)
+    if only_moves and any(_is_gathered_for_reduction(nest, reader, read) for reader, read in reads):
+        return False
     if only_moves or (evaluations <= steps_in(nest.loops) and len(reads) <= 1):
         return True
     if any(map(reuses_operands, readers)):  # it would land in a micro-kernel

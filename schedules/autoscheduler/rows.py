@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cinn_py.ir import Var, estimate
+from cinn_py.ir import Mode, Var, estimate
 from cinn_py.ir.shapes import ceil_div
 from cinn_py.ir.tensor import Role, Stage, stages_of
 from cinn_py.schedules.autoscheduler.inner_loops import schedule_inside
@@ -81,7 +81,8 @@ def _overlap_next_row(plan: Plan, stages: Sequence[Stage]) -> None:
     far = [(nest, x) for nest, x in passes if prefetching.exceeds_l2(x.tensor, plan.cpu) and not x.tensor.stages]
     if far:
         nest, read = max(far, key=lambda pair: analysis.step_cost(pair[0]))
-        prefetching.prefetch_next_row(s, read.tensor, nest.loops[-1])
+        rolled = [loop for loop in nest.loops if nest.mode(loop) is not Mode.UNROLLED]
+        prefetching.prefetch_next_row(s, read.tensor, (rolled or nest.loops)[-1])
 
 
 def _strip_width(columns: Loop, other_tasks: int, rows: int, cpu: Target) -> int:

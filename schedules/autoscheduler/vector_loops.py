@@ -19,6 +19,7 @@ _COSTLY = 8
 _BLOCK = (256, 16)
 """The rows and columns of a cache block of a transpose."""
 _LONGEST_UNROLLED_REDUCTION = 16
+_SCALAR_STEPS = 4
 _CLOSE_CALL = 3
 """If the cost of two vector axes differs by less than this factor, the choice is a knob."""
 
@@ -63,6 +64,8 @@ def tile_and_vectorise(plan: Plan, stage: Stage, work: float) -> list[Loop]:
     if not run or run[0].role is Role.REDUCTION:
         if run:
             _set_lanes(plan, s.fuse(*run))
+        elif (last := s.loops(stage)[-1:]) and last[0].role is Role.ORDERED and cost < _COSTLY:
+            return _unroll_scalar_steps(plan, others, outer, last[0])
         return outer
     inner = [loop for loop in s.loops(stage) if loop.role is not Role.SPATIAL and loop.extent != 1]
     period = analysis.period(nest, run[-1].var)
@@ -86,6 +89,28 @@ def tile_and_vectorise(plan: Plan, stage: Stage, work: float) -> list[Loop]:
     # Gather instructions are mostly no quicker than scalar loads with scalar address arithmetic.
     if not is_gather or knobs.flag("vector_gather", cost >= _COSTLY):
         _set_lanes(plan, lanes)
+    elif not inner:
+        return _unroll_scalar_steps(plan, others, outer, lanes)
+    return outer
+
+
+def _unroll_scalar_steps(plan: Plan, by_axis: AxisLoops, outer: list[Loop], loop: Loop) -> list[Loop]:
+    """Unrolls a gather or a scatter whose steps are a few instructions. Returns the new `outer` loops.
+
+    Rows that share their indices are computed together, so that each index is loaded and checked once.
+    """
+    s, nest = plan.s, plan.s.nest(loop.stage)
+    if analysis.has_inner_loops(nest):
+        return outer
+    rows = next((axis for axis, each in by_axis.items() if each is outer[-1]), None)
+    indexes = [index for access in nest.accesses for index in access.args if index.reads_data]
+    if rows is not None and indexes and not any(rows in index.free for index in indexes):
+        tile, row = s.split(outer[-1], plan.knobs.size("rows", min(2 * _SCALAR_STEPS, estimate(outer[-1].extent) or 1)))
+        s.reorder(*s.loops(loop.stage)[s.loops(loop.stage).index(row) + 1 :], row)
+        s.unroll(row)
+        return [*outer[:-1], tile]
+    if estimate(loop.extent) >= LONGEST_STRAIGHT_VECTOR_LOOP:
+        s.unroll(s.split(loop, plan.knobs.size("steps_at_once", _SCALAR_STEPS))[1])
     return outer
 
 

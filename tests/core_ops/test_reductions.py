@@ -5,6 +5,7 @@ import pytest
 from scipy import special
 from scipy.spatial import distance
 
+import cinn_py as cinn
 from cinn_py import ir
 from tests.core_ops.programs import any_bits, evaluate, runner
 
@@ -82,3 +83,16 @@ def test_the_first_extreme_of_a_long_axis_wherever_it_lies(dtype, columns):
             largest, smallest = run(x)
             np.testing.assert_array_equal(largest, x.argmax(1, keepdims=True))
             np.testing.assert_array_equal(smallest, x.argmin(1))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((5001, 7), "float32"), ((3, 777, 5), "int16"), ((2, 1000, 1, 20), "int64")]
+)
+def test_a_long_reduction_down_few_columns(shape, dtype):
+    x, axis = np.random.default_rng(0).integers(-20, 20, shape).astype(dtype), int(np.argmax(shape))
+    b = cinn.Builder()
+    v = b.input("x", shape, dtype)
+    outputs = [("sum", b.reduce_sum(v, [axis])), ("min", b.reduce_min(v, [axis], True)), ("at", b.argmax(v, axis))]
+    expected = x.sum(axis, dtype), x.min(axis, keepdims=True), x.argmax(axis)
+    for result, wanted in zip(cinn.compile(b.build(outputs))(x), expected, strict=True):
+        np.testing.assert_array_equal(result, wanted)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import cinn_py as cinn
 from cinn_py import ir
 from cinn_py.ops.sorting.short_rows import odd_even_merge_sort
 from tests.core_ops.programs import any_bits, evaluate, runner
@@ -131,3 +132,16 @@ def test_the_network_for_short_rows_sorts(length):
     for pair in map(list, odd_even_merge_sort(length)):
         columns[pair] = np.sort(columns[pair], 0)
     np.testing.assert_array_equal(columns, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("late_keys", [0, 5, 100])
+def test_a_row_of_few_distant_keys_is_sorted_even_if_more_appear_late(dtype, late_keys):
+    rng, info = np.random.default_rng(0), np.finfo(dtype) if dtype == "float32" else np.iinfo(dtype)
+    x = rng.choice(np.array([info.min, -7, 0, 12345, info.max], dtype), (2, 5000))
+    x[1, 5000 - late_keys :] = rng.integers(-(10**6), 10**6, late_keys)
+    b = cinn.Builder()
+    rows = b.input("x", [2, cinn.ir.Dim("n", 5000)], dtype)
+    up, down = cinn.compile(b.build([("up", b.sort(rows)), ("down", b.sort(rows, descending=True))]))(x)
+    np.testing.assert_array_equal(up, np.sort(x))
+    np.testing.assert_array_equal(down, np.sort(x)[:, ::-1])

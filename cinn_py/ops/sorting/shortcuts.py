@@ -1,6 +1,6 @@
-"""Sorts in O(n) a row that is in order already, or in reverse order, or whose keys lie in a small range.
+"""Sorts in O(n) a row that is in order already, or in reverse order, or whose keys are few or lie in a small range.
 
-A survey finds those rows. It reads blocks of growing size, and stops at the first that rules all three out.
+A survey of order and range reads blocks of growing size, and stops at the first that rules both out.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,9 @@ _FIRST_BLOCK = 64
 _MOST_BUCKETS = 2**16
 _SHORTEST_RUN = 8
 """Writing a run of equal keys costs about as much as merging this many."""
+_SAMPLE, _SHORTEST_SAMPLED_ROW = 256, 4096
+_FEW_KEYS = 16
+"""A vector pass for each of this many distinct keys is quicker than counting or merging."""
 _RISES, _FALLS = 1, 2
 
 _SURVEY = Reducer(
@@ -27,6 +30,8 @@ _SURVEY = Reducer(
     lambda a, b: (ir.minimum(a[0], b[0]), ir.maximum(a[1], b[1]), a[2] | b[2], a[3] | b[3]),
 )
 """The least and greatest keys, the bits that vary among them, and the directions of the steps between neighbours."""
+_TALLY = Reducer("tally", lambda _, key: (0, dtypes.limits(key)[1]), lambda a, b: (a[0] + b[0], ir.minimum(a[1], b[1])))
+"""The count of one key, and the next greater key."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +65,14 @@ def sort_row(row: Row, merge: Callable[[], None]) -> None:
         survey = _Survey(row)
         with ir.when(survey.is_ordered):
             _copy_in_order(row, survey.directions == _FALLS)
-        with ir.otherwise(), ir.when(survey.has_small_range):
+        is_sorted[()] = survey.is_ordered
+        if row.fill and ir.estimate(row.length) >= _SHORTEST_SAMPLED_ROW:
+            is_open = ~is_sorted[()] & (row.length >= _SHORTEST_SAMPLED_ROW)
+            with ir.when(is_open), ir.when(_sort_key_by_key(_SAMPLE, row.key, _FEW_KEYS)):
+                is_sorted[()] = _sort_key_by_key(row.length, row.key, 2 * _FEW_KEYS, row)
+        with ir.when(~is_sorted[()] & survey.has_small_range):
             _sort_by_counting(row, survey)
-        is_sorted[()] = survey.is_ordered | survey.has_small_range
+            is_sorted[()] = True
     if not isinstance(row.buckets, int) or row.buckets < row.key_span:
         with ir.when(~is_sorted[()]):
             merge()
@@ -106,6 +116,33 @@ def _copy_in_order(row: Row, falls: Expr) -> None:
         row.place(rank, rank)
 
 
+def _sort_key_by_key(length: Extent, key: Callable[[Expr], Expr], most_passes: int, row: Row | None = None) -> Expr:
+    """Each pass counts one key, and finds the next. Returns whether all were counted. They are written to `row`."""
+    dtype = key(ir.const(0, ir.INDEX)).dtype
+    least, greatest = dtypes.limits(dtype)
+    counted, passes = cursor((), "counted"), cursor((), "passes")
+    count, following = ir.local((), position_dtype(length + 1, "int64"), "count"), ir.local((), dtype, "following")
+    counted[()], passes[()], following[()] = 0, 0, least
+    with ir.repeat_while((counted[()] < length) & (passes[()] <= most_passes)):
+        start, current = ir.let(counted[()], "start"), ir.let(following[()], "current")
+        count[()], following[()] = 0, greatest
+
+        def tally_at(i: Expr) -> Values:
+            return (key(i) == current).astype(count.dtype), ir.select(key(i) > current, key(i), greatest)
+
+        accumulate(_TALLY, [count[()], following[()]], length, tally_at)
+        counted[()], passes[()] = start + count[()].astype(ir.INDEX), passes[()] + 1
+        if row and row.fill:
+            _fill_run(row, start, counted[()], current)
+    return ir.let(counted[()] >= length, "is_whole")
+
+
+def _fill_run(row: Row, start: Expr, stop: Expr, key: Expr) -> None:
+    assert row.fill
+    with ir.loop(start, ir.let(ir.minimum(stop, row.count), "stop"), Mode.VECTOR, "rank") as rank:
+        row.fill(rank, key)
+
+
 def _sort_by_counting(row: Row, survey: _Survey) -> None:
     least, shift = ir.let(survey.least, "least"), ir.let(survey.shift, "shift")
     last = ir.let(survey.last_bucket, "last")
@@ -125,8 +162,7 @@ def _sort_by_counting(row: Row, survey: _Survey) -> None:
         total[()] = start + counts[bucket].astype(ir.INDEX)
         if row.fill:
             key = ir.let(least + (bucket.astype(least.dtype) << ir.bitcast(shift, least.dtype)), "key")
-            with ir.loop(start, ir.let(ir.minimum(total[()], row.count), "stop"), Mode.VECTOR, "rank") as rank:
-                row.fill(rank, key)
+            _fill_run(row, start, total[()], key)
         else:
             counts[bucket] = start.astype(counts.dtype)
     if not row.fill:
