@@ -98,7 +98,7 @@ def executable_for(
     if image is None:
         from cinn_py.compiler.pipeline import compile_graph
 
-        image = compile_graph(request, progress)
+        image = compile_graph(request, progress, is_cached=key is not None)
         if key is not None:
             cache.store(key, image)
     if key is not None and on_cached:

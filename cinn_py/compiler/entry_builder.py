@@ -67,6 +67,8 @@ class EntryBuilder:
         fetches = ports_of(request.fetches[: len(request.fetches) - len(request.overwrites)], request.complex_names)
         updated = tuple(request.overwrites.values())
         constants, shared = self._constant_data()  # this folds, while any workers go on with the kernels
+        if self._pool and not request.runs_once:
+            self._pool.store_meanwhile(shared.values())
         keys = [kernel for kernel, _ in self._kernels.values() if isinstance(kernel, str)]
         compiled = self._pool.results(keys) if self._pool else {}
         state = tuple([feed.initial for feed in request.inputs if isinstance(feed, State)])

@@ -1,7 +1,7 @@
 """Gets the object code of a compile's kernels: from the cache, from worker processes, or by compiling them here."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import xxhash
@@ -13,6 +13,7 @@ from cinn_py.codegen.kernels import CompiledKernel
 from cinn_py.compiler.kernel_specs import Emitted, compiled_from, emit_function, emit_spec, target_text
 from cinn_py.runtime import cache
 from cinn_py.runtime.threads import thread_count
+from cinn_py.runtime.weights import Weight
 from cinn_py.target import Target
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class KernelPool:
         self.new: dict[str, bytes] = {}
         """What has been compiled, and is to be cached."""
         self.workers: Workers | None = None
+        self.stores_weights = False
         self._on_kernel, self._start = on_kernel, start
         self._results: dict[str, Callable[[], bytes]] = {}
         self._waiting: dict[str, bool] = {}
@@ -63,6 +65,11 @@ class KernelPool:
             while key in self._waiting:
                 self._work_towards(key)
         return {key: compiled_from(self._results[key]()) for key in keys}
+
+    def store_meanwhile(self, weights: Iterable[Weight]) -> None:
+        """Writes a program's weights to the cache while the workers are busy, and not afterwards while they idle."""
+        if self.stores_weights and self.workers:
+            cache.store_weights(weights)
 
     def object_code(self, llvm_text: str, cpu: Target) -> bytes:
         """Compiles the module of an entry function, which new weights leave as it was."""

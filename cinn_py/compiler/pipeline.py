@@ -75,11 +75,12 @@ GRAPH_PASSES: dict[str, Callable[[Graph, Compilation], Graph]] = {
 """The passes in running order. The first and last mark calls with a user's strategy, which no pass may rewrite."""
 
 
-def compile_graph(request: Request, report: Callable[[int, int], None] | None = None) -> Image:
+def compile_graph(request: Request, report: Callable[[int, int], None] | None = None, is_cached: bool = False) -> Image:
     progress = Progress(report)
     with kernel_pool(progress.advance) as pool:
         heavy = {node.traced for node in nodes_of(request.outputs) if not patterns.is_injective(node.traced)}
         pool.start_workers(int(len(heavy) >= _FEWEST_HEAVY_OPS_FOR_A_WORKER))  # it gets ready during the graph passes
+        pool.stores_weights = is_cached
         compilation = Compilation(request, progress, pool)
         return compilation.image(link_graph(compilation))
 

@@ -57,16 +57,27 @@ def load(key: str) -> Image | None:
         return None
 
 
+def store_weights(wanted: Iterable[Weight]) -> None:
+    """Writes those that are missing or damaged. `store` does too, so this only gets the work done sooner."""
+    with contextlib.suppress(OSError):  # `store` warns
+        if not source_has_changed():
+            _write_weights(wanted)
+
+
+def _write_weights(wanted: Iterable[Weight]) -> None:
+    for weight in wanted:
+        if not _is_stored(weight):
+            with _writer(weight.digest + WEIGHT) as file:
+                file.write(weight.data.data)
+
+
 def store(key: str, image: Image, *, evicts: bool = True) -> None:
     """Keep `image` under `key`. Other processes see the whole entry or none of it."""
     name, files = _name_of(key, PROGRAM), {weight.digest + WEIGHT: weight for weight in image.weights.values()}
     with _warning_on_failure():
         if source_has_changed():
             return
-        for weight_name, weight in files.items():
-            if not _is_stored(weight):
-                with _writer(weight_name) as file:
-                    file.write(weight.data.data)
+        _write_weights(files.values())
         with _writer(name) as file:
             write_image(file, image, name.encode(), with_weights=False)
         if evicts:

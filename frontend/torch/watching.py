@@ -54,7 +54,7 @@ class Watch:
             self._marking is _latest_marking
             and list(map(_address, weights)) == self._addresses  # Dynamo checks their shapes and strides
             and all(map(_is_marked, weights[: self._marked]))
-            and b"".join(self._views) == self._small_bytes
+            and list(map(xxhash.xxh3_128_digest, self._views)) == self._small_digests
         ):
             return []
         changed = [position for position, known in self._fingerprints.items() if _fingerprint(args[position]) != known]
@@ -64,7 +64,8 @@ class Watch:
 
     def _remember(self, weights: Sequence[torch.Tensor]) -> None:
         self._views = [_elements(tensor) for tensor in weights[self._marked :]]
-        self._small_bytes, self._addresses = b"".join(self._views), list(map(_address, weights))
+        self._small_digests = list(map(xxhash.xxh3_128_digest, self._views))
+        self._addresses = list(map(_address, weights))
         self._marking = _latest_marking
 
 
