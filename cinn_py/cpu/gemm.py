@@ -12,6 +12,7 @@ from cinn_py import ir, ops
 from cinn_py.graph.implementation import Implementation
 from cinn_py.graph.nodes import Node, Result, Value, apply
 from cinn_py.graph.passes.algebra import both_orders
+from cinn_py.graph.passes.narrow_values import lossless_half
 from cinn_py.graph.rewriting import Context, Rules
 from cinn_py.ir import Expr, Extent, Tensor, dtypes, estimate
 from cinn_py.ir.bounds import high_estimate
@@ -47,6 +48,8 @@ _NARROWEST_PANEL = 3
 """A GEMM with fewer columns would waste most lanes, and is better vectorised along its reduction."""
 _LARGEST_UNSHARED_BYTES, _MANY_ROWS = 256 << 10, 27720
 """A larger weight is packed alike for any number of rows, so that shapes share it. Any tile height divides these."""
+_MOST_ROWS_TO_WIDEN = 64
+"""With more, widening weights in registers may cost more time than reading half the bytes saves."""
 _STREAMS = 4
 """Weights that are read only once come from memory, which delivers several streams a third faster than one."""
 _FEWEST_STEPS_TO_PREFETCH = 8
@@ -109,8 +112,10 @@ def packed_product(node: Node, y: Value, context: Context) -> Value:
     x, cpu = node.operands[0], context.cpu
     rows = estimate(size_of(x.shape[:-1]) if y.rank == 2 else x.shape[-2])
     itemsize = max(dtypes.itemsize(x.dtype), 4)
-    knobs = context.knobs_for(node, released={"any_rows": False, "pad_last_panel": False})
+    knobs = context.knobs_for(node, released={"any_rows": False, "pad_last_panel": False, "halves": False})
     is_shared = y.is_constant and estimate(y.size) * itemsize > _LARGEST_UNSHARED_BYTES and knobs.flag("any_rows", True)
+    if is_shared and rows <= _MOST_ROWS_TO_WIDEN and (half := lossless_half(y)) and knobs.flag("halves", True):
+        y = y.astype(half)
     widths = panel_widths(_MANY_ROWS if is_shared else rows, estimate(y.shape[-1]), itemsize, cpu)
     width = knobs.choose("width", widths)
     # Where a partial last panel cannot get code of its own, computing it whole is far quicker than masking it.

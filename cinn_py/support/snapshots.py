@@ -132,6 +132,16 @@ class StoredArray:
 Frozen = NDArray[Any] | StoredArray
 
 
+def chunks_of(array: Frozen) -> Iterator[NDArray[Any]]:
+    """The elements in order, in flat pieces that are read one at a time."""
+    for start in range(0, array.nbytes, CHUNK_BYTES):
+        stop = min(start + CHUNK_BYTES, array.nbytes)
+        if isinstance(array, StoredArray):
+            yield np.frombuffer(array.snapshot.read(array.offset + start, array.offset + stop), array.dtype)
+        else:
+            yield array.reshape(-1).view(np.uint8)[start:stop].view(array.dtype)
+
+
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """`array` in C order and native byte order, in a `bytes` object. It is copied unless it is like that already."""
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")

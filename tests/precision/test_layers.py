@@ -117,3 +117,20 @@ def test_values_stay_bytes_through_pools_and_concats():
     layer = ("int8_matmul", "rescale", "round_to_bytes")
     assert steps[1:] == [layer, layer, ("max_pool",), ("int8_matmul", "rescale", "relu")]
     assert_close(compiled(graph, x.shape)(x)[0], compiled(graph, x.shape, exact=True)(x)[0])
+
+
+@pytest.mark.parametrize("half", [ml_dtypes.bfloat16, np.float16])
+def test_float32_weights_that_a_half_type_holds_are_packed_in_it_and_change_no_bit(half):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((2, 384), "float32"), rng.standard_normal((256, 384)).astype(half).astype("float32")
+    nudged = w.copy()
+    nudged[-1, -1] = np.nextafter(w[-1, -1], np.inf)
+
+    def compiled(weights):
+        b = cinn.Builder()
+        return cinn.compile(b.build([("y", b.input("x", x.shape, "float32") @ b.transpose(weights, [1, 0]))]))
+
+    narrow, wide = compiled(w), compiled(nudged)
+    assert narrow.steps[0].bytes < 0.55 * w.nbytes < w.nbytes < wide.steps[0].bytes
+    np.testing.assert_array_equal(narrow(x)[0][:, :-1], wide(x)[0][:, :-1])
+    np.testing.assert_allclose(narrow(x)[0], x @ w.T, atol=1e-4)

@@ -14,6 +14,7 @@ from cinn_py.graph.passes.algebra import approximate_value, both_orders
 from cinn_py.ir import Shape, dtypes, estimate
 from cinn_py.ir.dots import INT8, Range
 from cinn_py.ir.shapes import strides_of
+from cinn_py.support.snapshots import chunks_of
 
 BYTES = ("int8", "uint8")
 _LONGEST_CHAIN = 12
@@ -132,6 +133,19 @@ def _reshaped(parameter: Value, old: Shape, new: Shape) -> Value | None:
                 block = max(start, stride)
                 counts[axis] = top // block if top % block == block % stride == block % start == 0 else 0
     return parameter.reshape(counts) if math.prod(counts) == parameter.size else None
+
+
+def lossless_half(value: Value) -> str | None:
+    """A half type that holds every element of a float32 weight exactly, as when a checkpoint was widened on loading."""
+    while isinstance(value, Result) and value.op in (ops.transpose, ops.reshape):
+        value = value.node.operands[0]
+    if not isinstance(value, Constant) or value.dtype != "float32":
+        return None
+    # Ordinary weights fail on the first chunk, so they are not read whole.
+    if not any((chunk.view(np.uint32) & 0xFFFF).any() for chunk in chunks_of(value.contents)):
+        return "bfloat16"
+    with np.errstate(all="ignore"):
+        return "float16" if all(np.array_equal(x.astype("float16"), x) for x in chunks_of(value.contents)) else None
 
 
 def _holds_bytes(constant: Constant) -> bool:
