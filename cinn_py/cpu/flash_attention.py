@@ -158,6 +158,11 @@ class _Head:
     def real(self) -> str:
         return dtypes.widened(self.q.dtype)
 
+    @property
+    def is_first_reader(self) -> Expr:
+        """Whether no earlier query head has brought these keys and values into the cache."""
+        return self.h % query_heads_per_key_head(self.q.shape[1], self.k.shape[1]) == 0
+
     def features(self, x: Tensor) -> int:
         """The features of `x`, rounded up to whole vectors."""
         return estimate(rounded_up(x.shape[3], self.lanes))
@@ -233,6 +238,9 @@ def _attend_one(head: _Head, i: Expr) -> None:
         count = ir.let(ir.minimum(end - start, _KEYS_PER_BLOCK), "count")
         scores, peaks = ir.local((_KEYS_PER_BLOCK,), real, "scores"), head.filled(lanes, -math.inf, "peaks")
         with ir.loop(0, _parts(count, lanes), name="group") as group:
+            with ir.when(head.is_first_reader), ir.loop(0, lanes, name="j") as j:
+                head.prefetch(head.v, start + group * lanes + j)
+                head.prefetch(head.k, start + group * lanes + j + lanes)
             square = ir.local((lanes, lanes), real, "square")  # a vector of partial sums for each key
             with ir.loop(0, lanes, Mode.UNROLLED, "j") as j, _vectors(lanes) as lane:
                 key, total = ir.minimum(start + group * lanes + j, end - 1), ir.const(0, real)

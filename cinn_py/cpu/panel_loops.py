@@ -9,12 +9,11 @@ from cinn_py.ir.shapes import ceil_div, ravel, size_of, unravel
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
 from cinn_py.schedules.strategies.common import in_parts, inline_all_but, run_epilogue, share_out, steps_in
-from cinn_py.schedules.strategies.prefetching import prefetch_tile
+from cinn_py.schedules.strategies.prefetching import prefetch_stream, prefetch_tile
 from cinn_py.schedules.strategy import Call, Knobs
 from cinn_py.target import CACHE_LINE, Target
 
 _FEW_TILES = 8
-_BYTES_AHEAD = 2048
 
 
 def matrix_product(x: Tensor, columns: Extent, lanes: int, element: Callable[[tuple[Expr, ...], Expr], Expr]) -> Tensor:
@@ -66,9 +65,9 @@ def prefetch_panels(s: Schedule, panels: Tensor, tiles: list[Loop], steps: list[
     """While `tiles` read a panel, prefetches the next at an even pace. Each of `steps` reads `per_step` elements."""
     itemsize, size = dtypes.itemsize(panels.dtype), steps_in(steps) * per_step
     pace = ceil_div(per_step, max(steps_in(tiles), 1))
-    offset: Extent = _BYTES_AHEAD // itemsize
-    if pace < per_step:
-        step, turn = (ravel([x.var for x in loops], [x.extent for x in loops]) for loops in (steps, [*tiles, *steps]))
-        offset = size - step * per_step + turn * pace
+    if pace == per_step:
+        prefetch_stream(s, panels, steps[-1], per_step)
+        return
+    step, turn = (ravel([x.var for x in loops], [x.extent for x in loops]) for loops in (steps, [*tiles, *steps]))
     for line in range(0, pace, CACHE_LINE // itemsize):
-        s.prefetch(panels, steps[-1], offset + line)
+        s.prefetch(panels, steps[-1], size - step * per_step + turn * pace + line)

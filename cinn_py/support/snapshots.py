@@ -43,6 +43,15 @@ class Snapshot:
     def read(self, start: int, stop: int) -> bytes:
         return b"".join(self.pieces(start, stop))
 
+    def joined(self, start: int, stop: int) -> NDArray[np.uint8]:
+        """The same bytes as one read-only array."""
+        data, filled = np.empty(stop - start, np.uint8), 0
+        for piece in self.pieces(start, stop):
+            data.data[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        data.flags.writeable = False
+        return data
+
     def array(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Frozen:
         return np.ndarray(shape, dtype, self._contents, offset)
 
@@ -118,12 +127,7 @@ class StoredArray:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:
-        data, filled = np.empty(self.nbytes, np.uint8), 0
-        for piece in self.snapshot.pieces(self.offset, self.offset + self.nbytes):
-            data.data[filled : filled + len(piece)] = piece
-            filled += len(piece)
-        data.flags.writeable = False
-        return data.view(self.dtype).reshape(self.shape)
+        return self.snapshot.joined(self.offset, self.offset + self.nbytes).view(self.dtype).reshape(self.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return frozen, (np.asarray(self),)  # without the rest of the file
@@ -137,7 +141,7 @@ def chunks_of(array: Frozen) -> Iterator[NDArray[Any]]:
     for start in range(0, array.nbytes, CHUNK_BYTES):
         stop = min(start + CHUNK_BYTES, array.nbytes)
         if isinstance(array, StoredArray):
-            yield np.frombuffer(array.snapshot.read(array.offset + start, array.offset + stop), array.dtype)
+            yield array.snapshot.joined(array.offset + start, array.offset + stop).view(array.dtype)
         else:
             yield array.reshape(-1).view(np.uint8)[start:stop].view(array.dtype)
 

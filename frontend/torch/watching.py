@@ -9,8 +9,10 @@ import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import xxhash
+from numpy.typing import NDArray
 
 from cinn_py.errors import ArgumentError
 from cinn_py.frontend.torch.tensors import Memory, dtype_of
@@ -84,11 +86,16 @@ class _MarkedStorage(Snapshot):
         self._storage, self.digest, self.size = weakref.ref(storage), digest, storage.nbytes()
 
     def pieces(self, start: int, stop: int) -> Iterator[memoryview]:
+        yield self.joined(start, stop).data
+
+    def joined(self, start: int, stop: int) -> NDArray[np.uint8]:
         storage = self._storage()
         if storage is None or _digest(storage) != self.digest:
             raise ArgumentError("a weight has changed since its graph was compiled; call the model again")
         held = torch._lazy_clone(_bytes_in(storage))  # while it lives, a writer gets a copy
-        yield _elements(held)[start:stop]
+        memory = Memory.from_address(_address(held))
+        memory.tensor = held
+        return np.frombuffer(memoryview(memory).toreadonly(), np.uint8, stop - start, start)
 
 
 def _is_small(tensor: torch.Tensor) -> bool:

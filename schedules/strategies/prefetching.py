@@ -16,6 +16,8 @@ from cinn_py.schedules.strategies.common import steps_in
 from cinn_py.target import CACHE_LINE, Target
 
 _ROWS_AHEAD, _MOST_LINES_PER_ROW, _BYTES_AHEAD = 8, 16, 1024
+_STREAM_BYTES_AHEAD = 6144
+"""About what memory delivers to one core within its latency, with a margin."""
 
 
 def exceeds_l2(tensor: Tensor, cpu: Target) -> bool:
@@ -44,6 +46,12 @@ def prefetch_runs(s: Schedule, lanes: Loop) -> None:
     for tensor in dict.fromkeys(read.tensor for read in reads if analysis.stride(read, lanes.var) is Const(1)):
         if not tensor.stages:
             s.prefetch(tensor, lanes, _BYTES_AHEAD // dtypes.itemsize(tensor.dtype))
+
+
+def prefetch_stream(s: Schedule, tensor: Tensor, steps: Loop, per_step: int) -> None:
+    """Prefetches weights that are read once, in order and from memory. Each of `steps` reads `per_step` elements."""
+    for line in _lines(tensor, per_step):
+        s.prefetch(tensor, steps, _STREAM_BYTES_AHEAD // dtypes.itemsize(tensor.dtype) + line)
 
 
 def prefetch_next_row(s: Schedule, tensor: Tensor, lanes: Loop) -> None:
