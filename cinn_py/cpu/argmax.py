@@ -19,7 +19,7 @@ from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Axis, DType
 from cinn_py.ops.reducing import position_dtype
 
-_FOLD_COST = 128
+_FOLD_COST = 48
 """Folding a block's lanes takes about as long as searching this many elements."""
 _FEWEST_BLOCKS = 4
 

@@ -43,6 +43,8 @@ class Context:
     readers: Counter[Value] = field(default_factory=Counter)
     unread: frozenset[int] = frozenset()
     """Which of the node's results nothing reads, if it has several."""
+    is_output: bool = False
+    """Whether the node's only result is an output of the graph."""
 
     def is_read_once(self, value: Value) -> bool:
         """Whether `value` has one consumer, so that a rule can change it without duplicating work."""
@@ -86,7 +88,7 @@ def replaced(outputs: Sequence[Value], replacements: Mapping[Value, Value]) -> l
 def rewrite(outputs: Sequence[Value], context: Context, *rule_sets: Rules) -> list[Value]:
     """Apply rules from the inputs onwards, also to the nodes that the rules make."""
     uses = Counter([*outputs, *(operand for node in nodes_of(outputs) for operand in node.operands)])
-    context = replace(context, readers=uses)
+    context, fetched = replace(context, readers=uses), set(outputs)
     settled: dict[Value, Value] = {}
     by_key: dict[Hashable, Sequence[Value]] = {}
 
@@ -95,13 +97,17 @@ def rewrite(outputs: Sequence[Value], context: Context, *rule_sets: Rules) -> li
             node = with_operands(old, lambda x: settled.get(x, x))
             key = (node.op, exact_key(node.args))
             if key not in by_key:
-                unread = frozenset(i for i, result in enumerate(old.results) if not uses[result])
-                by_key[key] = improved(node, replace(context, unread=unread) if len(old.results) > 1 else context)
+                by_key[key] = improved(node, context_for(old))
             for before, after in zip(old.results, by_key[key], strict=True):
                 settled[before] = settled[after] = after
                 if after is not before:
                     uses[after] += uses[before] - (after in old.operands)
         return [settled.get(value, value) for value in values]
+
+    def context_for(old: Node) -> Context:
+        if len(old.results) > 1:
+            return replace(context, unread=frozenset(i for i, result in enumerate(old.results) if not uses[result]))
+        return replace(context, is_output=True) if old.results[0] in fetched else context
 
     def improved(node: Node, context: Context) -> Sequence[Value]:
         roots = (node.op, None) if len(node.results) == 1 else (node.op,)

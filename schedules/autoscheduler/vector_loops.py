@@ -81,8 +81,9 @@ def tile_and_vectorise(plan: Plan, stage: Stage, work: float) -> list[Loop]:
     if (not isinstance(lanes.extent, int) and not outer) or _needs_chunks(outer, lanes, work):
         size = knobs.size("chunk", _CHUNK // (2 if inner else 1))
         chunk, lanes = s.split(lanes, max(size // block, 1) * block, tail=Tail.GUARD if period == 1 else Tail.PEEL)
-        s.reorder(chunk, *inner, lanes)
-        outer.append(chunk)
+        is_repeated = read is not None and read.free.isdisjoint(others) and not inner  # so a chunk is read from L1
+        outer.insert(0 if is_repeated else len(outer), chunk)
+        s.reorder(*(outer if is_repeated else [chunk]), *inner, lanes)
     if 1 < period < estimate(lanes.extent) and not inner:
         # In each block the lanes read at fixed distances, which is a load and a shuffle.
         lanes = s.split(lanes, block if block <= LONGEST_STRAIGHT_VECTOR_LOOP else period)[1]

@@ -20,7 +20,7 @@ CALLS = {
     "clip": (lambda b, x: b.clip(x, 0.0, 1.0), MATRIX),
     "flip": (lambda b, x: b.flip(x), MATRIX),
     "layout_transform": (lambda b, x: b.layout_transform(x, "HW", "WH"), MATRIX),
-    "one_hot": (lambda b, i: b.one_hot(i, 1000), ROW_IDS),
+    "one_hot": (lambda b, i: b.one_hot(i, 100), ((8192, 1), "int64")),
     "repeat": (lambda b, x: b.repeat(x, 3, 1), MATRIX),
     "sort": (lambda b, x: b.sort(x), MATRIX),
     "sort of a vector": (lambda b, x: b.sort(x), VECTOR),
@@ -45,9 +45,9 @@ def test_a_core_op_is_vectorised_and_threaded(name):
     assert knobs.declared or name == "sort of a vector"
 
 
-@pytest.mark.parametrize("call", [CALLS["one_hot"], (lambda b, x: b.broadcast_to(x, (1024, 1000)), ROW_IDS)])
+@pytest.mark.parametrize("call", [CALLS["one_hot"], (lambda b, x: b.broadcast_to(x, (1024, 100)), ROW_IDS)])
 def test_a_broadcast_along_the_rows_is_not_tiled_like_a_transpose(call):
     request = request_for(program_of(*call), None, None, 2, False, None)
     function = kernels_of(optimise(request))[1][0].function(Knobs(), request.cpu)
     (lanes,) = [stmt for stmt in statements(function.body) if isinstance(stmt, For) and stmt.mode is Mode.VECTOR]
-    assert lanes.end.lo == 1000
+    assert lanes.end.lo == 100
