@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-NEED_DOWNLOADS = ("train_demo_model.py", "read_text.py", "quantize_ocr.py")
+NEED_DOWNLOADS = ("train_demo_model.py", "read_text.py", "quantize_ocr.py", "generate_text.py")
 TUTORIALS = sorted(
     path for path in (Path(__file__).parents[1] / "tutorials").glob("*.py") if path.name not in NEED_DOWNLOADS
 )
@@ -24,6 +24,14 @@ def test_the_example_in_the_readme_runs():
     names = {}
     exec(example, names)
     assert (names["probabilities"].shape, names["labels"].shape) == ((360, 10), (64,))
+
+
+def test_the_example_of_state_runs():
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/state.md").read_text(), re.DOTALL
+    )
+    exec(example, names := {})
+    assert names["add"].state["total"].tolist() == [2, 3, 4]
 
 
 def test_the_listings_of_the_architecture_page_are_what_its_code_prints():
