@@ -29,7 +29,7 @@ def export() -> None:
     # With a free length, one program takes a whole prompt or a single token.
     length = torch.export.Dim("length", max=ROOM - 1)
     shapes = {"input_ids": {1: length}, "cache_position": {0: length}}
-    exported = convert_and_export_with_cache(model, torch.tensor([[1, 2]]), torch.arange(2), shapes, strict=False)
+    exported = convert_and_export_with_cache(model, torch.tensor([[1, 2]]), torch.arange(2), shapes)
     cinn.compile(cinn.from_torch(exported)).save(FILE)  # the buffers that the module writes become state
 
 

@@ -15,11 +15,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from timing import listed, load, passes, race, summary  # before NumPy: it sets the thread counts
+
+# isort: split
 import cases
 import numpy as np
 import peers_halide
 import peers_numba
-from timing import listed, load, passes, race, summary  # before NumPy: it sets the thread counts
 
 import cinn_py as cinn
 

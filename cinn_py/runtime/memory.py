@@ -21,9 +21,6 @@ from cinn_py.target import ALIGNMENT
 HUGE_PAGE = 2 << 20
 LARGE = 256 << 10  # from about here, malloc returns freed memory to the system, and each reuse pays for page faults
 _LARGEST_CACHED = 32 << 20
-_mincore = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_char_p)(
-    ("mincore", ctypes.CDLL(None))
-)
 
 
 def aligned_bytes(size: int, purpose: str = "the constants") -> NDArray[np.uint8]:
@@ -48,6 +45,12 @@ def reusable_block(size: int, purpose: str) -> memoryview:
         return aligned_bytes(size, purpose).data
 
 
+@functools.cache
+def _mincore() -> Callable[[int, int, object], int]:
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_char_p)
+    return prototype(("mincore", ctypes.CDLL(None)))
+
+
 def _recently_freed(size: int) -> NDArray[np.uint8] | None:
     """Aligned memory from malloc, if all its pages are resident.
 
@@ -56,7 +59,7 @@ def _recently_freed(size: int) -> NDArray[np.uint8] | None:
     data = np.empty(size + ALIGNMENT, np.uint8)
     first_page, offset = divmod(data.__array_interface__["data"][0], mmap.PAGESIZE)
     residence = ctypes.create_string_buffer(size // mmap.PAGESIZE)
-    _mincore(first_page * mmap.PAGESIZE, len(residence) * mmap.PAGESIZE, residence)
+    _mincore()(first_page * mmap.PAGESIZE, len(residence) * mmap.PAGESIZE, residence)
     return None if 0 in residence.raw else data[-offset % ALIGNMENT :]
 
 

@@ -4,10 +4,11 @@ import copy
 import functools
 import warnings
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.export.graph_signature import ConstantArgument, ExportGraphSignature, InputKind, OutputKind
 
 from cinn_py.errors import ArgumentError, UnsupportedError
 from cinn_py.frontend.torch.decompositions import decompositions
@@ -27,6 +28,7 @@ def program_of(exported_program: torch.export.ExportedProgram) -> Program:
         raise ArgumentError(f"expected what torch.export.export returns, not a {type(exported_program).__name__}")
     unguarded = copy.copy(exported_program)
     unguarded._guards_code = []  # tracing them would narrow each `or` to the side that the example takes
+    _make_constants_writable(unguarded)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch warns of its own calls
         exported = unguarded.run_decompositions(dict(_decompositions(frozenset(CONVERTERS))))
     importer = Importer(exported.graph_module, "exported")
@@ -57,6 +59,22 @@ def program_of(exported_program: torch.export.ExportedProgram) -> Program:
         for (name, _), (number, x, value) in zip(outputs, numbered, strict=True)
     ]
     return importer.build(named, updates, others=numbered)
+
+
+def _make_constants_writable(exported: torch.export.ExportedProgram) -> None:
+    """PyTorch cannot decompose a graph that writes a plain tensor attribute. As a buffer, that becomes state."""
+    signature, schemas = exported.graph_signature, (getattr(x.target, "_schema", None) for x in exported.graph.nodes)
+    if not any(schema and schema.is_mutable for schema in schemas):
+        return
+    inputs = [
+        replace(spec, kind=InputKind.BUFFER, persistent=False) if spec.kind == InputKind.CONSTANT_TENSOR else spec
+        for spec in signature.input_specs
+    ]
+    exported._graph_signature = ExportGraphSignature(inputs, signature.output_specs)
+    # Nor can it if a buffer that nothing reads is another name for that tensor, as in transformers' static cache.
+    pairs = zip(exported.graph.find_nodes(op="placeholder"), inputs, strict=True)
+    unread = {spec.target for node, spec in pairs if spec.kind == InputKind.BUFFER and not node.users}
+    exported._constants = {name: x.clone() if name in unread else x for name, x in exported.constants.items()}
 
 
 def _output_names(exported: torch.export.ExportedProgram) -> list[str]:

@@ -83,3 +83,18 @@ def test_a_written_input_may_have_gaps_or_overlap_another():
         ours, eager = torch.arange(8.0), torch.arange(8.0)
         compiled(step)(*arguments(ours)), step(*arguments(eager))
         torch.testing.assert_close(ours, eager)
+
+
+def test_a_plain_tensor_that_the_module_writes_is_state_too():
+    class Log(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cache = type("Cache", (), {})()
+            self.cache.rows = torch.zeros(4, 2)
+            self.register_buffer("alias", self.cache.rows, persistent=False)
+
+        def forward(self, row, at):
+            return self.cache.rows.index_copy_(0, at, row).sum(0) * torch.tensor([1.0, 10.0]).add_(1)
+
+    executable = cinn.compile(cinn.from_torch(torch.export.export(Log(), (torch.zeros(1, 2), torch.tensor([0])))))
+    assert [executable(torch.ones(1, 2), [at])[0].tolist() for at in (0, 2, 2)] == [[2, 11], [4, 22], [4, 22]]
