@@ -50,6 +50,8 @@ _LARGEST_UNSHARED_BYTES, _MANY_ROWS = 256 << 10, 27720
 """A larger weight is packed alike for any number of rows, so that shapes share it. Any tile height divides these."""
 _MOST_ROWS_TO_WIDEN = 64
 """With more, widening weights in registers may cost more time than reading half the bytes saves."""
+_STREAMS = 4
+"""Weights that are read only once come from memory, which delivers several streams a third faster than one."""
 _FEWEST_STEPS_TO_PREFETCH = 8
 _MOST_ROWS_IN_SLABS, _WIDE_GROUP = 64, 512
 _PACKED_SLAB, _DEEP_SLAB = 64, 256
@@ -295,10 +297,16 @@ def micro_kernel_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs, is_one_pa
     if terms is not accumulator:
         _sum_chunk_at(s, terms, s.loops(accumulator)[0])
     steps = with_role(s.loops(terms), Role.REDUCTION)[-1]
-    if not is_one_pass:
-        return unroll_sum(s, steps, knobs)
-    prefetch_stream(s, call.arguments["panels"], steps, call.arguments["panels"].shape[-1])
-    return steps
+    panels = call.arguments["panels"]
+    if is_one_pass and dtypes.itemsize(panels.dtype) < 4:  # widening leaves the processor too few loads in flight
+        prefetch_stream(s, panels, steps, panels.shape[-1])
+        return steps
+    if is_one_pass and isinstance(steps.extent, int) and steps.extent % _STREAMS == 0:
+        part, steps = s.split(steps, steps.extent // _STREAMS)
+        s.reorder(steps, part)
+        s.unroll(part)
+        return steps
+    return unroll_sum(s, steps, knobs)
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,6 @@ LEAST_PARALLEL_WORK = 2**14
 ENOUGH_TASKS = 64
 """With this many tasks, the pool can balance any likely number of threads."""
 _LONGEST_UNROLLED_EPILOGUE = 12
-_LARGEST_SMALL_TILE = 192
-"""A register tile with more elements takes so long a step that further unrolling only slows the compile."""
 
 
 def steps_in(loops: Sequence[Loop]) -> int:
@@ -76,8 +74,7 @@ def unroll_sum(s: Schedule, steps: Loop, knobs: Knobs) -> Loop:
 
     Loop overhead and prefetches then cost less, which shows when another thread competes for the core.
     """
-    tile = with_role(s.loops(steps.stage)[s.loops(steps.stage).index(steps) :], Role.SPATIAL)
-    count = knobs.size("steps_at_once", 2 if steps_in(tile) > _LARGEST_SMALL_TILE else 4)
+    count = knobs.size("steps_at_once", 4)
     if count == 1 or estimate(steps.extent) < 2 * count:
         return steps
     steps, step = s.split(steps, count)
