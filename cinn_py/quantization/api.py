@@ -11,10 +11,10 @@ from cinn_py.cpu.int8 import Layer
 from cinn_py.errors import ArgumentError, CinnError, QuantizationWarning, UnsupportedError
 from cinn_py.graph.nodes import Value, nodes_of
 from cinn_py.graph.passes.specialise import sizes_from
-from cinn_py.graph.program import Program, input_ports
+from cinn_py.graph.program import Program, input_ports, without_state
 from cinn_py.ir import Dim
 from cinn_py.quantization import rounding
-from cinn_py.quantization.graphs import arrays_of, layers_of, runnable, with_norms_folded
+from cinn_py.quantization.graphs import arrays_of, initial_state, layers_of, runnable, with_norms_folded
 from cinn_py.quantization.report import LayerChoice, QuantizationReport, QuantizedProgram, choice_for
 from cinn_py.quantization.samples import Array, Sample, checked_samples, relative_error
 from cinn_py.quantization.search import choose_sites
@@ -64,6 +64,7 @@ def quantize(
     request = replace(request, hints=sizes[0] if sizes else {}).specialised()
     if sizes and all(each == sizes[0] for each in sizes):  # the trial runs then compile sooner
         request = replace(request, sizes=_sizes_in(given[:1], request)[0])
+    given = _with_state(request, given)
 
     if weights is None:
         graph, choices, errors = _Quantizer(request, given, tolerance, progress).run()
@@ -86,10 +87,25 @@ def _as_program(original: Program, request: Request) -> QuantizedProgram:
 
 def _sizes_in(samples: Sequence[Sample], request: Request) -> list[dict[Dim, int]]:
     """The free dimensions of each sample."""
-    ports = dict(input_ports(request.inputs, request.complex_names))
+    ports = dict(input_ports(without_state(request.inputs), request.complex_names))
     return _for_each(
         samples, lambda sample: sizes_from(ports, {name: x.shape for name, x in zip(ports, sample, strict=True)})
     )
+
+
+def _with_state(request: Request, samples: list[Sample]) -> list[Sample]:
+    """Each sample, followed by the state in which the samples before it leave the float program."""
+    if not samples or not (state := initial_state(request)):
+        return samples
+    run = runnable(request, request.inputs, request.outputs)
+
+    def call(sample: Sample) -> Sample:
+        inputs = [*sample, *state.values()]
+        results = run(*inputs)
+        state.update((feed, results[fetch]) for fetch, feed in request.overwrites.items() if feed in state)
+        return inputs
+
+    return _for_each(samples, call)
 
 
 def _for_each(samples: Sequence[Sample], function: Callable[[Sample], Any]) -> list[Any]:

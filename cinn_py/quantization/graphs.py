@@ -3,16 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from cinn_py import ir, ops
 from cinn_py.compiler.pipeline import compile_graph, optimise
 from cinn_py.compiler.request import Request
 from cinn_py.compiler.requirements import requirements_of
-from cinn_py.graph.nodes import Constant, Input, Node, Value, apply, in_layer, nodes_of
+from cinn_py.graph.nodes import Constant, Input, Node, State, Value, apply, in_layer, nodes_of
+from cinn_py.graph.program import input_ports
 from cinn_py.graph.rewriting import replaced, with_operands
 from cinn_py.ir import dtypes
 from cinn_py.ops.requirements import required
 from cinn_py.quantization.samples import Array
 from cinn_py.runtime.executable import Executable
+from cinn_py.specs import numpy_dtype
 from cinn_py.support.gc_pause import collector_paused
 from cinn_py.target import host
 
@@ -58,7 +62,13 @@ def with_norms_folded(request: Request) -> Request:
 
 @collector_paused()
 def runnable(request: Request, inputs: Sequence[Input], outputs: Sequence[Value]) -> Executable:
-    """Compiles values for this machine, without the cache, which has no use for them. No input is updated."""
+    """Compiles values for this machine, without the cache, which has no use for them.
+
+    No input is updated, and the caller supplies the state like any other input.
+    """
+    if plain := {x: Input(x.name, x.shape, x.dtype) for x in inputs if isinstance(x, State)}:
+        inputs = [plain[x] if isinstance(x, State) else x for x in inputs]
+        outputs = replaced(outputs, dict(plain.items()))
     fetches = [
         *request.fetches[: len(outputs)],
         *((f"probed{i}", x) for i, x in enumerate(outputs[len(request.fetches) :])),
@@ -66,6 +76,17 @@ def runnable(request: Request, inputs: Sequence[Input], outputs: Sequence[Value]
     cpu = request.cpu if request.cpu.runs_here else host()
     own = replace(request, inputs=inputs, fetches=fetches, cpu=cpu, overwrites={}).with_outputs(outputs)
     return Executable(compile_graph(own), request.threads)
+
+
+def initial_state(request: Request) -> dict[int, Array]:
+    """The first value of each state, by its position among the inputs."""
+    state = {}
+    for position, feed in enumerate(request.inputs):
+        if isinstance(feed, State):
+            ((_, port),) = input_ports([feed], request.complex_names)
+            array = state[position] = np.zeros(tuple(map(ir.estimate, port.shape)), numpy_dtype(port.dtype))
+            array.reshape(-1).view("uint8")[: len(feed.initial)] = np.frombuffer(feed.initial, "uint8")
+    return state
 
 
 def arrays_of(constants: Sequence[Value], request: Request) -> dict[Value, Array]:

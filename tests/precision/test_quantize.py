@@ -102,6 +102,23 @@ def test_samples_measure_the_error_of_narrow_weights():
     assert 0.03 < quantized.report.errors["y0"] < 0.1
 
 
+@needs_dot_products
+@pytest.mark.parametrize("weights", [None, "int8"])
+def test_samples_are_successive_calls_of_a_program_with_state(weights, tmp_path):
+    b, h = cinn.Builder(), np.zeros((40, 64), "float32")
+    state, calls = b.state("h", h), b.state("calls", np.int32(5))
+    y = b.tanh(b.input("x", h.shape, "float32") @ W[0] + state @ W[1])
+    program = b.build([("y", y), ("count", calls + 0)], updates={state: y, calls: calls + 1})
+    samples = [random(40, 64, seed=seed) for seed in range(3)]
+    quantized = cinn.quantize(program, samples, 0.05, weights=weights)
+    assert all(layer.is_quantized for layer in quantized.report.layers)
+    cinn.compile(quantized).save(tmp_path / "net.cinn")
+    executable = cinn.load(tmp_path / "net.cinn")
+    for number, x in enumerate(samples, 5):
+        (got, count), h = executable(x), np.tanh(x @ W[0] + h @ W[1])
+        assert count == number and 0.001 < error(got, h) < 0.05
+
+
 def with_element(value):
     x = SAMPLES[0][0].copy()
     x[3, 5] = value
