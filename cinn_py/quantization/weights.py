@@ -25,7 +25,8 @@ def with_narrow_weights(request: Request, wanted: str) -> tuple[list[Value], lis
     narrowed: dict[Value, tuple[Value, str]] = {}
     for w, array in arrays_of([w for w, reason in reasons.items() if not reason], request).items():
         wide = array.astype("float32")
-        if np.abs(wide).max() <= (65504 if wanted == "float16" else 3e38):
+        least, greatest = (2.0**-14, 65504) if wanted == "float16" else (0, 3e38)  # float16's normal numbers
+        if (peak := np.abs(wide).max()) == 0 or least <= peak <= greatest:
             narrowed[w] = _narrowed(wide, wanted)
             reasons[w] = "" if narrowed[w][1] == wanted else f"its inputs are no multiple of {_GROUPS[-1]}"
         else:

@@ -96,6 +96,13 @@ def test_weights_alone_need_no_samples(weights, least, most):
     assert executable.steps[0].bytes < 0.6 * compiled(lambda b, x: x @ W[0], (2, 64)).steps[0].bytes
 
 
+@pytest.mark.parametrize("size", [1e-9, 1e9])
+def test_weights_that_float16_cannot_hold_stay(size):
+    with pytest.warns(cinn.QuantizationWarning, match="float16 cannot hold"):
+        quantized = cinn.quantize(program_of(lambda b, x: x @ (W[0] * size), (2, 64)), weights="float16")
+    assert error(cinn.compile(quantized)(random(2, 64))[0] / size, random(2, 64) @ W[0]) < 1e-5
+
+
 def test_samples_measure_the_error_of_narrow_weights():
     with pytest.warns(cinn.QuantizationWarning, match="beyond the tolerance"):
         quantized = cinn.quantize(program_of(lambda b, x: x @ W[0], (40, 64)), SAMPLES[:1], weights="int4")
