@@ -38,7 +38,7 @@ def quantize(
     first axis.
     """
     program = cinn.load_paddle_model(model)
-    given = [sample for path in _files(samples) for sample in _samples_in(path, program.inputs, build["shapes"])]
+    given = [sample for path in _files(samples) for sample in _checked_in(path, program.inputs, build["shapes"])]
     with progress_bar("Quantising") as progress, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", cinn.QuantizationWarning)
         quantized = cinn.quantize(program, given, tolerance, weights=weights, progress=progress, **build)
@@ -52,7 +52,21 @@ def quantize(
 
 def _files(paths: Sequence[str]) -> Iterator[Path]:
     for path in map(Path, paths):
-        yield from sorted(path.glob("*.np[yz]")) if path.is_dir() else [path]
+        # Hidden files are no samples: macOS leaves a `._x.npy` beside each `x.npy` that it copies.
+        if not (files := sorted(path.glob("[!.]*.[nN][pP][yYzZ]")) if path.is_dir() else [path]):
+            raise cinn.ArgumentError(f"the folder {path} has no .npy or .npz files; write samples with numpy.save")
+        yield from files
+
+
+def _checked_in(path: Path, specs: Sequence[TensorSpec], shapes: options.Shapes) -> Sequence[Sequence[Array]]:
+    """An error names the file, and counts the samples in it."""
+    from cinn_py.quantization.samples import checked_samples
+
+    samples = _samples_in(path, specs, shapes)
+    try:
+        return checked_samples(samples, specs)
+    except cinn.CinnError as error:
+        raise type(error)(f"{path}: {error}") from None
 
 
 def _samples_in(path: Path, specs: Sequence[TensorSpec], shapes: options.Shapes) -> Sequence[Sequence[Array]]:

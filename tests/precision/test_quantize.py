@@ -164,3 +164,18 @@ def test_the_command_quantises_the_demo(tmp_path):
     (unseen,) = cinn.load(net)(samples.images[240:])
     assert 0 < error(unseen, samples.paddle_probabilities[240:]) < 0.03
     assert "no samples" in CliRunner().invoke(main, ["quantize", str(MODEL_PATH), "-o", str(net)]).output
+
+
+def test_the_command_skips_hidden_files_and_names_a_bad_one(tmp_path):
+    def output():
+        result = CliRunner().invoke(main, ["quantize", str(MODEL_PATH), str(tmp_path), "-o", str(tmp_path / "net")])
+        assert result.exit_code == 1
+        return result.output
+
+    (tmp_path / "._a.npy").write_bytes(b"\0\5\26\7")
+    assert "has no .npy or .npz files" in output()
+    images = load_samples().images[:4]
+    np.save(tmp_path / "a.npy", images[:, None])
+    with open(tmp_path / "b.NPY", "wb") as file:
+        np.save(file, images * np.nan)
+    assert "b.NPY: sample 0: input 'image' holds NaN" in output()
