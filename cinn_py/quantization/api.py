@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from cinn_py.compiler.request import Request, Shapes, request_for
@@ -47,8 +48,11 @@ def quantize(
     `weights` is "bfloat16", "float16", "int8" or "int4". It narrows all the weights and nothing else, and then samples
     are optional and only measure the error. The other arguments are as for `compile`.
     """
-    if isinstance(tolerance, bool) or not isinstance(tolerance, int | float) or not 0 <= tolerance < math.inf:
+    if isinstance(tolerance, bool) or not isinstance(tolerance, int | float | Real) or not 0 <= tolerance < math.inf:
         raise ArgumentError(f"`tolerance` is a relative error from 0 up, such as 0.02, not {tolerance!r}")
+    tolerance = float(tolerance)
+    if progress is not None and not callable(progress):
+        raise ArgumentError(f"`progress` is a function of the steps done and their total, not {progress!r}")
     if weights is not None and (not isinstance(weights, str) or weights not in FORMATS):
         raise ArgumentError(
             f"`weights` is one of {', '.join(map(repr, FORMATS))}, or None for int8 layers, not {weights!r}"

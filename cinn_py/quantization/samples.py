@@ -17,7 +17,8 @@ Sample = Sequence[Array]
 
 def checked_samples(samples: Iterable[Any] | None, specs: Sequence[TensorSpec]) -> list[Sample]:
     """Each sample as one array for each input."""
-    if samples is not None and (not isinstance(samples, Iterable) or isinstance(samples, str | Mapping)):
+    is_series = isinstance(samples, Iterable) and getattr(samples, "ndim", 1) != 0
+    if samples is not None and (not is_series or isinstance(samples, str | Mapping)):
         raise ArgumentError(f"`samples` is a list of tuples of inputs, as in [(x1,), (x2,)], not {samples!r:.60}")
     checked: list[Sample] = []
     for number, sample in enumerate(() if samples is None else samples):

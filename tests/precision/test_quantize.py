@@ -105,7 +105,9 @@ def test_weights_that_float16_cannot_hold_stay(size):
 
 def test_samples_measure_the_error_of_narrow_weights():
     with pytest.warns(cinn.QuantizationWarning, match="beyond the tolerance"):
-        quantized = cinn.quantize(program_of(lambda b, x: x @ W[0], (40, 64)), SAMPLES[:1], weights="int4")
+        quantized = cinn.quantize(
+            program_of(lambda b, x: x @ W[0], (40, 64)), SAMPLES[:1], np.float32(0.02), weights="int4"
+        )
     assert 0.03 < quantized.report.errors["y0"] < 0.1
 
 
@@ -138,6 +140,8 @@ def with_element(value):
         ({}, cinn.ArgumentError, "no samples"),
         ({"samples": []}, cinn.ArgumentError, "no samples"),
         ({"samples": 3}, cinn.ArgumentError, "list of tuples"),
+        ({"samples": np.array(3.0)}, cinn.ArgumentError, "list of tuples"),
+        ({"samples": SAMPLES, "progress": True}, cinn.ArgumentError, "`progress` is a function"),
         ({"samples": [(random(4, 63),)]}, cinn.ShapeError, r"sample 0: the shape \[4, 63\] does not fit"),
         ({"samples": [SAMPLES[0] * 2]}, cinn.ArgumentError, "sample 0: too many inputs"),
         ({"samples": [(np.zeros((4, 64)),)]}, cinn.DTypeError, "sample 0: .* must be float32"),
