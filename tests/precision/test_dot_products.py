@@ -126,7 +126,7 @@ MATMULS = [
 ]
 
 
-@pytest.mark.parametrize("target", [None, *(name for name in ("avx2",) if name in RUNNABLE)])
+@pytest.mark.parametrize("target", [None, *(name for name in ("avx2", "avx2-vnni") if name in RUNNABLE)])
 def test_integer_matmuls_are_exact(target):
     program, arrays, expected = matmuls(MATMULS)
     for result, wanted in zip(cinn.compile(program, target=target)(*arrays), expected, strict=True):

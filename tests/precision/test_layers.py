@@ -10,7 +10,7 @@ from cinn_py.target import TARGETS
 from tests.graph.running import assert_close, compiled, conv, kernels, random
 from tests.ops.sampling import EFFORT, Draw
 
-TARGETS_TO_RUN = [None, *(["avx2"] if TARGETS["avx2"].runs_here else [])]
+TARGETS_TO_RUN = [None, *(name for name in ("avx2", "avx2-vnni") if TARGETS[name].runs_here)]
 DEPTH, COLUMNS = 64, 83
 
 
