@@ -74,7 +74,10 @@ def _make_constants_writable(exported: torch.export.ExportedProgram) -> None:
     # Nor can it if a buffer that nothing reads is another name for that tensor, as in transformers' static cache.
     pairs = zip(exported.graph.find_nodes(op="placeholder"), inputs, strict=True)
     unread = {spec.target for node, spec in pairs if spec.kind == InputKind.BUFFER and not node.users}
-    exported._constants = {name: x.clone() if name in unread else x for name, x in exported.constants.items()}
+    exported._constants, exported._state_dict = (
+        {name: x.clone() if name in unread else x for name, x in tensors.items()}
+        for tensors in (exported.constants, exported.state_dict)
+    )
 
 
 def _output_names(exported: torch.export.ExportedProgram) -> list[str]:

@@ -98,3 +98,19 @@ def test_a_plain_tensor_that_the_module_writes_is_state_too():
 
     executable = cinn.compile(cinn.from_torch(torch.export.export(Log(), (torch.zeros(1, 2), torch.tensor([0])))))
     assert [executable(torch.ones(1, 2), [at])[0].tolist() for at in (0, 2, 2)] == [[2, 11], [4, 22], [4, 22]]
+
+
+class Aliased(nn.Module):
+    def __init__(self, alias):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3))
+        self.register_buffer("alias", alias(self.total))
+
+    def forward(self, x):
+        self.total.add_(x)
+        return self.alias * 2
+
+
+def test_a_written_buffer_may_have_two_names():
+    executable = cinn.compile(cinn.from_torch(torch.export.export(Aliased(lambda x: x), (torch.ones(3),))))
+    assert [executable([1, 2, 3])[0].tolist() for _ in range(2)] == [[2, 4, 6], [4, 8, 12]]
