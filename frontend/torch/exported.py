@@ -29,8 +29,7 @@ def program_of(exported_program: torch.export.ExportedProgram) -> Program:
     unguarded = copy.copy(exported_program)
     unguarded._guards_code = []  # tracing them would narrow each `or` to the side that the example takes
     _make_constants_writable(unguarded)
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch warns of its own calls
-        exported = unguarded.run_decompositions(dict(_decompositions(frozenset(CONVERTERS))))
+    exported = _decomposed(unguarded)
     importer = Importer(exported.graph_module, "exported")
     importer.sizes.names = names_of_sizes(exported)
     written = _add_inputs(importer, exported)
@@ -59,6 +58,17 @@ def program_of(exported_program: torch.export.ExportedProgram) -> Program:
         for (name, _), (number, x, value) in zip(outputs, numbered, strict=True)
     ]
     return importer.build(named, updates, others=numbered)
+
+
+def _decomposed(exported: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch warns of its own calls
+            return exported.run_decompositions(dict(_decompositions(frozenset(CONVERTERS))))
+    except (AssertionError, RuntimeError) as error:
+        problem = str(error).partition("\n")[0]
+        if "expected compiled_fn to be GraphModule" in problem:
+            problem = "the module writes a buffer or an input that shares memory with another; give each its own"
+        raise UnsupportedError(f"PyTorch cannot decompose the export: {problem}") from error
 
 
 def _make_constants_writable(exported: torch.export.ExportedProgram) -> None:

@@ -114,3 +114,8 @@ class Aliased(nn.Module):
 def test_a_written_buffer_may_have_two_names():
     executable = cinn.compile(cinn.from_torch(torch.export.export(Aliased(lambda x: x), (torch.ones(3),))))
     assert [executable([1, 2, 3])[0].tolist() for _ in range(2)] == [[2, 4, 6], [4, 8, 12]]
+
+
+def test_a_written_buffer_that_is_read_through_a_view_is_refused():
+    with pytest.raises(cinn.UnsupportedError, match="shares memory with another"):
+        cinn.from_torch(torch.export.export(Aliased(lambda x: x[:2]), (torch.ones(3),)))
