@@ -45,3 +45,13 @@ def test_the_op_that_a_spelling_becomes(spell, op):
     assert any(op in step.ops for step in fused.steps)
     assert len(fused.steps) == 1 or op in ("rsqrt", "negative") or "reduce_mean" in fused.steps[0].ops
     assert_allclose(fused(X)[0], exact(X)[0], rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize(("root", "op"), [(math.sqrt(2), "gelu"), (1.41421, "erf")])
+def test_a_gelu_in_float64_needs_all_the_digits(root, op):
+    b = cinn.Builder()
+    x = b.input("x", X.shape, "float64")
+    executable = cinn.compile(b.build([("y", x * 0.5 * (1.0 + b.erf(x / root)))]))
+    wide = X.astype("float64")
+    assert op in executable.steps[0].ops
+    assert_allclose(executable(wide)[0], wide * 0.5 * (1 + np.vectorize(math.erf)(wide / root)), rtol=0, atol=1e-14)

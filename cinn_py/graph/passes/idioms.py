@@ -54,13 +54,14 @@ def _normalised(x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
 @RULES.at(ops.multiply)
 def recognise_gelu(node: Node, _: Context) -> Value | None:
     """Recognises `0.5 * x * (1 + f(polynomial(x)))`, in any order of its factors."""
+    tolerance = 1e-15 if node.results[0].dtype == "float64" else 3e-6  # models write as few digits as 1.41421
     for x, half, gate in _three_factors(node):
         if not isinstance(gate, Result) or gate.op is not ops.add or x.shape != node.results[0].shape:
             continue
         for curve, one in both_orders(gate):
             if isinstance(curve, Result) and curve.op in _GELU_ARGUMENTS:
                 has_numbers = (number_in(half), number_in(one)) == (0.5, 1)
-                if has_numbers and _is_polynomial(curve.args[0], x, _GELU_ARGUMENTS[curve.op], 3e-6):
+                if has_numbers and _is_polynomial(curve.args[0], x, _GELU_ARGUMENTS[curve.op], tolerance):
                     return apply(ops.gelu, x, curve.op is ops.tanh)
     return None
 
