@@ -327,6 +327,11 @@ def test_searches_histograms_and_running_extremes():
     check(function, torch.randn(3, 9), torch.tensor([2.0, 1, 2, 3, -1, 3, torch.nan, 9, torch.nan]))
 
 
+def test_a_histogram_of_equal_values_that_are_large():
+    values = torch.tensor([5.0, 2**24, -(2**24), 1e8, -3e30]), torch.tensor([2.0**53, -1e20], dtype=torch.float64)
+    check(lambda *rows: [torch.histc(x.expand(3), 4) for row in rows for x in row], *values)
+
+
 def test_branches_and_loops_follow_the_data():
     def function(x, count):
         chosen = torch.cond(x.sum() > 0, lambda x: x.cos() + count, lambda x: x.flip(0) * x.shape[0], (x,))

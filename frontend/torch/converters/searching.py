@@ -41,7 +41,9 @@ def histogram(op: AtenCall, x: Value, bins: int, least: Any, greatest: Any) -> V
         low, high = b.reduce_min(x), b.reduce_max(x)
         is_finite = b.logical_and(b.is_finite(low), b.is_finite(high))
         low = refuse_where(op, low, b.logical_not(is_finite), "the range of the values is not finite")
-        margin = b.cast(b.equal(low, high), x.dtype)
+        epsilon = torch.finfo(getattr(torch, x.dtype)).eps
+        to_next_float = b.abs(low) * (epsilon / 2 * (1 + epsilon))  # adding 1 leaves a large number as it is
+        margin = b.where(b.equal(low, high), b.maximum(to_next_float, 1), 0)
         low, high = low - margin, high + margin
     place = b.clip(b.cast((x - low) * bins / (high - low), "int64"), 0, as_value(bins - 1, "int64"))
     place = b.where(b.logical_and(b.greater_equal(x, low), b.less_equal(x, high)), place, as_value(bins, "int64"))
