@@ -332,6 +332,11 @@ def test_a_histogram_of_equal_values_that_are_large():
     check(lambda *rows: [torch.histc(x.expand(3), 4) for row in rows for x in row], *values)
 
 
+def test_a_histogram_of_halves_finds_its_bins_in_their_dtype():
+    x = torch.randn(500, generator=torch.Generator().manual_seed(0))
+    check(lambda *rows: [torch.histc(row, 37, -2.1, 2.3) for row in rows], x.half(), x.bfloat16())
+
+
 def test_branches_and_loops_follow_the_data():
     def function(x, count):
         chosen = torch.cond(x.sum() > 0, lambda x: x.cos() + count, lambda x: x.flip(0) * x.shape[0], (x,))

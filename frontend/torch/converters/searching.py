@@ -9,7 +9,6 @@ from cinn_py.errors import ArgumentError
 from cinn_py.frontend.torch.converters.common import Operand, as_value, b, fill, in_range, refuse_where, require_fixed
 from cinn_py.frontend.torch.registry import AtenCall, converter
 from cinn_py.frontend.torch.tensors import dtype_name, example_of
-from cinn_py.graph.composite.layers import widen
 from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import size_of
@@ -32,7 +31,7 @@ def search(op: AtenCall, ordered: Value, values: Operand, _int32: bool, right: b
 @converter("histc.default")
 def histogram(op: AtenCall, x: Value, bins: int, least: Any, greatest: Any) -> Value:
     """Equal bounds mean the range of the data. NaNs and values outside the bounds go to a spare bin."""
-    x = widen(x).flatten() if x.dtype in dtypes.FLOATS else as_value(x, "float64").flatten()
+    x = x.flatten() if x.dtype in dtypes.FLOATS else as_value(x, "float64").flatten()
     bounds = [require_fixed(bound, "the range") for bound in (least, greatest)]
     if not all(map(math.isfinite, bounds)) or least > greatest:
         raise ArgumentError(f"histc: the range {bounds} must be finite, and in order")
