@@ -178,10 +178,10 @@ def select(condition: Expr | bool, if_true: Operand, if_false: Operand) -> Expr:
 def is_lazy(choice: Prim) -> bool:
     """Whether a select must keep its unchosen side from loading and checking."""
     condition, if_true, if_false = choice.args
-    return _tests_indices(condition) or if_true.has_check or if_false.has_check
+    return tests_indices(condition) or if_true.has_check or if_false.has_check
 
 
-def _tests_indices(condition: Expr) -> bool:
+def tests_indices(condition: Expr) -> bool:
     tests = _leaves(condition, ("and", "or", "xor", "not"))
     return any(isinstance(test, Prim) and test.args[0].dtype == INDEX for test in tests)
 

@@ -258,7 +258,7 @@ class ExpressionEmitter:
     def each_side(self, choice: Prim, test: Value, emit: Callable[[Expr], Value]) -> Iterator[Value]:
         """The two sides of a select whose condition has the value `test`."""
         condition, if_true, if_false = choice.args
-        if not is_lazy(choice):
+        if not (choice.reads_data and is_lazy(choice)):  # one of indices alone may be hoisted out of the predicate
             yield from map(emit, (if_true, if_false))
             return
         with self.assuming(condition, test):

@@ -29,7 +29,7 @@ from cinn_py.ir.rewriting import (
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, If, Let, Mode, Prefetch, Stmt, Store, Vectors
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.tightening import LONGEST_STRAIGHT_VECTOR_LOOP, tighten
-from cinn_py.ir.values import TRANSCENDENTALS, is_lazy
+from cinn_py.ir.values import TRANSCENDENTALS, is_lazy, tests_indices
 from cinn_py.target import Target
 
 _STEPS_AT_ONCE = 8
@@ -206,7 +206,8 @@ def _with_invariants_hoisted(loop: For, ranges: Ranges) -> tuple[Body, For]:
         if e in seen or all(isinstance(source, Var | Dim) for source in e.free):
             return
         seen.add(e)
-        if e.free.isdisjoint(changing) and ranges.fits(e):
+        may_guard = e.dtype == dtypes.BOOL and tests_indices(e)  # a select on a mere variable would load both sides
+        if e.free.isdisjoint(changing) and ranges.fits(e) and not may_guard:
             names[e] = Var("invariant", dtype=e.dtype)
         else:
             for arg in e.args[:1] if isinstance(e, Prim) and e.op == "select" and is_lazy(e) else e.args:

@@ -311,3 +311,27 @@ def test_a_split_by_a_symbolic_factor_makes_equal_blocks_at_every_size():
     for size in (0, 1, 5, 1000):
         values = np.arange(size, dtype="float32")
         np.testing.assert_array_equal(exe(values)[0], 2 * values + 2 * np.maximum(values - 1, 0))
+
+
+def test_an_invariant_test_of_an_index_from_data_still_guards_its_load():
+    x, picks = ir.placeholder([m := ir.Dim("m"), 2], "uint8"), ir.placeholder([3], "int64")
+
+    def element(j, i):
+        column = picks[j].astype(ir.INDEX)
+        return ir.select((column >= 0) & (column < 2), x[i, column], 7)
+
+    s = schedules.Schedule([y := ir.compute([3, m], element)])
+    s.vectorize(s.loops(y)[-1])
+    data = np.arange(400).astype("uint8").reshape(200, 2)
+    (result,) = cinn.build(s, [x, picks])(data, [2**46, 1, -(2**46)])
+    np.testing.assert_array_equal(result, [[7] * 200, data[:, 1], [7] * 200])
+
+
+def test_a_mirrored_index_that_is_hoisted_out_of_a_select():
+    x = ir.placeholder([ir.Dim("m"), 3])
+    mirrored = ir.padded(x, "reflect")
+    y = ir.compute(x.shape, lambda i, j: ir.select((i == 0) | (j >= 2), mirrored[i // 2 - 2, j], mirrored[i + 3, j]))
+    data, (i, j) = np.arange(12, dtype="float32").reshape(4, 3), np.indices((4, 3))
+    wide = np.pad(data, [(2, 3), (0, 0)], "reflect")
+    (result,) = cinn.build(schedules.Schedule([y]), [x])(data)
+    np.testing.assert_array_equal(result, np.where((i == 0) | (j >= 2), wide[i // 2, j], wide[i + 5, j]))
