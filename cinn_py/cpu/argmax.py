@@ -21,7 +21,8 @@ from cinn_py.ops.reducing import position_dtype
 
 _FOLD_COST = 48
 """Folding a block's lanes takes about as long as searching this many elements."""
-_FEWEST_BLOCKS = 4
+_FEWEST_BLOCKS, _FEWEST_WIDE_BLOCKS = 4, 16
+"""A row of elements as wide as their positions fills the lanes in one pass too, so it gains only when it is long."""
 
 RULES = Rules()
 
@@ -78,7 +79,8 @@ def search_long_axis_by_blocks(node: Node, context: Context) -> Value | None:
     block = (
         ceil_div(math.isqrt(length * _FOLD_COST // (16 if x.dtype == dtypes.BOOL else 1)) + 1, 2 * lanes) * 2 * lanes
     )
-    if columns >= (2 if x.dtype == dtypes.BOOL else context.cpu.lanes(4)) or length < _FEWEST_BLOCKS * block:
+    fewest = _FEWEST_WIDE_BLOCKS if columns == 1 and dtypes.itemsize(x.dtype) >= 4 else _FEWEST_BLOCKS
+    if columns >= (2 if x.dtype == dtypes.BOOL else context.cpu.lanes(4)) or length < fewest * block:
         return None
     return apply(argmax_by_blocks, x, axis, keepdims, dtype, node.op is ops.argmax, block)
 
