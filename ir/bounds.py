@@ -51,9 +51,12 @@ def _extreme_of_atom(atom: Expr, running: frozenset[Any], upper: bool) -> Expr |
 
 def ceiling(e: Expr) -> int | None:
     """The least constant, from 0 up, that `e` is proved never to exceed."""
+    if e.lo == e.hi and not e.has_check:
+        return max(int(e.lo), 0) if e.lo <= _LARGEST_CEILING else None
     if not indices.is_nonnegative(_LARGEST_CEILING - e):
         return None
-    return bisect.bisect_left(range(_LARGEST_CEILING), True, key=lambda n: indices.is_nonnegative(n - e))
+    candidates = range(int(min(e.hi, _LARGEST_CEILING)))
+    return bisect.bisect_left(candidates, True, key=lambda n: indices.is_nonnegative(n - e))
 
 
 def estimate(extent: Extent) -> int:

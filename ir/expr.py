@@ -72,14 +72,16 @@ class Expr:
     def _make(cls, dtype: str, args: tuple[Expr, ...] = (), lo: float = -math.inf, hi: float = math.inf) -> Self:
         node = object.__new__(cls)
         node.dtype, node.args, node.lo, node.hi, node.serial = dtype, args, lo, hi, next(_serials)
-        free, reads_data, has_check, has_reduction, depth = _NOTHING, False, False, cls is Reduce, 0
+        free, reads_data, has_check, has_reduction, depth = _NOTHING, False, False, False, 0
         for arg in args:
             if arg.depth >= depth:
                 depth = arg.depth + 1
-            if not arg.free <= free:  # sharing a set is cheaper than making one
-                free = arg.free if free <= arg.free else free | arg.free
-            reads_data, has_check = reads_data or arg.reads_data, has_check or arg.has_check
-            has_reduction = has_reduction or arg.has_reduction
+            if not (its := arg.free) <= free:  # sharing a set is cheaper than making one
+                free = its if free <= its else free | its
+            if arg.reads_data:
+                reads_data, has_check = True, has_check or arg.has_check
+            if arg.has_reduction:
+                has_reduction = True
         node.free, node.depth = free, depth
         node.reads_data, node.has_check, node.has_reduction = reads_data, has_check, has_reduction
         return node
@@ -170,13 +172,20 @@ class Const(Expr):
     value: Any
 
     def __new__(cls, value: Number, dtype: str = INDEX) -> Const:
+        if dtype == INDEX and (node := _small_indices.get(value)) is not None:
+            return node
         key = (dtype, struct.pack("d", value) if isinstance(value, float) else value)
-        node: Const | None = _interned.get(key)
+        node = _interned.get(key)
         if node is None:
             node = cls._make(dtype, (), value, value) if dtype == INDEX else cls._make(dtype)
             node.value = value
             node = _interned.setdefault(key, node)
         return node
+
+
+_small_indices: dict[Number, Const] = {}
+"""These are kept alive, as they would otherwise be made over and over."""
+_small_indices.update({number: Const(number) for number in range(-16, 513)})
 
 
 class Dim(Expr):
@@ -227,9 +236,11 @@ class Affine(Expr):
         if node is None:
             lo: float = constant
             hi: float = constant
-            for atom, coefficient in zip(atoms, coefficients, strict=True):
-                lo += coefficient * (atom.lo if coefficient > 0 else atom.hi)
-                hi += coefficient * (atom.hi if coefficient > 0 else atom.lo)
+            for position, atom in enumerate(atoms):
+                if (coefficient := coefficients[position]) > 0:
+                    lo, hi = lo + coefficient * atom.lo, hi + coefficient * atom.hi
+                else:
+                    lo, hi = lo + coefficient * atom.hi, hi + coefficient * atom.lo
             node = cls._make(INDEX, atoms, lo, hi)
             node.coefficients, node.constant = coefficients, constant
             node = _interned.setdefault(key, node)
@@ -295,13 +306,14 @@ class Reduce(Expr):
     def __new__(cls, reducer: Reducer, axes: tuple[Var, ...], args: tuple[Expr, ...], position: int) -> Reduce:
         node = cls._make(args[1 + position].dtype, args)
         node.reducer, node.axes, node.position, node.free = reducer, axes, position, node.free - set(axes)
+        node.has_reduction = True
         interned: Reduce = _interned.setdefault((cls, id(reducer), position, axes, *map(id, args)), node)
         return interned
 
 
 def is_size(e: Expr) -> bool:
     """Whether `e` is known as soon as the free dimensions are."""
-    return all(isinstance(source, Dim) for source in e.free)
+    return {*map(type, e.free)} <= {Dim}
 
 
 from cinn_py.ir import operators, values  # noqa: E402  (the operators need them, and they need the classes above)

@@ -6,19 +6,21 @@ node knows its bounds, the few rules here are all the simplification the compile
 """
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterable
 
 from cinn_py.errors import ArgumentError
 from cinn_py.ir.dtypes import BOOL, INDEX
-from cinn_py.ir.expr import Affine, Checked, Const, Expr, Prim, Var, is_size
+from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Prim, Var, is_size
 
 Terms = dict[Expr, int]
 
 ZERO, ONE = Const(0), Const(1)
 TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
 _PROOF_DEPTH = 10
+_SAMPLE_SIZE = 1009
 _DEEPEST_SIZE, _DEEPEST_INDEX = 10, 32
 _LARGEST_MERGED_DIVISOR = 2**31
 """A long chain of halvings must not multiply its divisors out beyond 64 bits."""
@@ -34,17 +36,25 @@ def terms_of(e: Expr) -> tuple[Terms, int]:
 
 
 def from_terms(terms: Terms, constant: int = 0) -> Expr:
-    atoms = sorted([atom for atom, coefficient in terms.items() if coefficient], key=_age)
-    if not atoms:
+    atoms = [atom for atom in terms if terms[atom]] if 0 in terms.values() else [*terms]
+    if len(atoms) > 1:
+        atoms.sort(key=_age)
+    elif not atoms:
         return Const(constant)
-    if len(atoms) == 1 and constant == 0 and terms[atoms[0]] == 1:
+    elif constant == 0 and terms[atoms[0]] == 1:
         return atoms[0]
-    return Affine(tuple(atoms), tuple([terms[atom] for atom in atoms]), constant)
+    return Affine(tuple(atoms), tuple(map(terms.__getitem__, atoms)), constant)
 
 
-def with_constant(e: Affine, constant: int) -> Expr:
-    """`e` with another constant. Its terms need no sorting again."""
-    return e.args[0] if constant == 0 and e.coefficients == (1,) else Affine(e.args, e.coefficients, constant)
+def scaled(e: Expr, factor: int, constant: int = 0) -> Expr:
+    """`e * factor + constant`: the commonest case of `weighted_sum`, whose terms need no sorting again."""
+    if type(e) is Affine and factor:
+        coefficients = e.coefficients if factor == 1 else tuple([n * factor for n in e.coefficients])
+        constant += e.constant * factor
+        return e.args[0] if constant == 0 and coefficients == (1,) else Affine(e.args, coefficients, constant)
+    if not factor or (e.lo == e.hi and not e.has_check):
+        return Const(constant + (factor and factor * int(e.lo)))
+    return e if factor == 1 and constant == 0 else Affine((e,), (factor,), constant)
 
 
 def with_atoms(e: Affine, values: tuple[Expr, ...]) -> Expr:
@@ -66,10 +76,10 @@ def with_atoms(e: Affine, values: tuple[Expr, ...]) -> Expr:
 def weighted_sum(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     terms: Terms = {}
     for part, weight in parts:
-        if isinstance(part, Affine):
+        if type(part) is Affine:
             constant += weight * part.constant
-            for atom, coefficient in zip(part.args, part.coefficients, strict=True):
-                terms[atom] = terms.get(atom, 0) + weight * coefficient
+            for position, atom in enumerate(part.args):
+                terms[atom] = terms.get(atom, 0) + weight * part.coefficients[position]
         elif part.lo == part.hi and not part.has_check:
             constant += weight * int(part.lo)
         else:
@@ -80,7 +90,9 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
 @_memoised
 def multiply(a: Expr, b: Expr) -> Expr:
     if isinstance(b, Const):
-        return weighted_sum([(a, b.value)])
+        return scaled(a, b.value)
+    if isinstance(a, Const):
+        return scaled(b, a.value)
     (a_terms, a_constant), (b_terms, b_constant) = terms_of(a), terms_of(b)
     products = [
         (product_of(factors_of(x) + factors_of(y)), m * n) for x, m in a_terms.items() for y, n in b_terms.items()
@@ -221,6 +233,8 @@ def recombine(e: Expr) -> Expr:
 
     The remainder may be inside another division, as in `(x // 8) * 2 + x % 8 // 4`, which is `x // 4`.
     """
+    if isinstance(e, Affine) and e.constant:  # the accesses of a tile differ only in their constants
+        return recombine(e - e.constant) + e.constant
     divisions = _divisions(e) if _is_worth_searching(e) else frozenset()
     if len(divisions) > 1:
         for remainder in sorted((division for division in divisions if division.op == "mod"), key=_age):
@@ -277,7 +291,7 @@ def nonnegative(e: Expr) -> Expr:
     """The condition `e >= 0`: the one form of every inequality between indices."""
     if is_nonnegative(e):
         return TRUE
-    return FALSE if is_nonnegative(weighted_sum([(e, -1)], -1)) else Prim("nonnegative", (_in_whole_tiles(e),), BOOL)
+    return FALSE if is_nonnegative(scaled(e, -1, -1)) else Prim("nonnegative", (_in_whole_tiles(e),), BOOL)
 
 
 def _in_whole_tiles(e: Expr) -> Expr:
@@ -306,8 +320,33 @@ def is_nonnegative(e: Expr, depth: int = _PROOF_DEPTH) -> bool:
         return e.lo >= 0
     if len(e.args) == 1 and isinstance(e.args[0], Var):
         return False  # the numeric bounds have said all there is
+    if _is_worth_searching(e) and any(_sample(e, at_end) < 0 for at_end in (False, True)):
+        return False  # most proofs fail, and a counterexample is far quicker to find
     left = depth - 1 if _is_worth_searching(e) else min(depth - 1, 1)
     return any(is_nonnegative(bound, left) for bound in lower_bounds(e))
+
+
+def _sample(e: Expr, at_end: bool) -> float:
+    """The value of `e` for large sizes, with every loop at its first or its last step. It is NaN if that is unknown."""
+    if type(e) is Affine:
+        return sum(map(operator.mul, e.coefficients, map(_atom_sample, e.args, itertools.repeat(at_end))), e.constant)
+    return _atom_sample(e, at_end)
+
+
+@_memoised
+def _atom_sample(atom: Expr, at_end: bool) -> float:
+    match atom:
+        case Const(value):
+            return int(value)
+        case Dim():
+            return _SAMPLE_SIZE
+        case Var(_, Expr() as extent) if (count := _sample(extent, at_end)) > 0:
+            return count - 1 if at_end else 0
+        case Prim("mul", factors):
+            return math.prod([_sample(factor, at_end) for factor in factors])
+        case Prim("floordiv" | "mod" as op, (x, y)) if (divisor := _sample(y, at_end)) > 0:
+            return divmod(_sample(x, at_end), divisor)[op == "mod"]
+    return math.nan
 
 
 def _is_worth_searching(e: Expr) -> bool:
@@ -347,8 +386,8 @@ def operate(op: str, args: tuple[Expr, ...]) -> Expr | None:
     """The operation called `op`, or None if indices have no such operation."""
     match op, args:
         case "add" | "sub", [a, b]:
-            if isinstance(a, Affine) and isinstance(b, Const):
-                return with_constant(a, a.constant + (b.value if op == "add" else -b.value))
+            if isinstance(b, Const):
+                return scaled(a, 1, b.value if op == "add" else -b.value)
             return weighted_sum([(a, 1), (b, 1 if op == "add" else -1)])
         case "mul", _:
             return functools.reduce(multiply, args)
@@ -363,7 +402,7 @@ def operate(op: str, args: tuple[Expr, ...]) -> Expr | None:
         case "nonnegative", [a]:
             return nonnegative(a)
         case "neg", [a]:
-            return weighted_sum([(a, -1)])
+            return scaled(a, -1)
         case "abs", [a]:
             return maximum(a, -a)
     return None

@@ -41,9 +41,8 @@ class Interned:
             return node if earlier is None else earlier
 
     def _sweep(self) -> None:
-        for key in list(self._nodes):
-            if self.get(key) is None:
-                self._nodes.pop(key, None)
+        for key in [key for key, reference in self._nodes.copy().items() if reference() is None]:
+            del self._nodes[key]
         self._limit = max(2 * len(self._nodes), _FEWEST_SWEPT)
 
     def _renew_lock(self) -> None:

@@ -149,6 +149,7 @@ def in_floats(size: Extent) -> Expr:
     return functools.reduce(operator.add, parts)
 
 
+@functools.lru_cache(maxsize=256)
 def bytes_in_floats(shape: Shape, dtype: str) -> Expr:
     return math.prod(map(in_floats, shape), start=values.const(dtypes.itemsize(dtype), "float64"))
 

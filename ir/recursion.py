@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_SHALLOW = 16
+SHALLOW = 16
 """An expression of this depth is walked in what is left of any stack."""
 
 
@@ -37,4 +37,4 @@ def with_room(function: Callable[P, T], *args: P.args, **named: P.kwargs) -> T:
 
 def below(e: Expr, visit: Callable[P, T]) -> Callable[P, T]:
     """Wraps `visit` for a recursive call on the operands of `e`, with more stack if `e` is deep."""
-    return visit if e.depth <= _SHALLOW else functools.partial(with_room, visit)
+    return visit if e.depth <= SHALLOW else functools.partial(with_room, visit)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cinn_py.ir import indices, values
 from cinn_py.ir.dtypes import FLOATS, INDEX
 from cinn_py.ir.expr import Affine, Checked, Const, Expr, Load, Prim, Reduce
-from cinn_py.ir.recursion import below, with_room
+from cinn_py.ir.recursion import SHALLOW, below, with_room
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, If, Let, Prefetch, Stmt, Store, While
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Rewrite = Callable[[Expr], Expr]
 
-_COMPOUND = (For, If, While, Allocate)
+_dtype_of = operator.attrgetter("dtype")
 _FLOAT_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "min", "max"})
 
 
@@ -30,7 +30,7 @@ def rebuild(e: Expr, args: tuple[Expr, ...]) -> Expr:
         return Load(e.tensor, args)
     if type(e) is Affine:
         return indices.with_atoms(e, args)
-    if type(e) is Prim and e.op in _FLOAT_ARITHMETIC and e.dtype in FLOATS and {x.dtype for x in args} == {e.dtype}:
+    if type(e) is Prim and e.op in _FLOAT_ARITHMETIC and e.dtype in FLOATS and {*map(_dtype_of, args)} == {e.dtype}:
         return Prim(e.op, args, e.dtype)  # most of what is unrolled, with nothing to check or simplify
     match e:
         case Prim("select"):
@@ -70,11 +70,11 @@ class _Rewriter:
             return e
         if (result := done.get(e)) is not None:
             return result
-        rewrite = below(e, self.rewrite)
+        rewrite = self.rewrite if e.depth <= SHALLOW else below(e, self.rewrite)
         if type(e) is Prim and e.op == "select" and isinstance(known := rewrite(e.args[0]), Const):
             result = rewrite(e.args[1 if known.value else 2])
         else:
-            result = rebuild(e, tuple(map(rewrite, e.args)))
+            result = rebuild(e, tuple(map(rewrite, e.args))) if e.args else e
             result = self.rule(result) if self.rule else result
         done[e] = result
         return result
@@ -100,35 +100,36 @@ def subexpressions(roots: Iterable[Expr], opens: Callable[[Expr], bool] | None =
             seen.add(e)
             yield e
             if opens is None or opens(e):
-                pending.extend(reversed(e.args))
+                pending += e.args[::-1]
 
 
-def statements(body: Body) -> Iterator[Stmt]:
+def statements(body: Body) -> list[Stmt]:
     """Every statement, outer ones first."""
-    pending = list(reversed(body))
+    found, pending = [], [*body[::-1]]
     while pending:
-        yield (stmt := pending.pop())
-        if type(stmt) is Store:  # by far the commonest, once loops are unrolled
-            continue
-        if isinstance(stmt, If):
-            pending += reversed(stmt.otherwise)
-        if isinstance(stmt, _COMPOUND):
-            pending += reversed(stmt.body)
+        found.append(stmt := pending.pop())
+        if type(stmt) is If:
+            pending += stmt.otherwise[::-1] + stmt.body[::-1]
+        elif type(stmt) is For or type(stmt) is Allocate or type(stmt) is While:
+            pending += stmt.body[::-1]
+    return found
 
 
-def expressions(body: Body) -> Iterator[Expr]:
+def expressions(body: Body) -> list[Expr]:
     """The expressions that statements hold directly, the elements they write included."""
+    found: list[Expr] = []
     for stmt in statements(body):
-        match stmt:
-            case Store():
-                yield stmt.target
-                yield stmt.value
-            case Accumulate(targets, contributions):
-                yield from (*targets, *contributions)
-            case Let(_, e) | Prefetch(e) | If(e) | While(e):
-                yield e
-            case For(_, begin, end):
-                yield from (begin, end)
+        if type(stmt) is Store:  # the commonest once loops are unrolled, and far quicker than a pattern
+            found += stmt.target, stmt.value
+        elif type(stmt) is For:
+            found += stmt.begin, stmt.end
+        else:
+            match stmt:
+                case Accumulate(targets, contributions):
+                    found += (*targets, *contributions)
+                case Let(_, e) | Prefetch(e) | If(e) | While(e):
+                    found.append(e)
+    return found
 
 
 def accesses(body: Body) -> list[Load]:
@@ -140,8 +141,11 @@ def written(body: Body) -> list[Tensor]:
     """The tensors that `body` writes, in order."""
     targets: list[Load] = []
     for stmt in statements(body):
-        targets += [stmt.target] if isinstance(stmt, Store) else stmt.targets if isinstance(stmt, Accumulate) else []
-    return list(dict.fromkeys(target.tensor for target in targets))
+        if type(stmt) is Store:
+            targets.append(stmt.target)
+        elif type(stmt) is Accumulate:
+            targets += stmt.targets
+    return list(dict.fromkeys([target.tensor for target in targets]))
 
 
 def guarded(condition: Expr, body: Body, otherwise: Body = ()) -> Body:

@@ -93,7 +93,7 @@ def ravel(at: Sequence[Extent], shape: Sequence[Extent]) -> Expr:
 
 
 def offset_of(at: Sequence[Extent], strides: Sequence[Extent]) -> Expr:
-    steps = [(as_expr(i) * stride, 1) for i, stride in zip(at, strides, strict=True)]
+    steps = [(as_expr(i), n) if type(n) is int else (as_expr(i) * n, 1) for i, n in zip(at, strides, strict=True)]
     return indices.recombine(indices.weighted_sum(steps))
 
 

@@ -1,4 +1,7 @@
-"""The tree of loops that a schedule lowers to, and that code generation and the interpreter run."""
+"""The tree of loops that a schedule lowers to, and that code generation and the interpreter run.
+
+Statements are never changed. They are not frozen only because that would triple the time to make one.
+"""
 
 from __future__ import annotations
 
@@ -40,13 +43,13 @@ class Vectors(NamedTuple):
 AUTOMATIC = Vectors()
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Store:
     target: Load
     value: Expr
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Accumulate:
     """Combine a tuple of values into a tuple of elements. The steps of one reduction may run in any order."""
 
@@ -55,7 +58,7 @@ class Accumulate:
     reducer: Reducer
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Let:
     """Evaluates `value` once, and binds it to `var` for the rest of the enclosing body."""
 
@@ -63,21 +66,21 @@ class Let:
     value: Expr
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Prefetch:
     """Start bringing an element into the cache. It may lie outside its tensor."""
 
     target: Load
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class If:
     condition: Expr
     body: Body
     otherwise: Body = ()
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class For:
     var: Var
     begin: Expr
@@ -87,13 +90,13 @@ class For:
     vectors: Vectors = AUTOMATIC
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class While:
     condition: Expr
     body: Body
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Allocate:
     """Uninitialised memory that lives as long as the body runs."""
 

@@ -9,6 +9,7 @@ are correctly rounded, and the half types compute in float32 and round after eac
 import functools
 import math
 import operator
+import struct
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ TRANSCENDENTALS = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
     *("sigmoid", "normal_cdf"),
 )
+_LINEAR = ("add", "sub", "mul")
 COMPARISONS = ("eq", "ne", "lt", "le")
 
 _OPERAND_DTYPES: dict[str, tuple[str, ...]] = {
@@ -49,12 +51,17 @@ def const(value: Any, dtype: str) -> Expr:
     if dtype == "float64":
         return Const(float(value), dtype)
     if dtype in FLOATS:
-        with default_float_mode(), np.errstate(over="ignore"):
-            return Const(float(numpy_dtype(dtype).type(float(value))), dtype)
+        return _rounded(struct.pack("d", float(value)), dtype)
     least, greatest = dtypes.limits(dtype)
     if not least <= value <= greatest or value != int(value):
         raise DTypeError(f"{dtype} cannot hold {value!r}; cast the other operand to a dtype that can")
     return Const(bool(value) if dtype == BOOL else int(value), dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _rounded(bits: bytes, dtype: str) -> Expr:
+    with default_float_mode(), np.errstate(over="ignore"):
+        return Const(float(numpy_dtype(dtype).type(*struct.unpack("d", bits))), dtype)
 
 
 def as_expr(value: Operand, dtype: str | None = None) -> Expr:
@@ -69,11 +76,13 @@ def as_expr(value: Operand, dtype: str | None = None) -> Expr:
 
 def unified(op: str, operands: Sequence[Operand]) -> tuple[Expr, ...]:
     """The operands as expressions of one dtype."""
-    if len(operands) == 2 and isinstance(a := operands[0], Expr):  # a fast path for the two commonest cases
+    if len(operands) == 2 and isinstance(a := operands[0], Expr):  # a fast path for the commonest cases
         if isinstance(b := operands[1], Expr) and a.dtype == b.dtype:
             return a, b
         if isinstance(b, int) and a.dtype == INDEX:
             return a, Const(int(b))
+    elif len(operands) == 2 and type(a) is int and isinstance(b := operands[1], Expr) and b.dtype == INDEX:
+        return Const(a), b
     typed = {x.dtype for x in operands if isinstance(x, Expr)}
     if len(typed) > 1:
         typed.discard(INDEX)
@@ -87,6 +96,9 @@ def unified(op: str, operands: Sequence[Operand]) -> tuple[Expr, ...]:
 
 def apply(op: str, *operands: Operand) -> Expr:
     """The operation `op`, checked and simplified."""
+    a, b = operands[0], operands[-1]
+    if type(b) is int and op in _LINEAR and isinstance(a, Expr) and a.dtype == INDEX:  # by far the commonest
+        return indices.scaled(a, b) if op == "mul" else indices.scaled(a, 1, b if op == "add" else -b)
     args = unified(op, operands)
     dtype = args[0].dtype
     if dtype == INDEX and (index := indices.operate(op, args)) is not None:

@@ -6,6 +6,7 @@ their values and its guard is put around everything inside.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -83,16 +84,17 @@ class _Lowering:
             body = self._prefetches_at(nest, loop, body) + body
             body = _loop(nest, depths, loop, body)
             body = self._allocated([x for x in self._state.nests.values() if loop in x.window[:1]], body)
-            body = _in_spatial_loops(nest, depths, depth, init) + body if depth == depths.reducing else body
+            body = _initialised(nest, depths, init) + body if depth == depths.reducing else body
         return _apply_bindings(nest, depths, depths.bindings_at(_OUTSIDE), body)
 
     def _prefetches_at(self, nest: Nest, loop: Loop, body: Body) -> Body:
-        wanted = [
-            x for x in nest.prefetches if x.loop is loop and x.tensor not in self._state.regions
-        ]  # regions are hot
+        wanted = [x for x in nest.prefetches if x.loop is loop and x.tensor not in self._state.regions]  # those are hot
         computes = [other for other in self._state.nests.values() if wanted and not other.stage.is_routine]
         inputs = {tensor for other in computes for tensor in other.reads if not tensor.stages}
-        return tuple([s for x in wanted for s in prefetches(x, self._storage.get(x.tensor, x.tensor), body, inputs)])
+        result: Body = ()
+        for (tensor, _), hints in itertools.groupby(wanted, lambda hint: (hint.tensor, hint.steps)):
+            result += prefetches(list(hints), self._storage.get(tensor, tensor), body, inputs)
+        return result
 
 
 def _storage(state: ScheduleState, tensor: Tensor) -> Tensor:
@@ -171,11 +173,26 @@ class _Cache:
         return body
 
 
-def _in_spatial_loops(nest: Nest, depths: _Depths, outermost: int, body: Body) -> Body:
+def _initialised(nest: Nest, depths: _Depths, init: Body) -> Body:
+    """The loops that start a reduction. They fill all of a stored box, even where it overhangs the tensor.
+
+    That needs no tests, and leaves no register of a tile undefined, which LLVM would carry around the outer loops.
+    """
+    is_boxed = nest.site is not None and not nest.follows and not nest.window
+    if not is_boxed or any(stmt.value.free for stmt in init if isinstance(stmt, Store)):
+        return _in_spatial_loops(nest, depths, depths.reducing, init)
+    placing = nest.bindings[: nest.stage.outputs[0].rank]  # those that `compute_at` made
+    return _in_spatial_loops(nest, depths, depths.reducing, init, unguarded=placing)
+
+
+def _in_spatial_loops(
+    nest: Nest, depths: _Depths, outermost: int, body: Body, unguarded: Sequence[Binding] = ()
+) -> Body:
     """Wraps `body` in the spatial loops from the depth `outermost` inwards."""
     for depth in reversed(range(outermost, len(nest.loops))):
         if nest.loops[depth].role is not Role.REDUCTION:
             bindings = [binding for binding in depths.bindings_at(depth) if binding.role is not Role.REDUCTION]
+            bindings = [replace(x, guard=indices.TRUE) if x in unguarded else x for x in bindings]
             body = _loop(nest, depths, nest.loops[depth], _apply_bindings(nest, depths, bindings, body))
     return body
 

@@ -9,11 +9,22 @@ from dataclasses import dataclass
 from cinn_py.ir import indices
 from cinn_py.ir.bounds import extreme
 from cinn_py.ir.expr import Const, Dim, Expr, Prim, Var, is_size
-from cinn_py.ir.rewriting import accesses, guarded, map_bodies, rewrite_body, rewriter, statements, substitute, written
-from cinn_py.ir.stmt import Accumulate, Body, BorderStep, For, If, Mode, Stmt, Vectors
+from cinn_py.ir.rewriting import (
+    accesses,
+    expressions,
+    guarded,
+    map_bodies,
+    rewrite_body,
+    rewriter,
+    statements,
+    subexpressions,
+    substitute,
+    written,
+)
+from cinn_py.ir.stmt import Accumulate, Allocate, Body, BorderStep, For, If, Let, Mode, Stmt, Vectors
 from cinn_py.ir.tightening import solve
 from cinn_py.ir.values import all_of
-from cinn_py.schedules.borders import Case, interior_case
+from cinn_py.schedules.borders import Case, interior_case, is_border
 
 _LARGEST_ROLLED_SHARE = 1 / 4
 """A border with more of a loop's steps than this is unrolled like the interior."""
@@ -61,7 +72,7 @@ class Peeling:
         if versions is not None:
             return tuple([stmt for each in versions for stmt in plain_loop(each.step, mode, vectors, each.body)])
         if not in_lanes:
-            return plain_loop(self.var, mode, vectors, self._branches(inside, body))
+            return plain_loop(self.var, mode, vectors, self._branches_where_needed(inside, body))
         # A branch on the lane would run both versions under masks.
         before, after = indices.minimum(inside.begin, self._extent), indices.maximum(inside.begin, inside.end)
         parts = [(indices.ZERO, before, body), (inside.begin, inside.end, inside.body), (after, self._extent, body)]
@@ -69,7 +80,7 @@ class Peeling:
 
     def branches(self, body: Body) -> Body:
         """Branches on `var` to the matching version of `body`."""
-        return self._branches(self._interior(body), body)
+        return self._branches_where_needed(self._interior(body), body)
 
     @property
     def _extent(self) -> Expr:
@@ -144,6 +155,44 @@ class Peeling:
             self._inner_version(inside) if a is inside.begin else Version.of(self.var, a, b, body) for a, b in pieces
         ]
 
+    def _branches_where_needed(self, inside: Interior, body: Body) -> Body:
+        """At a symbolic border, a micro-kernel's versions share the code around its sum, which tests each row once."""
+        if (isinstance(inside.end, Const) and isinstance(self._extent, Const)) or not _holds_micro_kernel(body):
+            return self._branches(inside, body)
+
+        def versioned(stmts: Body) -> Body:
+            return tuple([new for stmt in stmts for new in versions_of(stmt)])
+
+        def versions_of(stmt: Stmt) -> Body:
+            if _holds_micro_kernel((stmt,)):
+                return (map_bodies(stmt, versioned),)
+            if isinstance(stmt, Let) or not self._repeats_tests((stmt,)):
+                return (stmt,)
+            return self._branches(self._interior((stmt,)), (stmt,))
+
+        return versioned(body)
+
+    def _repeats_tests(self, body: Body, loops: Sequence[For] = ()) -> bool:
+        """Whether `body` has a test of `var` that is more than one branch for each row of a tile."""
+        for stmt in body:
+            match stmt:
+                case For():
+                    repeats = self._repeats_tests(stmt.body, (*loops, stmt))
+                case If(condition) if self.var in condition.free:
+                    repeats = any(x.mode is Mode.VECTOR or x.var not in condition.free for x in loops)
+                    repeats = repeats or self._repeats_tests(stmt.body + stmt.otherwise, loops)
+                case If():
+                    repeats = self._repeats_tests(stmt.body + stmt.otherwise, loops)
+                case _:
+                    parts = subexpressions(expressions((stmt,)), lambda e: self.var in e.free)
+                    repeats = any(self._is_test(e) for e in parts if self.var in e.free)
+            if repeats:
+                return True
+        return False
+
+    def _is_test(self, e: Expr) -> bool:
+        return isinstance(e, Prim) and (e.op == "nonnegative" or (self.takes_borders and is_border(e)))
+
     def _branches(self, inside: Interior, body: Body) -> Body:
         var = self.var
         if inside.begin is indices.ZERO and inside.end is var.extent:
@@ -160,6 +209,13 @@ class Peeling:
         for version in reversed(versions[:-1]):
             result = guarded(var < version.end, resolved(version), result)
         return result
+
+
+def _holds_micro_kernel(body: Body) -> bool:
+    """Whether `body` allocates a tile and sums into it in unrolled loops."""
+    loops = (x for tile in statements(body) if isinstance(tile, Allocate) for x in statements(tile.body))
+    unrolled = (x for x in loops if isinstance(x, For) and x.mode is Mode.UNROLLED)
+    return any(isinstance(stmt, Accumulate) for loop in unrolled for stmt in statements(loop.body))
 
 
 def _with_sums_rolled(border: Body) -> Body:

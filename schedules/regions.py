@@ -70,7 +70,8 @@ class _Step:
 
     def span(self, reads: Reads, axis: int, whole: Extent) -> Span:
         """The span of `reads` on an axis, by interval arithmetic."""
-        chains = [(access.args[axis], self._state.enclosing(reader.stage)) for reader, access in reads]
+        distinct = dict.fromkeys([(access.args[axis], reader) for reader, access in reads])
+        chains = [(index, self._state.enclosing(reader.stage)) for index, reader in distinct]
         # A stage that shares the owner's loops reads in terms of those, so the owner's reads must be put likewise.
         is_shared = any(nest.follows for _, chain in chains for nest in chain[: chain.index(self._owner)])
         known = None if is_shared else self._owner
@@ -130,6 +131,8 @@ def _range_of(
     # A variable that runs freely has an exact range already, and a fixed one of `known` has its value at the site.
     for nest in chain[: chain.index(owner) + 1]:
         for binding in nest.bindings:
+            if index.free.isdisjoint(binding.values):
+                continue
             behind = frozenset().union(*map(loops_behind, binding.values))
             if (behind and not behind & fixed) or (nest is known and behind <= fixed):
                 continue

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from cinn_py.codegen import arithmetic, context, dots, llvm, memory
 from cinn_py.codegen.builder import Builder
@@ -22,7 +22,7 @@ from cinn_py.ir import estimate, indices
 from cinn_py.ir.dtypes import BOOL, INDEX, INTEGERS, wrap
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Var
 from cinn_py.ir.overflow import Ranges
-from cinn_py.ir.recursion import below
+from cinn_py.ir.recursion import SHALLOW, below, with_room
 from cinn_py.ir.rewriting import subexpressions, substitution
 from cinn_py.ir.shapes import offset_of
 from cinn_py.ir.tensor import Tensor
@@ -32,6 +32,8 @@ from cinn_py.target import Target
 T = TypeVar("T", Value, memory.Place)
 
 _MOST_TERMS_PEELED = 16
+_INNERMOST = -1
+_PLAIN_OPS = frozenset({"add", "sub", "mul", "div", "fma", "min", "max"})
 
 
 @dataclass
@@ -140,15 +142,15 @@ class ExpressionEmitter:
         self.predicate = outer
 
     def value(self, e: Expr) -> Value:
+        if e.reads_data:
+            key = e if self.predicate.key is indices.TRUE else (e, self.predicate.key)
+            return self._known(key, e) or self._made(key, e, _INNERMOST, self._emit)
         if isinstance(e, Const):
             return llvm.constant(e.value, e.dtype)
         if isinstance(e, Var):
             return self.bound[e]
-        if e.reads_data:
-            key = e if self.predicate.key is indices.TRUE else (e, self.predicate.key)
-            return self._once(key, e, len(self.scopes) - 1, lambda b: self._emit(b, e))
         is_cheap = e.dtype in (INDEX, BOOL) and e.free.isdisjoint(self._varying)
-        return self._once(e, e, self._depth(e) if is_cheap else len(self.scopes) - 1, lambda b: self._emit(b, e))
+        return self._known(e, e) or self._made(e, e, self._depth(e) if is_cheap else _INNERMOST, self._emit)
 
     def kept(self, e: Expr) -> Value:
         """The value of `e`, saturated to 64 bits, for a variable, an element or the bound of a loop."""
@@ -156,37 +158,49 @@ class ExpressionEmitter:
 
     def spread(self, e: Expr) -> Value:
         """The value of `e` as a vector, splatted if it is a scalar."""
-        value = self.value(e)
-        if llvm.lanes_of(value):
+        return self._in_lanes(self.value(e), e)
+
+    def _in_lanes(self, value: Value, e: Expr) -> Value:
+        if value.type.lanes:
             return value
-        key = (value.text, self.lanes)
-        return self._once(key, e, len(self.scopes) - 1, lambda b: b.splat(value, self.lanes))
+        return self._once((value.text, self.lanes), e, _INNERMOST, lambda b, _: b.splat(value, self.lanes))
 
     def _depth(self, e: Expr) -> int:
         return max([self._depths.get(source, 0) for source in e.free], default=0)
 
-    def _once(self, key: Hashable, e: Expr, depth: int, emit: Callable[[Builder], T]) -> T:
+    def _once(self, key: Hashable, e: Expr, depth: int, emit: Callable[[Builder, Any], T]) -> T:
+        return self._known(key, e) or self._made(key, e, depth, emit)
+
+    def _known(self, key: Hashable, e: Expr) -> Any:
+        """What an open scope holds under `key`, unless something that `e` depends on has changed since."""
         for scope in reversed(self.scopes):
-            if (entry := scope.known.get(key)) is not None:
-                if self._changed.keys().isdisjoint(e.free) or self._last_change(e) < entry[1]:
-                    return cast(T, entry[0])
-                break
-        inner, self.scopes = self.scopes, self.scopes[: depth + 1]
+            if key in scope.known:
+                value, time = scope.known[key]
+                for source in e.free:
+                    if self._changed.get(source, 0) > time:
+                        return None
+                return value
+        return None
+
+    def _made(self, key: Hashable, e: Expr, depth: int, emit: Callable[[Builder, Any], T]) -> T:
+        """Emits in the scope at `depth`, and keeps the result there."""
+        inner = self.scopes
+        if depth != _INNERMOST:
+            self.scopes = inner[: depth + 1]
         scope = self.scopes[-1]
-        scope.known[key] = (value := below(e, emit)(scope.builder)), next(self._clock)
-        self.scopes = inner
+        value = emit(scope.builder, e) if e.depth <= SHALLOW else with_room(emit, scope.builder, e)
+        scope.known[key], self.scopes = (value, next(self._clock)), inner
         return value
 
-    def _last_change(self, e: Expr) -> int:
-        return max([self._changed.get(source, 0) for source in e.free])
-
     def _operands(self, args: Sequence[Expr]) -> list[Value]:
-        values = [self.value(arg) for arg in args]
-        return [self.spread(arg) for arg in args] if any(map(llvm.lanes_of, values)) else values
+        values = [*map(self.value, args)]
+        return [*map(self._in_lanes, values, args)] if any(map(llvm.lanes_of, values)) else values
 
     def _emit(self, b: Builder, e: Expr) -> Value:
         if type(e) is Load:
             return self._load(b, e, self.place(e))
+        if type(e) is Prim and e.op in _PLAIN_OPS and e.dtype == "float32":  # most of a kernel, and no special case
+            return arithmetic.operate(b, e, self._operands(e.args))
         depends_on_lane_alone = e.dtype == INDEX and e.free == {self.lane}
         if depends_on_lane_alone and (numbers := _in_each_lane(e, self.lane)):
             return llvm.integers(I64, numbers)
@@ -203,6 +217,11 @@ class ExpressionEmitter:
                 return self._select(b, e)
             case Prim("nonnegative", [index]) if (pattern := self.split(index)[1]) and max(map(abs, pattern)) < 2**29:
                 return self._lane_test(b, self.split(index)[0], pattern)
+            case Prim("nonnegative", [Affine() as index]) if all(
+                map(self.shared.ranges.fits, (index, rest := index - index.constant, Const(-index.constant)))
+            ):
+                # The rows of a tile then compare one register with constants.
+                return b.icmp_signed(">=", *self._operands([rest, Const(-index.constant)]))
             case Prim("cast", [index]) if e.dtype in INTEGERS and (narrow := self._narrow_positions(b, index, e.dtype)):
                 return narrow
         assert isinstance(e, Prim)
@@ -281,9 +300,9 @@ class ExpressionEmitter:
             return self._locate(tensor, index)
         # The elements of a register tile are visited over and over, in every scope inside its own.
         is_fixed = tensor in self.private and index.free <= {self.lane}
-        depth = self._depths[tensor] if is_fixed else len(self.scopes) - 1
+        depth = self._depths[tensor] if is_fixed else _INNERMOST
         key = (self.bound[tensor].name, access)
-        return self._once(key, index, depth, lambda _: self._locate(tensor, index))
+        return self._known(key, index) or self._made(key, index, depth, lambda *_: self._locate(tensor, index))
 
     def _locate(self, tensor: Tensor, index: Expr) -> memory.Place:
         if index.free.isdisjoint(self._varying):
@@ -295,14 +314,15 @@ class ExpressionEmitter:
             return memory.Place(self.bound[tensor], tensor.dtype, self.value(_in_32_bits(index) if is_small else index))
         least = min(pattern)
         first, offsets = (shared + least, [offset - least for offset in pattern]) if least else (shared, pattern)
-        is_private = tensor in self.private and self._is_private(tensor, first, first + max(offsets))
+        is_private = self._is_private(tensor, first, max(offsets))
         is_in_vectors = is_private and estimate(tensor.size) % len(pattern) == 0
         start = first.value if is_in_vectors and isinstance(first, Const) else None
         return memory.Place(self._pointer(tensor, first), tensor.dtype, offsets, is_private, start)
 
-    def _is_private(self, tensor: Tensor, first: Expr, last: Expr) -> bool:
+    def _is_private(self, tensor: Tensor, first: Expr, reach: int = 0) -> bool:
         """Whether an access is surely inside a stack tensor. A checked index has bounds only where it is active."""
-        return tensor in self.private and not first.has_check and first.lo >= 0 and last.hi < estimate(tensor.size)
+        is_inside = tensor in self.private and first.lo >= 0 and first.hi + reach < estimate(tensor.size)
+        return is_inside and not first.has_check
 
     def _pointer(self, tensor: Tensor, index: Expr) -> Value:
         """The address of an element. Loop-invariant terms are hoisted; the addressing mode adds the rest."""
@@ -310,9 +330,8 @@ class ExpressionEmitter:
         if variable.reads_data:
             pointer = self._base(tensor, variable)
         else:  # the accesses of an unrolled loop differ only in their constants
-            depth = len(self.scopes) - 1
-            key = (self.bound[tensor], tensor.dtype, variable, depth)
-            pointer = self._once(key, variable, depth, lambda _: self._base(tensor, variable))
+            key = (self.bound[tensor], tensor.dtype, variable, len(self.scopes))
+            pointer = self._once(key, variable, _INNERMOST, lambda *_: self._base(tensor, variable))
         element = llvm.memory_type(tensor.dtype)
         return self.builder.element_pointer(pointer, element, I64(constant)) if constant else pointer
 
@@ -328,7 +347,7 @@ class ExpressionEmitter:
     def _offset_pointer(self, base: Value, element: Type, distance: Expr, depth: int) -> Value:
         offset = self.value(distance)
         key = (base.name, offset.name, element)
-        return self._once(key, distance, depth, lambda b: b.element_pointer(base, element, offset))
+        return self._once(key, distance, depth, lambda b, _: b.element_pointer(base, element, offset))
 
     def active_lanes(self) -> Value | None:
         """The predicate as one mask."""
@@ -350,7 +369,8 @@ class ExpressionEmitter:
         if isinstance(place.offsets, Value) or (place.pattern and self.predicate.mask is not None):
             mask = self.active_lanes()
             return memory.load(b, place, None) if mask is None else self._masked_load(b, e, place, mask)
-        if not self._is_private(e.tensor, e.args[0], e.args[0]) and (is_active := self.is_active()) is not None:
+        is_predicated = self.predicate.scalar or self.predicate.mask
+        if is_predicated and not self._is_private(e.tensor, e.args[0]) and (is_active := self.is_active()) is not None:
             return memory.load_if(b, place, is_active, self.shared.module)
         return memory.load(b, place, None)
 
@@ -364,7 +384,7 @@ class ExpressionEmitter:
         if not pattern or place.is_private or (place.is_run and (target.has_masks or place.alignment >= 4)):
             return masked(place, mask)
         if (window := self._window(e)) is not None:
-            loaded = self._once((e, "unmasked"), e, len(self.scopes) - 1, lambda b: memory.load_in(b, place, window))
+            loaded = self._once((e, "unmasked"), e, _INNERMOST, lambda b, _: memory.load_in(b, place, window))
         elif not place.is_run and max(pattern) < len(pattern):
             run = memory.Place(place.pointer, place.dtype, list(range(self.lanes)))
             loaded = b.shuffle(masked(run, _elements_wanted(b, pattern, mask)), pattern)
@@ -450,7 +470,7 @@ def _elements_wanted(b: Builder, pattern: list[int], mask: Value) -> Value:
 
 def _without_constant(index: Expr) -> tuple[Expr, int]:
     if isinstance(index, Affine):
-        return indices.with_constant(index, 0), index.constant
+        return index - index.constant, index.constant
     return (indices.ZERO, index.value) if isinstance(index, Const) else (index, 0)
 
 

@@ -1,7 +1,7 @@
 """LLVM instructions that read and write one element, or a vector of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cinn_py.codegen import llvm
 from cinn_py.codegen.builder import Builder
@@ -16,7 +16,7 @@ _SEGMENT_BYTES = 16
 """A shuffle is one instruction if it moves whole segments of a register, or interleaves the insides of two."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Place:
     """The addresses of an access: `pointer` plus `offsets`, which are numbers, a vector, or None for a scalar."""
 
@@ -27,22 +27,16 @@ class Place:
     """Every lane is inside thread-private memory, so a blend can replace a masked access."""
     start: int | None = None
     """The offset of `pointer`, if that is constant and in a private array of whole vectors."""
+    element: Type = field(init=False)
+    alignment: int = field(init=False)
+    pattern: list[int] | None = field(init=False)
+    """The offsets, if they are numbers."""
+    is_run: bool = field(init=False)
 
-    @property
-    def element(self) -> Type:
-        return llvm.memory_type(self.dtype)
-
-    @property
-    def alignment(self) -> int:
-        return dtypes.itemsize(self.dtype)
-
-    @property
-    def pattern(self) -> list[int] | None:
-        return self.offsets if isinstance(self.offsets, list) else None
-
-    @property
-    def is_run(self) -> bool:
-        return self.pattern is not None and self.pattern == list(range(len(self.pattern)))
+    def __post_init__(self) -> None:
+        self.element, self.alignment = llvm.memory_type(self.dtype), dtypes.itemsize(self.dtype)
+        self.pattern = self.offsets if isinstance(self.offsets, list) else None
+        self.is_run = self.pattern is not None and self.pattern == [*range(len(self.pattern))]
 
     @property
     def can_stream(self) -> bool:

@@ -54,6 +54,8 @@ def emit_kernel(module: Module, kernel: ir.Function, target: Target) -> EmittedK
     tensors = (*kernel.inputs, *kernel.outputs)
     name = SYMBOL_PREFIX + re.sub(r"\W", "_", kernel.name, flags=re.ASCII)
     function = _new_function(module, [POINTER] * (3 + len(tensors)), name)
+    if all(isinstance(stmt, For) and stmt.mode is Mode.PARALLEL for stmt in body):
+        function.attributes += " optnone"  # it only starts tasks
     shared = Shared(module, target, [], kernel.streamed, ranges_in(body), tensors_on_stack(body))
     scratch = scratch_of(body, shared.on_stack)
     run_context, settings, area, *addresses = function.args

@@ -125,8 +125,10 @@ def _lane(width: int) -> Var:
 
 
 def _expands_alike(body: Body) -> bool:
-    """Whether `body` is one nest of short, fixed loops with no tests, whose expansion no outer position can change."""
+    """Whether `body` is one nest of short, fixed loops, whose expansion no outer position can change."""
     match body:
+        case [If(_, inner, [])]:
+            return _expands_alike(inner)
         case [For(_, Const(), Const(end), Mode.UNROLLED | Mode.VECTOR as mode, inner)]:
             is_plain = all(isinstance(stmt, Store | Accumulate) for stmt in inner)
             return end <= LONGEST_STRAIGHT_VECTOR_LOOP and (is_plain if mode is Mode.VECTOR else _expands_alike(inner))

@@ -13,7 +13,18 @@ from cinn_py.codegen.entry import emit_program
 from cinn_py.codegen.kernels import CompiledKernel
 from cinn_py.compiler.steps import reduction_flops, step_for, work_of
 from cinn_py.graph.program import spec_of
-from cinn_py.ir.entry import FIRST_ARGUMENT, Action, Address, Entry, KernelCall, ReturnBuffer, Run
+from cinn_py.ir.entry import (
+    FIRST_ARGUMENT,
+    Action,
+    Address,
+    Entry,
+    KernelCall,
+    Repeat,
+    ReturnBuffer,
+    Run,
+    actions_in,
+    runs_in,
+)
 from cinn_py.ir.rewriting import expressions
 from cinn_py.ir.tracing import Requirement
 from cinn_py.runtime import memory
@@ -24,6 +35,9 @@ from cinn_py.target import Target
 Named = Sequence[tuple[str, Any]]
 """Ports of a graph or tensors of the IR, each with its name."""
 Assemble = Callable[[str, Target], bytes]
+
+_CALLS_IN_A_COLD_ENTRY = range(12, 2**13)
+"""With more, an unoptimised function could need too much stack."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +55,13 @@ class Linked:
     compiled: Mapping[str, CompiledKernel] = field(default_factory=dict)
     """The kernels that `body` calls by their keys."""
     state: tuple[bytes, ...] = ()
+
+    @property
+    def has_hot_entry(self) -> bool:
+        """Whether optimising the entry function pays. Around a long row of kernels, it saves nothing that shows."""
+        calls = [call for run in runs_in(self.body) for call in run.calls]
+        loops = any(isinstance(action, Repeat) for action in actions_in(self.body)) or any(x.lengths for x in calls)
+        return loops or len(calls) not in _CALLS_IN_A_COLD_ENTRY
 
     def entry(self) -> Entry:
         shapes = [tensor.shape for _, tensor in (*self.feeds, *self.fetches)]

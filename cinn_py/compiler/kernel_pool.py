@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 import xxhash
 
 from cinn_py import ir
-from cinn_py.codegen.backend import object_code
+from cinn_py.codegen.backend import object_code, unoptimised_object_code
 from cinn_py.codegen.background import Start, at_once, second_thread
 from cinn_py.codegen.kernels import CompiledKernel
 from cinn_py.compiler.kernel_specs import Emitted, compiled_from, emit_function, emit_spec, target_text
 from cinn_py.runtime import cache
 from cinn_py.runtime.threads import thread_count
 from cinn_py.runtime.weights import Weight
+from cinn_py.support.gc_pause import collect_meanwhile
 from cinn_py.target import Target
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _SECONDS_PER_WORKER = 0.4
 """About what it takes to start one. There are only as many as leave each process that much work."""
 _MOST_WORKERS = 15
+_LAST_KERNELS = 12
+"""With this many left for each process, the workers have enough to do while this one collects its garbage."""
 
 
 class KernelPool:
@@ -37,6 +40,7 @@ class KernelPool:
         self._waiting: dict[str, bool] = {}
         """The specs that are not done, in order, each with whether it is in the workers' queue or hands."""
         self._seconds = 0.0
+        self._has_collected = False
 
     def add_specs(self, seconds: Mapping[str, float]) -> None:
         """Adds built-in kernels, each with a guess at its compile time. The longest go first, to end together."""
@@ -71,10 +75,14 @@ class KernelPool:
         if self.stores_weights and self.workers:
             cache.store_weights(weights)
 
-    def object_code(self, llvm_text: str, cpu: Target) -> bytes:
+    def idle_threads(self, threads: int) -> int:
+        """How many of `threads` would have a core that no worker is using."""
+        return max(threads - (self.workers.count if self.workers and self._waiting else 0), 1)
+
+    def object_code(self, llvm_text: str, cpu: Target, optimises: bool) -> bytes:
         """Compiles the module of an entry function, which new weights leave as it was."""
-        if not self._is_cached(key := _key_of(llvm_text, cpu)):
-            self.new[key] = code = object_code(llvm_text, cpu)
+        if not self._is_cached(key := _key_of(f"{optimises} {llvm_text}", cpu)):
+            self.new[key] = code = (object_code if optimises else unoptimised_object_code)(llvm_text, cpu)
             return code
         return self._results[key]()
 
@@ -94,6 +102,9 @@ class KernelPool:
         workers = self.workers
         if workers and self._receive(workers.replies(waits=False)):
             return
+        if workers and not self._has_collected and len(self._waiting) <= _LAST_KERNELS * (workers.count + 1):
+            self._has_collected = True
+            collect_meanwhile()
         spec = (workers and workers.take()) or next(
             (x for x, is_offered in self._waiting.items() if not is_offered), None
         )

@@ -29,7 +29,7 @@ from cinn_py.ir.tracing import Requirement
 from cinn_py.ops.definition import BUILT_IN_OPS
 from cinn_py.target import Target
 
-_MOST_BRIEF_ELEMENTS = 2**15
+_MOST_BRIEF_ELEMENTS = 2**17
 
 
 class Emitted(NamedTuple):

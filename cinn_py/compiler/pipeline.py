@@ -54,9 +54,13 @@ class Compilation:
     progress: Progress = field(default_factory=Progress)
     pool: KernelPool | None = None
     """It compiles each kernel apart. Without one, the kernels are emitted in the module of the entry function."""
+    arenas: list[memoryview] = field(default_factory=list)
+    """The batches of constant folding share their working memory, as fresh pages are slow."""
 
     def image(self, linked: Linked) -> Image:
-        return linked.image(self.request.cpu, self.pool.object_code) if self.pool else linked.image(self.request.cpu)
+        if not self.pool:
+            return linked.image(self.request.cpu)
+        return linked.image(self.request.cpu, functools.partial(self.pool.object_code, optimises=linked.has_hot_entry))
 
 
 Graph = Sequence[Value]
@@ -145,6 +149,12 @@ def _rewrite(graph: Graph, compilation: Compilation, *rules: Rules) -> Graph:
     return rewrite(graph, Context(request.cpu, request.is_exact), simplify.RULES, *rules)
 
 
+def evaluate(constants: Graph, request: Request) -> Sequence[NDArray[Any]]:
+    """The elements of values that depend on no input."""
+    with kernel_pool(lambda: None) as pool:
+        return _evaluate(constants, Compilation(request, pool=pool))()
+
+
 def _evaluate(constants: Graph, compilation: Compilation) -> Arrays:
     """Plans the constant part of a graph as a program whose inputs are the weights. It runs when it is needed."""
     request = compilation.request
@@ -159,7 +169,11 @@ def _evaluate(constants: Graph, compilation: Compilation) -> Arrays:
     @functools.cache
     @default_float_mode()
     def arrays() -> Sequence[NDArray[Any]]:
-        return _run_into_weights(Executable(compilation.image(link()), request.threads), [x.array for x in sources])
+        image, pool = compilation.image(link()), compilation.pool
+        threads = pool.idle_threads(request.threads) if pool else request.threads
+        executable = Executable(image, threads)
+        executable._idle_arenas = compilation.arenas
+        return _run_into_weights(executable, [x.array for x in sources])
 
     return arrays
 

@@ -128,7 +128,7 @@ def _is_huge(node: Node) -> bool:
     """Whether a step, a shift or the like could carry the op's indices beyond 64 bits."""
     pairs = zip(node.op.parameters, node.args, strict=True)
     settings = [arg for parameter, arg in pairs if isinstance(parameter.kind, Setting) and parameter.kind.is_geometry]
-    numbers = [x for x in flattened(list(flattened(settings))) if type(x) is int or isinstance(x, ir.Expr)]
+    numbers = [x for x in flattened(flattened(settings)) if type(x) is int or isinstance(x, ir.Expr)]
     return any(x.dtype == ir.INDEX and Ranges(()).beyond_positions(x) for x in map(as_expr, numbers))
 
 

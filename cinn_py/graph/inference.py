@@ -13,8 +13,10 @@ from cinn_py.ops import Op
 
 T = TypeVar("T")
 
+_INEXACT = (tuple, float, bool)
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one is slow to make
 class TensorType:
     shape: ir.Shape
     dtype: str
@@ -64,7 +66,7 @@ def infer(op: Op[Any], args: Sequence[Any]) -> TracedOp:
 def exact_key(arg: Any) -> Hashable:
     """A key that tells 1 from True and 1.0, and floats by their bits."""
     if isinstance(arg, tuple):
-        return tuple(map(exact_key, arg))
+        return tuple([exact_key(item) if isinstance(item, _INEXACT) else item for item in arg])
     return struct.pack("d", arg) if isinstance(arg, float) else repr(arg) if isinstance(arg, bool) else arg
 
 

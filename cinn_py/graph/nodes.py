@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -22,6 +23,7 @@ from cinn_py.support.float_mode import default_float_mode
 from cinn_py.support.snapshots import Frozen, StoredArray, frozen
 
 _LONGEST_SHOWN = 12
+_is_constant = operator.attrgetter("is_constant")
 
 next_serial = itertools.count().__next__
 """Orders nodes by age."""
@@ -124,9 +126,9 @@ class Result(Value):
     __match_args__ = ("op", "args")
 
     def __init__(self, node: Node, position: int) -> None:
-        super().__init__(*node.traced.results[position])
+        self.shape, self.dtype = node.traced.results[position]
         self.node, self.position, self.op, self.args = node, position, node.op, node.args
-        self.is_constant = node.traced.is_static and all(operand.is_constant for operand in node.operands)
+        self.is_constant = node.traced.is_static and all(map(_is_constant, node.operands))
 
 
 class Node:
@@ -149,12 +151,13 @@ class Node:
     def arguments(self, convert: Callable[[Value], Any]) -> tuple[Any, ...]:
         """The arguments, with each operand converted."""
 
-        def converted(arg: Any) -> Any:
-            if isinstance(arg, tuple) and arg and isinstance(arg[0], Value):
-                return tuple(map(convert, arg))
-            return convert(arg) if isinstance(arg, Value) else arg
-
-        return tuple(map(converted, self.args))
+        args = list(self.args)
+        for position, arg in enumerate(args):
+            if isinstance(arg, Value):
+                args[position] = convert(arg)
+            elif isinstance(arg, tuple) and arg and isinstance(arg[0], Value):
+                args[position] = tuple(map(convert, arg))
+        return tuple(args)
 
     def __repr__(self) -> str:
         return _describe(self.op, self.args, {}, self.layer)
@@ -211,14 +214,14 @@ def nodes_of(outputs: Iterable[Value], known: Container[Value] = ()) -> list[Nod
     """The nodes that `outputs` need, in topological order, as far back as the `known` values."""
     ordered: list[Node] = []
     seen: set[Node] = set()
-    pending = [(value, False) for value in reversed(list(outputs))]
+    pending = list[Value | Node](outputs)[::-1]
     while pending:
-        value, is_ready = pending.pop()
-        if isinstance(value, Result) and is_ready:
-            ordered.append(value.node)
-        elif isinstance(value, Result) and value.node not in seen and value not in known:
-            seen.add(value.node)
-            pending += [(value, True), *((operand, False) for operand in reversed(value.node.operands))]
+        item = pending.pop()
+        if isinstance(item, Node):  # its operands are done
+            ordered.append(item)
+        elif isinstance(item, Result) and item.node not in seen and item not in known:
+            seen.add(item.node)
+            pending += (item.node, *item.node.operands[::-1])
     return ordered
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -68,9 +69,10 @@ class Rules(dict[Op[Any] | None, list[Rule]]):
 
 
 def with_operands(node: Node, change: Callable[[Value], Value]) -> Node:
-    if all(change(operand) is operand for operand in node.operands):
+    changes = [(old, new) for old in node.operands if (new := change(old)) is not old]
+    if not changes:
         return node
-    if all(change(x).dtype == x.dtype and change(x).shape == x.shape for x in node.operands):
+    if all(new.dtype == old.dtype and new.shape == old.shape for old, new in changes):
         return Node(node.op, node.arguments(change), node.layer, node.traced)  # there is nothing new to check
     with in_layer(node.layer):
         return make_node(node.op, *node.arguments(change))
@@ -110,12 +112,17 @@ def rewrite(outputs: Sequence[Value], context: Context, *rule_sets: Rules) -> li
         return replace(context, is_output=True) if old.results[0] in fetched else context
 
     def improved(node: Node, context: Context) -> Sequence[Value]:
-        roots = (node.op, None) if len(node.results) == 1 else (node.op,)
         with in_layer(node.layer):
-            tried = (rule(node, context) for rules in rule_sets for root in roots for rule in rules.get(root, ()))
-            replacement = next((found for found in tried if found is not None), None)
-        if replacement is None:
-            return node.results
+            for rule in rules_at(node.op, len(node.results) == 1):
+                if (replacement := rule(node, context)) is not None:
+                    break
+            else:
+                return node.results
         return settle(replacement if isinstance(replacement, list) else [replacement])
+
+    @functools.cache
+    def rules_at(op: Op[Any], has_one_result: bool) -> list[Rule]:
+        roots = (op, None) if has_one_result else (op,)
+        return [rule for rules in rule_sets for root in roots for rule in rules.get(root, ())]
 
     return settle(outputs)

@@ -9,7 +9,7 @@ import functools
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, TypeVar, overload
 
@@ -22,6 +22,8 @@ from cinn_py.ops.parameters import PLAIN, Holds, Setting, Typed, one_of
 
 R = TypeVar("R", bound=ir.Tensor | Sequence[ir.Tensor], covariant=True)
 Overwrites = Callable[..., Sequence[Sequence[Any]]]
+
+_LISTS = (list, tuple)
 
 BUILT_IN_OPS: dict[str, Op[Any]] = {}
 """The built-in ops by name, hidden and internal ones included. A user's op never replaces one."""
@@ -147,10 +149,9 @@ class Op(Generic[R]):
         return tuple(map(normalise, self.parameters, args))
 
 
-def flattened(args: Sequence[Any]) -> Iterator[Any]:
-    """Yields the arguments, with each list replaced by its items."""
-    for arg in args:
-        yield from arg if isinstance(arg, list | tuple) else [arg]
+def flattened(args: Sequence[Any]) -> list[Any]:
+    """The arguments, with each list replaced by its items."""
+    return [item for arg in args for item in (arg if isinstance(arg, _LISTS) else (arg,))]
 
 
 def _natural_dtype(number: Any, holds: Holds) -> str:

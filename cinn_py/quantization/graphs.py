@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from cinn_py import ir, ops
-from cinn_py.compiler.pipeline import compile_graph, optimise
+from cinn_py.compiler.pipeline import compile_graph, evaluate, optimise
 from cinn_py.compiler.request import Request
 from cinn_py.compiler.requirements import requirements_of
 from cinn_py.graph.nodes import Constant, Input, Node, State, Value, apply, in_layer, nodes_of
@@ -93,9 +93,5 @@ def arrays_of(constants: Sequence[Value], request: Request) -> dict[Value, Array
     """The elements of constant values, such as weights with a batch norm folded in."""
     arrays: dict[Value, Array] = {x: x.array for x in constants if isinstance(x, Constant)}
     if computed := list(dict.fromkeys(x for x in constants if x not in arrays)):
-        leaves = dict.fromkeys(x for node in nodes_of(computed) for x in node.operands if isinstance(x, Constant))
-        feeds = {x: Input(f"weight{i}", x.shape, x.dtype) for i, x in enumerate(leaves)}
-        once = replace(request, fetches=[], sizes={}, complex_names=frozenset(), runs_once=True)
-        run = runnable(once, list(feeds.values()), replaced(computed, dict(feeds.items())))
-        arrays |= zip(computed, run(*(x.array for x in leaves)), strict=True)
+        arrays |= zip(computed, evaluate(computed, request), strict=True)
     return arrays

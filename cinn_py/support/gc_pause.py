@@ -24,6 +24,12 @@ def collector_paused() -> Iterator[None]:
         _resume()
 
 
+def collect_meanwhile() -> None:
+    """Makes now the collection that would follow the pause, for a caller that has other processes working."""
+    if _is_paused:
+        gc.collect(1)
+
+
 def _resume() -> None:
     global _is_paused
     _is_paused = False

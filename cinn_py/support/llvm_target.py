@@ -24,7 +24,7 @@ def target_machine(target: Target, optimises: bool = True) -> llvm.TargetMachine
         return llvm.Target.from_triple(target.triple).create_target_machine(
             cpu=target.cpu,
             features=",".join(_feature_flags(target)),
-            opt=2 if optimises else 0,
+            opt=(1 if target.is_x86 else 2) if optimises else 0,  # on x86, 2 only adds a slow scheduling pass
             reloc="pic",
             codemodel="small",
         )

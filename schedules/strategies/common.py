@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 
-from cinn_py.ir import Extent, Tensor, estimate
+from cinn_py.ir import Extent, Tensor, dtypes, estimate
 from cinn_py.ir.shapes import at_least, ceil_div, without
 from cinn_py.ir.tensor import Role, Stage
 from cinn_py.schedules.nest import Loop, Nest
@@ -16,6 +16,7 @@ LEAST_PARALLEL_WORK = 2**14
 ENOUGH_TASKS = 64
 """With this many tasks, the pool can balance any likely number of threads."""
 _LONGEST_UNROLLED_EPILOGUE = 12
+_SMALLEST_ROLLED_TILE_BYTES, _FEWEST_ROLLED_STEPS = 14 * 64, 24
 
 
 def steps_in(loops: Sequence[Loop]) -> int:
@@ -72,9 +73,14 @@ def hold_in_registers(s: Schedule, stage: Stage | Tensor, axis: int = -1) -> Non
 def unroll_sum(s: Schedule, steps: Loop, knobs: Knobs) -> Loop:
     """Unrolls the reduction loop `steps` of a micro-kernel a few times, and returns the outer loop.
 
-    Loop overhead and prefetches then cost less, which shows when another thread competes for the core.
+    A long sum into a large tile stays rolled: each step hides the loop's overhead, and copies are slow to compile.
     """
-    count = knobs.size("steps_at_once", 4)
+    loops = s.loops(steps.stage)
+    tile = steps_in(with_role(loops[loops.index(steps) :], Role.SPATIAL)) * dtypes.itemsize(
+        steps.stage.outputs[0].dtype
+    )
+    is_large = tile >= _SMALLEST_ROLLED_TILE_BYTES and estimate(steps.extent) >= _FEWEST_ROLLED_STEPS
+    count = knobs.size("steps_at_once", 1 if is_large else 4)
     if count == 1 or estimate(steps.extent) < 2 * count:
         return steps
     steps, step = s.split(steps, count)

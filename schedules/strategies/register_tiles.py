@@ -42,6 +42,7 @@ def _ranked_tiles(rows: int, columns: int, itemsize: int, cpu: Target) -> list[R
     return [RegisterTile(min(height, rows), width * lanes) for height, width in sorted(tiles, key=cycles)]
 
 
+@functools.lru_cache(maxsize=1024)
 def gemm_step_cycles(rows: int, columns: int, itemsize: int, cpu: Target) -> float:
     """The estimated cycles of one reduction step over the whole GEMM, with the best register tile."""
     height, panel = register_tile(rows, columns, itemsize, cpu)
@@ -49,6 +50,7 @@ def gemm_step_cycles(rows: int, columns: int, itemsize: int, cpu: Target) -> flo
     return _cycles(rows, ceil_div(columns, lanes), height, panel // lanes, cpu)
 
 
+@functools.lru_cache(maxsize=1024)
 def rows_for(rows: int, panel: int, itemsize: int, cpu: Target) -> int:
     """The best height for tiles that are `panel` columns wide."""
     width = ceil_div(panel, cpu.lanes(itemsize))
@@ -71,17 +73,14 @@ def _tallest(width: int, cpu: Target) -> int:
 
 
 def _cycles(rows: int, vectors: int, height: int, width: int, cpu: Target) -> float:
-    def step(h: int, w: int) -> float:
-        traffic = MODEL.cycles_per_load * (
-            h + w * max(cpu.vector_bytes / 32, 1)
-        )  # the right operand comes from L2 or beyond
-        return (
-            max(h * w / MODEL.fma_ports, (h + w) / MODEL.fma_ports, w * MODEL.l2_cycles_per_vector, MODEL.fma_latency)
-            + traffic
-            if h and w
-            else 0
-        )
-
     heights, widths = ([(size, total // size), (total % size, 1)] for total, size in ((rows, height), (vectors, width)))
-    cycles = sum(step(h, w) * m * n for h, m in heights for w, n in widths)
+    cycles = sum([_step_cycles(h, w, cpu.vector_bytes) * m * n for h, m in heights if h for w, n in widths if w])
     return cycles * MODEL.tail_penalty ** (bool(rows % height) + bool(vectors % width))
+
+
+@functools.cache
+def _step_cycles(height: int, width: int, vector_bytes: int) -> float:
+    """One reduction step of one tile. The right operand comes from L2 or beyond."""
+    traffic = MODEL.cycles_per_load * (height + width * max(vector_bytes / 32, 1))
+    issue = max(height * width, height + width) / MODEL.fma_ports
+    return max(issue, width * MODEL.l2_cycles_per_vector, MODEL.fma_latency) + traffic

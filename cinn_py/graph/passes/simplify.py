@@ -46,7 +46,7 @@ def transpose_as_reshape(node: Node, _: Context) -> Value | None:
 @RULES.at(None)
 def compute_before_reshape(node: Node, context: Context) -> Value | None:
     """Moves an element-wise op on a reshaped tensor and scalars before the reshape, to fuse with the producer."""
-    tensors = [operand for operand in node.operands if operand.size != 1]
+    tensors = [operand for operand in node.operands if not is_one(operand.size)]
     match tensors:
         case [Result(ops.reshape, [Result() as x, _]) as reshaped] if all(map(context.is_read_once, (reshaped, x))):
             if is_elementwise(node) and not x.is_constant and reshaped.shape == node.results[0].shape:
