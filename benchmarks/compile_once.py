@@ -3,6 +3,7 @@
     python benchmarks/compile_once.py [edit] [shapes] [crowd] [serial]
 
 edit    SqueezeNet is compiled again after an edit to a strategy for its pools, in the same process and in a new one.
+        Each time is the best of three.
 shapes  Four executables of a model of 96 MB, for different shapes: what they add to memory and to the cache.
 crowd   Eight processes compile overlapping models into one cache. Some are killed, and every result must be right.
 serial  The share of a first compile's CPU time that only the main process can spend, and the limit that it sets.
@@ -69,9 +70,12 @@ def seconds_with_strategies(widths: list[int]) -> list[float]:
 
 
 def edit() -> bool:
-    with empty_cache():
-        cold, same = in_new_process(seconds_with_strategies, [8, 16])
-        (new,) = in_new_process(seconds_with_strategies, [32])
+    rounds = []
+    for _ in range(3):
+        with empty_cache():
+            first = in_new_process(seconds_with_strategies, [8, 16])
+            rounds.append(first + in_new_process(seconds_with_strategies, [32]))
+    cold, same, new = np.min(rounds, 0)
     print(f"edit: cold {cold:.2f} s, again {same / cold:.0%} of that, and in a new process {new / cold:.0%}")
     return same <= cold / 5
 

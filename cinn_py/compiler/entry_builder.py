@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,13 +44,20 @@ class Progress:
                 self.report(self.done, self.total)
 
 
+class _Kernel(NamedTuple):
+    callee: ir.Function | str
+    conditions: Sequence[Requirement] = ()
+    """Those that the proof of a user's kernel rests on."""
+    sizes: Mapping[ir.Dim, ir.Expr] = {}
+    """The values of the dimensions that only its spec has."""
+
+
 class EntryBuilder:
     """Collects what the pieces of one program share: kernels, constants, and the checks on entry."""
 
     def __init__(self, request: Request, progress: Progress, pool: KernelPool | None) -> None:
         self.request, self.progress, self._pool = request, progress, pool
-        self._kernels: dict[Hashable, tuple[ir.Function | str, Sequence[Requirement]]] = {}
-        """By identity: what a call names, and the conditions that the proof of a user's kernel rests on."""
+        self._kernels: dict[Hashable, _Kernel] = {}
         self._constants: dict[Constant, int] = {}
         """The offset of each small constant, or of a weight's slot, in the order in which a run reads them."""
         self._constant_bytes = 0
@@ -69,7 +77,7 @@ class EntryBuilder:
         constants, shared = self._constant_data()  # this folds, while any workers go on with the kernels
         if self._pool and not request.runs_once:
             self._pool.store_meanwhile(shared.values())
-        keys = [kernel for kernel, _ in self._kernels.values() if isinstance(kernel, str)]
+        keys = dict.fromkeys(x.callee for x in self._kernels.values() if isinstance(x.callee, str))
         compiled = self._pool.results(keys) if self._pool else {}
         state = tuple([feed.initial for feed in request.inputs if isinstance(feed, State)])
         return Linked(feeds, fetches, body, self._steps, self._on_entry, constants, updated, shared, compiled, state)
@@ -102,8 +110,10 @@ class EntryBuilder:
             self._steps.append(kernels.describe(group))
             views, lengths = kernels.arguments_of(group, workload.views)
             addresses = tuple(map(address, views))
-            kernel, conditions = self._kernels[identity]
-            calls.append(KernelCall(kernel, addresses, self._steps[-1].layers, lengths, workload.short.sizes))
+            callee, conditions, sizes = self._kernels[identity]
+            calls.append(
+                KernelCall(callee, addresses, self._steps[-1].layers, lengths, {**workload.short.sizes, **sizes})
+            )
             requirements += [replace(asked, message=f"{group.nodes[-1]}: {asked.message}") for asked in conditions]
         late: list[Requirement] = []
         for requirement in requirements:
@@ -120,14 +130,17 @@ class EntryBuilder:
         for identity, workload in workloads.items():
             self._uses_records |= bool(recorded) and workload.key in recorded
             settings = recorded.get(workload.key, {}) if recorded else {}
-            if pool and (spec := spec_of(workload, settings, cpu)) and spec not in specs:
-                self._kernels[identity], specs[spec] = (spec, ()), _seconds_to_compile(workload)
+            if pool and (specified := spec_of(workload, settings, cpu)):
+                spec, sizes = specified
+                self.progress.total -= spec in specs
+                self._kernels[identity], specs[spec] = _Kernel(spec, (), sizes), _seconds_to_compile(workload)
         if pool:
             pool.add_specs(specs)
         for identity, workload in workloads.items():
             if identity not in self._kernels:
                 function, _ = workload.tuned(recorded, cpu)
-                self._kernels[identity] = pool.add_function(function, cpu) if pool else function, function.requirements
+                callee = pool.add_function(function, cpu) if pool else function
+                self._kernels[identity] = _Kernel(callee, function.requirements)
                 if not pool:
                     self.progress.advance()
 

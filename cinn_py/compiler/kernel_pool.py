@@ -59,7 +59,7 @@ class KernelPool:
         emitted = emit_function(function, cpu)
         key = _key_of(emitted.interface + emitted.text, cpu)
         if key not in self._results and not self._is_cached(key):
-            self._finish(key, emitted)
+            self._finish(key, emitted, is_last=False)
         self._on_kernel()
         return key
 
@@ -112,7 +112,7 @@ class KernelPool:
             self._receive(workers.replies(waits=True))
         elif (spec := spec or key) in self._waiting:
             del self._waiting[spec]
-            self._finish(spec, emit_spec(spec))
+            self._finish(spec, emit_spec(spec), is_last=not self._waiting)
             self._on_kernel()
 
     def _receive(self, replies: Collection[tuple[str, bytes]]) -> bool:
@@ -126,7 +126,7 @@ class KernelPool:
                 self._on_kernel()
         return bool(replies)
 
-    def _finish(self, key: str, emitted: Emitted) -> None:
+    def _finish(self, key: str, emitted: Emitted, is_last: bool) -> None:
         """Hands a kernel to LLVM. With no workers to fill the cores, that runs on a second thread."""
 
         def job() -> bytes:
@@ -135,7 +135,7 @@ class KernelPool:
                 self.new[key] = data
             return data
 
-        self._results[key] = (self._start if self._waiting and not self.workers else at_once)(job)
+        self._results[key] = (at_once if is_last or self.workers else self._start)(job)
 
     def _is_cached(self, key: str) -> bool:
         if (data := cache.load_kernel(cache.source_digest() + key)) is not None:

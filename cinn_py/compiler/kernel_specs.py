@@ -16,6 +16,7 @@ from cinn_py.codegen.backend import object_code, unoptimised_object_code
 from cinn_py.codegen.kernels import CompiledKernel, emit_alone
 from cinn_py.codegen.scratch import Scratch
 from cinn_py.codegen.statements import EmittedKernel
+from cinn_py.compiler.generalising import Generaliser
 from cinn_py.compiler.long_sizes import ShortGroup
 from cinn_py.compiler.records import Settings
 from cinn_py.compiler.workloads import GraphKernel
@@ -25,6 +26,7 @@ from cinn_py.graph.nodes import Input, Node, Value
 from cinn_py.graph.passes.buffers import Argument, View
 from cinn_py.graph.passes.fusion import Group
 from cinn_py.graph.serialising import deserialise_sizes, serialise_sizes
+from cinn_py.ir.shapes import strides_of
 from cinn_py.ir.tracing import Requirement
 from cinn_py.ops.definition import BUILT_IN_OPS
 from cinn_py.target import Target
@@ -49,23 +51,27 @@ class Emitted(NamedTuple):
         return self.interface.encode() + b"\n" + assemble(self.text, self.cpu)
 
 
-def spec_of(workload: GraphKernel, settings: Settings, cpu: Target) -> str | None:
-    """The spec of a kernel with these knobs. A user's op or strategy may depend on anything, so it has none."""
+def spec_of(workload: GraphKernel, settings: Settings, cpu: Target) -> tuple[str, Mapping[ir.Dim, ir.Expr]] | None:
+    """The spec of a kernel with these knobs, and the values of the dimensions that only the spec has.
+
+    A user's op or strategy may depend on anything, so it has none.
+    """
     group, views, _ = workload.short
     if not all(node.op.is_built_in for node in group.nodes) or group.implementation not in (None, *IMPLEMENTATIONS):
         return None
     values = [*group.inputs, *(result for node in group.nodes for result in node.results)]
     numbers = {value: number for number, value in enumerate(values)}
+    general = Generaliser(workload)
     try:
-        calls = tuple([(node.op.name, _tagged(node.args, numbers)) for node in group.nodes])
+        calls = tuple([(node.op.name, _tagged(general.arguments(node), numbers)) for node in group.nodes])
     except TypeError:
         return None
-    types = tuple([(value.shape, value.dtype) for value in group.inputs])
-    strides = tuple([views[value].strides for value in (*group.inputs, *group.outputs)])
+    types = tuple([(general.shape(value.shape), value.dtype) for value in group.inputs])
+    strides = () if general.frees_extents else tuple([views[x].strides for x in (*group.inputs, *group.outputs)])
     implementation = IMPLEMENTATIONS.index(group.implementation) if group.implementation else None
     body = serialise_sizes((types, calls, strides, implementation, group.roles))
     options = workload.name, workload.runs_once, workload.outgrows_cache(cpu), dict(sorted(settings.items()))
-    return f"{target_text(cpu)}\n{json.dumps([body, *options])}"
+    return f"{target_text(cpu)}\n{json.dumps([body, *options])}", general.sizes
 
 
 def emit_spec(spec: str) -> Emitted:
@@ -78,8 +84,9 @@ def emit_spec(spec: str) -> Emitted:
         nodes.append(Node(BUILT_IN_OPS[op], _untagged(arguments, values), ""))
         values += nodes[-1].results
     group = Group(tuple(nodes), None if implementation is None else IMPLEMENTATIONS[implementation], roles)
-    ends = zip((*group.inputs, *group.outputs), strides, strict=True)
-    views = {value: View(Argument(position), 0, its) for position, (value, its) in enumerate(ends)}
+    ends = (*group.inputs, *group.outputs)
+    strides = strides or [strides_of(value.shape) for value in ends]
+    views = {value: View(Argument(position), 0, strides[position]) for position, value in enumerate(ends)}
     workload, cpu = _SpecifiedKernel(group, views, runs_once, title=name, is_large=is_large), _target_in(target)
     function, knobs = workload.tuned({workload.key: settings} if settings else {}, cpu)
     has_warned = knobs.settings != settings or bool(knobs.ignored)

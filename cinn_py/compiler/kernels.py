@@ -94,7 +94,7 @@ def scheduled(
 
     if own_call and isinstance(op := marked[0].op, CustomOp):
         op.strategy(schedule, _isolate(schedule, own_call, packed, built_in), knobs, cpu)
-    elif runs_once and _is_quick(group):
+    elif runs_once and is_quick(group):
         inline_all_but(schedule, ())
     else:
         built_in(schedule, knobs, cpu)
@@ -106,7 +106,7 @@ def _implementation_alone(call: Call) -> Implementation | None:
     return next((x for x in IMPLEMENTATIONS if call.op in x.anchors and not x.absorb), None)
 
 
-def _is_quick(group: Group) -> bool:
+def is_quick(group: Group) -> bool:
     """Whether plain loops would be done sooner than fast ones could be compiled."""
     if any(stage.is_routine for node in group.nodes for stage in stages_of(node.traced.outputs)):
         return False

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakSet
 
 from numpy.typing import NDArray
 
@@ -23,6 +24,7 @@ from cinn_py.compiler.user_strategies import customised
 from cinn_py.compiler.workloads import GraphKernel
 from cinn_py.cpu import IMPLEMENTATIONS
 from cinn_py.graph import patterns
+from cinn_py.graph.inference import TracedOp
 from cinn_py.graph.nodes import Constant, Input, Value, nodes_of
 from cinn_py.graph.passes import algebra, idioms, simplify
 from cinn_py.graph.passes.arena import plan_arena
@@ -44,6 +46,8 @@ from cinn_py.target import host
 _FEWEST_HEAVY_OPS_FOR_A_WORKER = 16
 _MOST_SHARED_DIMS = 8
 """With more, as when each layer's KV cache has a length of its own, layers share kernels only if those rename them."""
+_compiled_ops: WeakSet[TracedOp] = WeakSet()
+"""The heavy ops that this process has met, whose kernels are probably in the cache."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,9 @@ def compile_graph(request: Request, report: Callable[[int, int], None] | None = 
     progress = Progress(report)
     with kernel_pool(progress.advance) as pool:
         heavy = {node.traced for node in nodes_of(request.outputs) if not patterns.is_injective(node.traced)}
-        pool.start_workers(int(len(heavy) >= _FEWEST_HEAVY_OPS_FOR_A_WORKER))  # it gets ready during the graph passes
+        new = [traced for traced in heavy if traced not in _compiled_ops]
+        pool.start_workers(int(len(new) >= _FEWEST_HEAVY_OPS_FOR_A_WORKER))  # it gets ready during the graph passes
+        _compiled_ops.update(new)
         pool.stores_weights = is_cached
         compilation = Compilation(request, progress, pool)
         return compilation.image(link_graph(compilation))

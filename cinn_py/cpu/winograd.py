@@ -6,6 +6,7 @@ Each transform evaluates or interpolates a polynomial at 0, at pairs of opposite
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import statistics
@@ -201,6 +202,7 @@ def plan_winograd(
     An image of symbolic size may be far larger than its hint, so by default its tiling must also suit a large one.
     """
     lanes, copies = cpu.lanes(4), axes[0].copies * axes[1].copies
+    window = tuple([axis.taps for axis in axes])
     is_free = not all(isinstance(axis.outputs, int) for axis in axes)
     guesses = (estimate, high_estimate) if is_free and knobs.flag("any_size", True) else (estimate,)
     directs = [_direct_cycles(guess, images, axes, inputs, outputs, cpu) for guess in guesses]
@@ -218,7 +220,7 @@ def plan_winograd(
         counts = [(guess(count), direct, extra) for guess, direct, extra in cases]
         shares = {
             block: statistics.fmean(
-                (_cycles(tile, axes, block, n, copies * inputs, outputs, cpu) + extra) / direct
+                (_cycles(tile, window, block, n, copies * inputs, outputs, cpu) + extra) / direct
                 for n, direct, extra in counts
             )
             for block in range(1, min(counts[-1][0], _LARGEST_BLOCK) + 1)
@@ -255,10 +257,11 @@ def _direct_cycles(
     return cycles + weight_bytes / MODEL.memory_bytes_per_cycle  # the direct method does not prefetch them
 
 
+@functools.lru_cache(maxsize=4096)
 def _cycles(
-    tile: tuple[int, ...], axes: Sequence[ConvAxis], block: int, count: int, inputs: int, outputs: int, cpu: Target
+    tile: tuple[int, ...], window: tuple[int, ...], block: int, count: int, inputs: int, outputs: int, cpu: Target
 ) -> float:
-    height, side = (m + axis.taps - 1 for m, axis in zip(tile, axes, strict=True))
+    height, side = (m + taps - 1 for m, taps in zip(tile, window, strict=True))
     points, blocks, lanes = height * side, ceil_div(count, block), cpu.lanes(4)
     weight_bytes, block_bytes = points * inputs * outputs * 4, points * block * inputs * 4
     transforms = ceil_div(inputs, lanes) * (

@@ -71,6 +71,7 @@ def support_source(target: Target, *callers: str) -> str:
     return "\n".join(Path(__file__).with_name(part).read_text() for part in parts)
 
 
+@functools.cache  # so that later callers need not wait for a compile on another thread
 def _support() -> Library:
     with llvm_lock:  # so that racing threads do not get a pool each
         return _load_support()

@@ -27,8 +27,8 @@ def step_cost(nest: Nest) -> int:
 
 
 def instructions(e: Expr) -> int:
-    """About how many instructions the operation at the root of `e` takes, unless it is a load or makes an index."""
-    return _COSTS.get(e.op, 1) if isinstance(e, Prim) and e.dtype != INDEX else 0
+    """About how many instructions the operation at the root of `e` takes, unless it is a load, an index or a size."""
+    return _COSTS.get(e.op, 1) if isinstance(e, Prim) and e.dtype != INDEX and not is_size(e) else 0
 
 
 def _trips(body: Body) -> int:

@@ -137,3 +137,23 @@ def test_processes_that_are_killed_as_they_store_leave_a_right_cache(cache_folde
         assert process.exitcode in (0, -signal.SIGKILL)
     assert len(statuses) >= 5 and len(cache.entries(cache.WEIGHT)) == 1
     assert_close(cinn.compile(program, progress=lambda *_: pytest.fail("it compiled again"))(X)[0], X @ w)
+
+
+def test_a_trained_scalar_changes_no_kernel(compiled_here):
+    for scale, shift in (0.73519254, -0.11802733), (1.2093871, 3.0417602e-05):
+        compiled_here.clear()
+        (result,) = compiled(lambda b, x, scale=scale, shift=shift: b.relu(x * scale) + shift, X.shape)(X)
+        np.testing.assert_equal(result, np.maximum(X * np.float32(scale), 0) + np.float32(shift))
+    assert compiled_here == []
+
+
+@pytest.mark.parametrize("shapes", [[(9, 20), (33, 10), (400, 17)], [(12, 12), (40, 40)]])
+def test_one_kernel_folds_weights_of_any_size(compiled_here, shapes):
+    weights = [(random(*shape, seed=1), random(shape[0], seed=2)) for shape in shapes]
+
+    def scaled(b, x):
+        return [b.transpose(b.constant(w), [1, 0]) * factors + x for w, factors in weights]
+
+    for result, (w, factors) in zip(compiled(scaled, ())(np.float32(1)), weights, strict=True):
+        assert_close(result, w.T * factors + 1)
+    assert compiled_here.count("transpose_multiply") == 1
