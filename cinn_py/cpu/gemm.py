@@ -16,7 +16,7 @@ from cinn_py.graph.passes.narrow_values import lossless_half
 from cinn_py.graph.rewriting import Context, Rules
 from cinn_py.ir import Expr, Extent, Tensor, dtypes, estimate
 from cinn_py.ir.bounds import high_estimate
-from cinn_py.ir.shapes import as_extent, ceil_div, ravel, size_of, unravel
+from cinn_py.ir.shapes import as_extent, at_most, ceil_div, ravel, size_of, unravel
 from cinn_py.ir.tensor import Role, Stage
 from cinn_py.ops.broadcasting import broadcast_position, broadcast_shapes, is_one
 from cinn_py.ops.definition import op
@@ -244,7 +244,7 @@ def _block_for_cached_panels(s: Schedule, tiles: Tiles) -> Loop:
 def _block_rows(s: Schedule, tiles: Tiles, knobs: Knobs, cpu: Target) -> Loop:
     """Keeps a block of rows in L2 while the panels stream past it. Returns the innermost loop."""
     blocks = ceil_div(tiles.all_rows * tiles.depth * tiles.itemsize, cpu.l2_bytes // 2)
-    blocks = ceil_div(blocks, 2) * 2 if tiles.is_shared_by_rows else blocks
+    blocks = at_most(ceil_div(blocks, 2) * 2, blocks + tiles.all_rows // tiles.fewest_shared_rows)
     block, tile = in_parts(s, tiles.row_tile, blocks, "block", knobs)
     s.reorder(block, tiles.panel, tile)
     share_out(s, [*tiles.batch, block, tiles.panel], tiles.work)

@@ -37,10 +37,10 @@ class Tiles:
         return estimate(self.all_rows)
 
     @property
-    def is_shared_by_rows(self) -> bool:
-        """Whether to divide the rows among the threads, layer after layer, each reading all the weights."""
-        activations, weights = self.rows * (self.depth + self.columns), self.depth * self.columns
-        return estimate(self.row_tile.extent) > 4 and MODEL.sharing_cost * activations > weights
+    def fewest_shared_rows(self) -> int:
+        """From this many, the rows are divided among the threads, layer after layer, each reading all the weights."""
+        rows_like_weights = self.depth * self.columns / (MODEL.sharing_cost * max(self.depth + self.columns, 1))
+        return max(4 * self.height, int(rows_like_weights)) + 1
 
 
 def block_panels(s: Schedule, tiles: Tiles, knobs: Knobs, cpu: Target) -> tuple[Loop, Loop]:

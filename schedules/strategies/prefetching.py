@@ -7,7 +7,7 @@ from cinn_py.ir import Extent, Shape, Tensor, dtypes, estimate
 from cinn_py.ir.bounds import high_estimate
 from cinn_py.ir.expr import Const, Load
 from cinn_py.ir.rewriting import accesses
-from cinn_py.ir.shapes import as_extent, ceil_div, offset_of
+from cinn_py.ir.shapes import as_extent, at_least, at_most, ceil_div, offset_of
 from cinn_py.ir.tensor import Role
 from cinn_py.schedules.nest import Loop
 from cinn_py.schedules.schedule import Schedule
@@ -69,9 +69,14 @@ def prefetch_next(s: Schedule, tensor: Tensor, piece: Extent, stride: int, steps
         return
     terms = s.loops(steps.stage)[s.loops(steps.stage).index(steps) + 1]
     stride *= estimate(terms.extent) if terms.role is Role.REDUCTION else 1
-    pace = ceil_div(estimate(piece), max(steps_in([tiles, steps]), 1))
+    pace: Extent = ceil_div(estimate(piece), max(steps_in([tiles, steps]), 1))
+    lines = _lines(tensor, pace)
+    if isinstance(piece, int) and isinstance(steps.extent, int) and not isinstance(tiles.extent, int):
+        # Fewer tiles than the hint must go faster. The hardware fills in every other line.
+        needed = ceil_div(ceil_div(piece, max(steps.extent, 1)), at_least(tiles.extent, 1))
+        pace = at_most(needed, 2 * len(lines) * lines.step)
     position = (tiles.var * steps.extent + steps.var) * pace
-    for line in _lines(tensor, pace):
+    for line in lines:
         s.prefetch(tensor, steps, piece - steps.var * stride + position + line)
 
 
