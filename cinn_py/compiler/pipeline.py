@@ -4,7 +4,6 @@ To add a graph pass, write it in `graph/passes/` and give it a line in `GRAPH_PA
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,8 +12,10 @@ from weakref import WeakSet
 from numpy.typing import NDArray
 
 from cinn_py.compiler.assembly import Linked, dims_of
+from cinn_py.compiler.cache_keys import cache_key
 from cinn_py.compiler.choices import Choices
 from cinn_py.compiler.entry_builder import EntryBuilder, Progress
+from cinn_py.compiler.folded import earlier_results, run_into_weights
 from cinn_py.compiler.kernel_pool import KernelPool, kernel_pool
 from cinn_py.compiler.request import Request
 from cinn_py.compiler.requirements import requirements_of
@@ -36,10 +37,8 @@ from cinn_py.graph.passes.partial_updates import as_partial_writes
 from cinn_py.graph.passes.partition import Piece, partition, with_runs
 from cinn_py.graph.rewriting import Context, Rules, replaced, rewrite
 from cinn_py.ir.entry import FIRST_ARGUMENT, Buffer, Run
-from cinn_py.runtime import weights
 from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image import Image
-from cinn_py.specs import numpy_dtype
 from cinn_py.support.float_mode import default_float_mode
 from cinn_py.target import host
 
@@ -164,12 +163,14 @@ def evaluate(constants: Graph, request: Request) -> Sequence[NDArray[Any]]:
 def _evaluate(constants: Graph, compilation: Compilation) -> Arrays:
     """Plans the constant part of a graph as a program whose inputs are the weights. It runs when it is needed."""
     request = compilation.request
+    cpu = request.cpu if request.cpu.runs_here else host()
+    folding = Request([], [("", x) for x in constants], {}, {}, cpu, request.threads, True, {}, runs_once=True)
+    if (earlier := earlier_results(key := cache_key(folding))) is not None:
+        return lambda: earlier
     operands = dict.fromkeys(operand for node in nodes_of(constants) for operand in node.operands)
     sources = {x: Input(f"weight{i}", x.shape, x.dtype) for i, x in enumerate(operands) if isinstance(x, Constant)}
     fetches = [(f"folded{i}", value) for i, value in enumerate(replaced(constants, dict(sources.items())))]
-    cpu = request.cpu if request.cpu.runs_here else host()
-    folding = Request(list(sources.values()), fetches, {}, {}, cpu, request.threads, True, {}, runs_once=True)
-    compilation = replace(compilation, request=folding)
+    compilation = replace(compilation, request=replace(folding, inputs=list(sources.values()), fetches=fetches))
     link = _planned(compilation)
 
     @functools.cache
@@ -179,21 +180,6 @@ def _evaluate(constants: Graph, compilation: Compilation) -> Arrays:
         threads = pool.idle_threads(request.threads) if pool else request.threads
         executable = Executable(image, threads)
         executable._idle_arenas = compilation.arenas
-        return _run_into_weights(executable, [x.array for x in sources])
+        return run_into_weights(executable, [x.array for x in sources], key)
 
     return arrays
-
-
-def _run_into_weights(executable: Executable, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-    """Runs a program that folds constants. A large result is written where it will stay, or dropped if it is held."""
-    kinds = [(tuple(map(int, spec.shape)), numpy_dtype(spec.dtype)) for spec in executable.outputs]
-    sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in kinds]
-    large = [position for position, size in enumerate(sizes) if size >= weights.SMALLEST]
-    places = dict(zip(large, weights.reserve([sizes[position] for position in large]), strict=True))
-    for position, place in places.items():
-        executable._planner.foreign_outputs[position] = lambda _, place=place: lambda: place  # type: ignore[misc]
-    results = list(executable(*inputs))
-    for position, place in places.items():
-        shape, dtype = kinds[position]
-        results[position] = weights.adopt(place).data.view(dtype).reshape(shape)
-    return results

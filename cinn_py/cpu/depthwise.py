@@ -40,7 +40,7 @@ _SPARE_PIXELS = 7
 """Padding after a row of symbolic length, so that its last register tile can be computed whole."""
 _WIDEST_UNROLLED_WINDOW = 9
 _MOST_PIXELS = 8
-"""This many accumulators hide the FMA latency. More would save few loads, and lengthen the compile."""
+"""This many accumulators hide the FMA latency. More would lengthen the compile, unless they span a whole row."""
 _MOST_STEPS_TO_REPEAT = 48
 """The longest reduction that is cheap enough to compute twice where two bands overlap."""
 _MICRO_KERNELS: Mapping[Op[Any], Callable[[Schedule, Call, Loop, Knobs], object]] = {
@@ -120,7 +120,8 @@ def sliding(s: Schedule, call: Call, knobs: Knobs, cpu: Target) -> None:
     lanes = cpu.lanes(1 if dtype in BYTES and output.dtype in BYTES else max(dtypes.itemsize(dtype), 4))
     work = sum(steps_in(s.loops(stage)) for stage in s.stages if stage.init) / lanes
 
-    tiles = ceil_div(estimate(pixels.extent), min(cpu.registers // 2, _MOST_PIXELS))
+    fits_whole = isinstance(pixels.extent, int) and pixels.extent <= cpu.registers // 2
+    tiles = 1 if fits_whole else ceil_div(estimate(pixels.extent), min(cpu.registers // 2, _MOST_PIXELS))
     tile, pixel = s.split(pixels, knobs.size("pixels", ceil_div(estimate(pixels.extent), max(tiles, 1))))
     if producer:
         images, line = lines

@@ -21,7 +21,7 @@ from cinn_py.tuning.jobs import Deadline
 
 _TOLERANCE = 1e-3
 """As in `verify`."""
-_REPEATS = 2
+_REPEATS, _MOST_TURNS_PER_ROUND = 2, 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,15 +49,23 @@ def build(request: Request, recorded: Mapping[str, Settings], deadline: Deadline
 
 
 def race(builds: Sequence[Build], inputs: Sequence[Array], rounds: tuple[int, int], seconds: float) -> list[Array]:
-    """For each build, the seconds of each step in each round. After `seconds`, the fewest rounds are enough."""
+    """For each build, the seconds of each step in each round. After `seconds`, the fewest rounds are enough.
+
+    If there is time for more turns than the most rounds, a round is the median of several turns that lie far apart.
+    """
     times: dict[Build, list[list[float]]] = {each: [] for each in builds}
     (fewest, most), end = rounds, time.monotonic() + seconds
-    for done in range(most):
+    for done in range(most_turns(rounds)):
         if done >= fewest and time.monotonic() > end:
             break
         for each in reversed(builds) if done % 2 else builds:
             times[each].append(each.executable.time_steps(*inputs, repeats=_REPEATS))
-    return [np.array(each) + 1e-9 for each in times.values()]  # a branch that is not taken has no time
+    by_round = [[np.median(turns[i::most], 0) for i in range(min(most, len(turns)))] for turns in times.values()]
+    return [np.array(each) + 1e-9 for each in by_round]  # a branch that is not taken has no time
+
+
+def most_turns(rounds: tuple[int, int]) -> int:
+    return rounds[1] * _MOST_TURNS_PER_ROUND
 
 
 def agree(first: Build, second: Build, inputs: Sequence[Array]) -> bool:

@@ -38,6 +38,7 @@ class KernelTuner:
         self._search: Search | None = None
         self._winner = Trial({}, "timed", 1.0)
         self._judged: list[Settings] = []
+        self._checked: Settings = {}
         self._saved: tuple[int, Trial] | None = None
         self._reasons: list[str] = []
         self._known_code: set[str] = set()
@@ -135,6 +136,20 @@ class KernelTuner:
         self._winner = min(sure, key=lambda trial: trial.ratio or 1)
         self._judged.append(self._winner.knobs)
 
+    def check(self) -> Job:
+        """The job that verifies a winner from a whole program's runs, and compares its results with the default's."""
+        return self._job([self.winner], (1, 1), 0)
+
+    def note_check(self, readings: Sequence[Reading]) -> None:
+        if readings[-1].outcome == "timed":
+            self._checked = self.winner
+        else:
+            self._note(self.winner, replace(readings[-1], knobs=self.winner), None)
+
+    def drop_unchecked(self) -> None:
+        if self.winner != self._checked:
+            self._winner = Trial({}, "timed", 1.0)
+
     def confirm(self, default: Iterable[float], winner: Iterable[float]) -> None:
         """Keeps the winner only if it is faster in these rounds, which were timed within the model."""
         ratio = ratio_of(list(winner), list(default))
@@ -144,7 +159,7 @@ class KernelTuner:
 
     def drop_winner(self) -> None:
         if self.winner:
-            self._reasons.append(f"{dict(self.winner)} won alone, but gained nothing within the model")
+            self._reasons.append(f"{dict(self.winner)} won its final, but gained nothing within the model")
             self._winner = Trial({}, "timed", 1.0)
 
     def take_record(self) -> Record | None:
@@ -178,6 +193,7 @@ class KernelTuner:
         self._search, self.is_open = Search(default.knobs, default.declared, trials), True
         for record in self._earlier[-1:]:
             self._winner = Trial(record.knobs, "timed", record.seconds / record.default_seconds)
+            self._checked = record.knobs
 
     def _note(self, proposal: Settings, reading: Reading, ratio: float | None) -> Trial:
         assert self._search is not None

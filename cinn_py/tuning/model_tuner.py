@@ -1,8 +1,7 @@
-"""What is decided in runs of the whole program: where the time goes, each layer's implementation, and which of the
-kernels' winners hold there.
+"""What is decided in runs of the whole program: where the time goes, and the knobs of its layers and kernels.
 
-A kernel alone would not do for these. An implementation changes what fuses and how many weights pass through the
-caches, and so the time of its neighbours too.
+An implementation changes what fuses and how many weights pass through the caches, and so the time of its neighbours.
+A kernel can be timed alone, but one build of the program tries a candidate for each of them, where it will run.
 """
 
 from __future__ import annotations
@@ -21,21 +20,26 @@ from cinn_py.compiler.user_strategies import plain_name
 from cinn_py.errors import CinnError
 from cinn_py.insight.roofline import limits
 from cinn_py.runtime.image import Step
-from cinn_py.tuning.builds import Build, agree, build, fused_with, race
+from cinn_py.schedules.strategy import Knobs
+from cinn_py.tuning.builds import Build, agree, build, fused_with, most_turns, race
 from cinn_py.tuning.jobs import Deadline, Job, Reading, all_failed
 from cinn_py.tuning.kernel_tuner import KernelTuner
 from cinn_py.tuning.tasks import Model, Task
 
-_TRIAL_ROUNDS, _TRIAL_SECONDS = (3, 15), 0.6
-_FINAL_ROUNDS, _FINAL_SECONDS = (5, 31), 2.0
+_TRIAL_ROUNDS, _TRIAL_SECONDS = (3, 7), 0.6
+_FINAL_ROUNDS, _FINAL_SECONDS = (5, 15), 2.0
 _LEAST_HEADROOM = 0.1
 """The share of its time that even a kernel at the roofline is taken to have left to gain."""
 _LEAST_SHARE = 0.003
 """A layer that takes less of a run is not worth a trial."""
-_BATCH_RANGE = 3
-"""One build tries a candidate for each layer that is within this factor of the neediest."""
+_BATCH_RANGE, _KERNEL_BATCH_RANGE = 3, 16
+"""One build tries a candidate for each layer, or kernel, that is within this factor of the neediest."""
+_FEWEST_KERNELS_TOGETHER, _KERNEL_FINALISTS = 8, 2
+_SECONDS_PER_PROOF = 0.3
 
 Entries = Mapping[KernelTuner, Job]
+DraftedEntries = Mapping[KernelTuner, tuple[Job, Sequence[Reading]]]
+"""Each kernel's job, and an untimed reading for each candidate."""
 
 
 class ModelTuner:
@@ -49,8 +53,10 @@ class ModelTuner:
 
     @property
     def seconds_to_confirm(self) -> float:
-        timing = max(_FINAL_ROUNDS[0], min(_FINAL_ROUNDS[1], _FINAL_SECONDS / (self._round_seconds or 1)))
-        return 1.3 * self._build_seconds + (timing + 1) * self._round_seconds
+        timing = max(
+            _FINAL_ROUNDS[0] * self._round_seconds, min(_FINAL_SECONDS, most_turns(_FINAL_ROUNDS) * self._round_seconds)
+        )
+        return 1.3 * self._build_seconds + timing + self._round_seconds
 
     def tune_layers(self, deadline: Deadline) -> Iterator[tuple[KernelTuner, Trial]]:
         """Searches the layers' knobs, many layers in each build, and yields each trial."""
@@ -89,6 +95,56 @@ class ModelTuner:
             for kernel in kernels:
                 positions = list(kernel.task.positions)
                 kernel.weigh(seconds[positions].sum(), headroom[positions].sum())
+
+    def can_tune(self, kernels: Sequence[KernelTuner]) -> bool:
+        """Whether `tune_kernels` is safe, and quicker than trying the kernels one by one."""
+        is_built_in = all(kernel.task.built_in for kernel in kernels)
+        return self._base is not None and is_built_in and len(kernels) >= _FEWEST_KERNELS_TOGETHER
+
+    def tune_kernels(self, kernels: Sequence[KernelTuner], deadline: Deadline) -> Iterator[tuple[KernelTuner, Trial]]:
+        """Searches the kernels' knobs, many kernels in each build, and yields each trial."""
+        total = sum(kernel.cost for kernel in kernels)
+        kernels = [kernel for kernel in kernels if kernel.cost > _LEAST_SHARE * total]
+        for kernel in kernels:
+            if job := kernel.next_trial():
+                default = replace(_drafted(kernel, {}), seconds=[kernel.cost / len(kernel.task.positions)])
+                kernel.note_trial(job, [default], 1.0)
+        with contextlib.suppress(TimeoutError):
+            while deadline.left > self._seconds_to_finish(kernels) and (jobs := _next_kernel_trials(kernels)):
+                readings = self._kernel_readings(jobs, deadline, _TRIAL_ROUNDS, _TRIAL_SECONDS)
+                for kernel, (job, _) in jobs.items():
+                    if trial := kernel.note_trial(job, readings[kernel], 1.0):
+                        yield kernel, trial
+            if finals := {kernel: job for kernel in kernels if (job := kernel.final(_KERNEL_FINALISTS))}:
+                jobs = {x: (job, [_drafted(x, knobs) for knobs in job.candidates]) for x, job in finals.items()}
+                readings = self._kernel_readings(jobs, deadline, _FINAL_ROUNDS, _KERNEL_FINALISTS * _FINAL_SECONDS)
+                for kernel, job in finals.items():
+                    kernel.note_final(job, readings[kernel])
+
+    def _seconds_to_finish(self, kernels: Sequence[KernelTuner]) -> float:
+        """Enough for one more build, the finals, and the proofs of their winners."""
+        proofs = _SECONDS_PER_PROOF * sum(kernel.final(1) is not None for kernel in kernels)
+        return self._build_seconds + _KERNEL_FINALISTS * self.seconds_to_confirm + proofs
+
+    def _kernel_readings(
+        self, jobs: DraftedEntries, deadline: Deadline, rounds: tuple[int, int], seconds: float
+    ) -> dict[KernelTuner, list[Reading]]:
+        """The first build has each kernel's first candidate, the second its second, and so on."""
+        assert self._base is not None
+        builds = [self._base]
+        for rank in range(max(len(drafts) for _, drafts in jobs.values())):
+            tried = {x.task.key: drafts[rank].knobs for x, (_, drafts) in jobs.items() if rank < len(drafts)}
+            builds.append(self._build({**self._settings, **tried}, deadline))
+        times = race(builds, self._inputs, rounds, seconds)
+        return {
+            kernel: [
+                replace(draft, seconds=its[:, list(kernel.task.positions)].mean(axis=1).tolist())
+                if draft.outcome == "timed"
+                else draft
+                for draft, its in zip([Reading("timed", {}), *drafts], times, strict=False)
+            ]
+            for kernel, (_, drafts) in jobs.items()
+        }
 
     def confirm(self, kernels: Sequence[KernelTuner], deadline: Deadline) -> None:
         """Times the kernels' winners within the program, where each must win again, and all of them together."""
@@ -183,6 +239,32 @@ class ModelTuner:
                 reading = _reading(choice, after)
             readings[layer].append(reading)
         return readings
+
+
+def _next_kernel_trials(kernels: Sequence[KernelTuner]) -> DraftedEntries:
+    """The neediest kernels' candidates. One that is refused, or changes no step of the schedule, needs no build."""
+    jobs: dict[KernelTuner, tuple[Job, Sequence[Reading]]] = {}
+    for kernel in sorted((x for x in kernels if x.is_open), key=lambda x: -x.need(1.0)):
+        if jobs and kernel.need(1.0) * _KERNEL_BATCH_RANGE < next(iter(jobs)).need(1.0):
+            break
+        while kernel not in jobs and (job := kernel.next_trial()):
+            draft = _drafted(kernel, job.candidates[0])
+            if draft.outcome == "timed" and draft.code not in job.known_code:
+                jobs[kernel] = job, [draft]
+            else:
+                kernel.note_trial(job, [draft, draft], 0.0)
+    return jobs
+
+
+def _drafted(kernel: KernelTuner, settings: Settings) -> Reading:
+    """What the strategy makes of `settings`, with the schedule standing for the code."""
+    assert kernel.task.built_in is not None
+    knobs = Knobs(settings)
+    try:
+        schedule, _ = kernel.task.built_in.schedule(knobs, kernel.task.cpu)
+    except CinnError as error:
+        return Reading("refused", settings, knobs.declared, reason=str(error))
+    return Reading("timed", knobs.chosen, knobs.declared, code=str(schedule))
 
 
 def _reading(choice: Choice, seconds: Sequence[float] | Array) -> Reading:

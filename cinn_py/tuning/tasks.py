@@ -42,6 +42,8 @@ class Task:
     cpu: Target = field(default_factory=host)
     positions: Sequence[int] = ()
     """The place of each call among the program's steps."""
+    built_in: GraphKernel | None = None
+    """The workload, if none of a user's code is in it, so that its candidates may run in this process."""
 
     @property
     def name(self) -> str:
@@ -164,7 +166,8 @@ def _program_tasks(request: Request, arrays: Sequence[Array]) -> list[Task]:
         functions = [*(op.function for op in ops), *(op.strategy for op in ops if isinstance(op, CustomOp))]
         problem = pickled(Problem(_detached(workload), samples, weights, model_bytes, request.cpu), functions)
         described = [kernels.describe(call.group) for call in calls[key]]
-        return Task(key, described, problem, request.cpu, list(map(steps.index, calls[key])))
+        built_in = workload if all(op.is_built_in for op in ops) else None
+        return Task(key, described, problem, request.cpu, list(map(steps.index, calls[key])), built_in)
 
     return [task(key, first) for key, (first, *_) in calls.items()]
 

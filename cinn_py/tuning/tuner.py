@@ -19,6 +19,7 @@ _SECONDS_AFTER_INTERRUPT = 4.0
 _LEAST_USEFUL_SECONDS = 0.3
 _RESTART_SECONDS = 0.5
 _DEFAULT_TIMEOUT = 60.0
+_LAYERS_SHARE = 0.4
 _SURVEY_SHARE = 0.3
 """The most of the budget that goes first to measuring every default, to find what really costs the most."""
 _SECONDS_PER_KERNEL_TO_BUILD = 0.5
@@ -53,7 +54,10 @@ class Tuner:
             else:
                 self._kernels = list(map(self._tuner_for, self._subject))
             kept = min(self._model.seconds_to_confirm, end.left / 3) if self._model else 0
-            self._tune_kernels(Deadline(end.at - kept))
+            if self._model and self._machines.slots == 1 and self._model.can_tune(self._kernels):
+                self._tune_kernels_in(self._model, Deadline(end.at - kept))
+            else:
+                self._tune_kernels(Deadline(end.at - kept))
             if self._model:
                 self._model.confirm(self._kernels, end)
         except KeyboardInterrupt:
@@ -80,15 +84,39 @@ class Tuner:
         earlier = {key: knobs for key, knobs in recorded.items() if key.startswith(KEY_PREFIX) and knobs}
         tasks = model.tasks(earlier)
         if end.left > _SECONDS_PER_KERNEL_TO_BUILD * len(tasks) and (inputs := model.inputs()) is not None:
-            self._model, pause = ModelTuner(model, inputs, self._tuner_for), Deadline(end.at - end.left / 2)
-            for layer, trial in self._model.tune_layers(pause):
-                self._history.append(Moment(time.monotonic() - self._start, layer.task.name, trial))
-                self._show(self._result())
+            self._model, pause = (
+                ModelTuner(model, inputs, self._tuner_for),
+                Deadline(time.monotonic() + _LAYERS_SHARE * end.left),
+            )
+            self._follow(self._model.tune_layers(pause))
             if (chosen := self._model.choose_layers(earlier, end)) != earlier:
                 tasks = model.tasks(chosen)
         self._kernels = list(map(self._tuner_for, tasks))
         if self._model:
             self._model.weigh(self._kernels)
+
+    def _follow(self, trials: Iterator[tuple[KernelTuner, records.Trial]]) -> None:
+        next_save = Deadline(time.monotonic() + _SAVE_EVERY_SECONDS)
+        for tuner, trial in trials:
+            self._history.append(Moment(time.monotonic() - self._start, tuner.task.name, trial))
+            self._show(self._result())
+            if next_save.left < 0:
+                self._save()
+                next_save.at += _SAVE_EVERY_SECONDS
+
+    def _tune_kernels_in(self, model: ModelTuner, end: Deadline) -> None:
+        """Searches in runs of the whole program. A winner counts only once the worker has verified it."""
+
+        def note(kernel: KernelTuner, _: Job, readings: Sequence[Reading], __: float) -> None:
+            kernel.note_check(readings)
+
+        try:
+            self._follow(model.tune_kernels(self._kernels, end))
+            ranked = sorted(self._kernels, key=lambda kernel: -kernel.expected_gain)
+            self._run_jobs(((kernel, kernel.check()) for kernel in ranked if kernel.winner), note, Deadline(end.at))
+        finally:
+            for kernel in self._kernels:
+                kernel.drop_unchecked()
 
     def _tune_kernels(self, end: Deadline) -> None:
         survey = Deadline(time.monotonic() + _SURVEY_SHARE * end.left)

@@ -12,6 +12,7 @@ import pytest
 
 import cinn_py as cinn
 from cinn_py import ir
+from cinn_py.compiler import pipeline
 from cinn_py.graph.passes import folding
 from cinn_py.runtime import cache, weights
 from tests.graph.running import assert_close, compiled, program_of, random
@@ -109,3 +110,22 @@ def test_a_saved_file_holds_its_weights_and_notices_damage_to_them(cache_folder,
 def test_an_error_while_folding_reaches_the_caller():
     with pytest.raises(IndexError, match="index 7 is out of range"):
         compiled(lambda b, x: x + b.take(b.constant(random(3)), b.constant(np.array([7])), 0), (1,))
+
+
+def test_weights_are_folded_again_only_if_they_differ_or_are_gone(monkeypatch):
+    runs, run = [], pipeline.run_into_weights
+    monkeypatch.setattr(pipeline, "run_into_weights", lambda *args: runs.append(args[-1]) or run(*args))
+    rng, held = np.random.default_rng(7), []
+    first, second = rng.standard_normal((2, 300, 300), "float32")
+
+    def check(w, rows):
+        b = cinn.Builder()
+        held.append(cinn.compile(b.build([("y", b.input("x", [rows, 300], "float32") @ w)])))
+        x = rng.standard_normal((rows, 300), "float32")
+        np.testing.assert_allclose(held[-1](x)[0], x @ w, atol=1e-3)
+        return len(runs)
+
+    assert [check(first, 100), check(first, 200), check(second, 200)] == [1, 1, 2]
+    held.clear()
+    gc.collect()
+    assert check(first, 300) == 3

@@ -172,3 +172,25 @@ def test_a_streamed_output_goes_past_the_caches_wherever_it_is_aligned():
     assert all(word in llvm_of(s.lower([x])) for word in ("!nontemporal", "fence"))
     data = whole_numbers(*x.shape)
     np.testing.assert_array_equal(cinn.build(s, [x], threads=2)(data)[0], data * 2)
+
+
+def test_at_a_free_border_only_the_sum_has_two_versions():
+    x, w = ir.placeholder([ir.Dim("rows"), 40], name="x"), ir.placeholder([40, LANES], name="w")
+    k = ir.reduce_axis(40, "k")
+    product = ir.compute((x.shape[0], LANES), lambda i, j: ir.sum(x[i, k] * w[k, j], k), "product")
+    s = Schedule([y := ir.compute(product.shape, lambda i, j: ir.maximum(product[i, j], 0), "y")])
+    rows, columns = s.loops(y)
+    tile, row = s.split(rows, 6)
+    s.unroll(row)
+    s.vectorize(columns)
+    s.compute_at(product, tile)
+    i, j, steps = s.loops(product)
+    s.reorder(steps, i, j)
+    s.unroll(i)
+    s.vectorize(j)
+    body = s.lower([x, w]).body
+    assert (len(every(Accumulate, body)), len(every(Store, body))) == (2, 2)
+    kernel, weights = cinn.build(s, [x, w]), whole_numbers(40, LANES)
+    for count in 0, 1, 5, 6, 7, 17:
+        data = whole_numbers(count, 40)
+        np.testing.assert_array_equal(kernel(data, weights)[0], np.maximum(data @ weights, 0))

@@ -1,5 +1,7 @@
 """The knobs of layers, and what the tuner decides within runs of a whole program."""
 
+import functools
+import itertools
 from collections import defaultdict
 from dataclasses import replace
 
@@ -16,6 +18,8 @@ from cinn_py.schedules import Knobs
 from cinn_py.schedules.strategies.common import inline_all_but
 from cinn_py.target import host
 from cinn_py.tuning import model_tuner
+from cinn_py.tuning.jobs import all_failed
+from cinn_py.tuning.sandbox import Sandbox
 from tests.graph.test_winograd import conv
 
 rng = np.random.default_rng(0)
@@ -92,3 +96,33 @@ def test_a_winner_that_gains_nothing_within_the_program_is_dropped(monkeypatch, 
     (kernel,) = tuning.kernels
     assert min(trial.ratio for trial in kernel.trials) < 0.5
     assert kernel.knobs == {} and "gained nothing within the model" in kernel.rejections[-1]
+
+
+@pytest.mark.parametrize("passes_check", [True, False])
+def test_kernels_are_tried_together_and_their_winners_checked_alone(monkeypatch, tmp_path, passes_check):
+    widths = range(16, 16 * 10, 16)
+    weights = [rng.normal(size=shape).astype("float32") / 8 for shape in itertools.pairwise(widths)]
+    b, x = cinn.Builder(), rng.normal(size=(12, 16)).astype("float32")
+    program = b.build([("y", functools.reduce(lambda y, w: b.relu(y @ w), weights, b.input("x", x.shape, "float32")))])
+    built, build = {}, model_tuner.build
+
+    def noting_build(request, recorded, deadline):
+        built[made := build(request, recorded, deadline)] = [knobs.get("rows") for knobs in recorded.values()]
+        return made
+
+    def race(builds, *_):
+        """Only tiles of three rows are faster."""
+        return [np.full((9, len(weights)), 5e-4 if 3 in built[each] else 1e-3) for each in builds]
+
+    proposals = defaultdict(lambda: iter([{"rows": 2}, {"rows": 2, "unknown": 1}, {"rows": 3}]))
+    monkeypatch.setattr(model_tuner, "build", noting_build)
+    monkeypatch.setattr(model_tuner, "race", race)
+    monkeypatch.setattr(model_tuner.ModelTuner, "_add_layers", lambda *_: None)
+    monkeypatch.setattr("cinn_py.tuning.search.Search.propose", lambda search: next(proposals[search], None))
+    if not passes_check:
+        monkeypatch.setattr(Sandbox, "run", lambda _, job, *__: all_failed(job, "wrong", "it differs"))
+    tuning = cinn.tune(program, x, budget=600, records=(path := tmp_path / "r.jsonl"), threads=1, progress=False)
+    assert [kernel.knobs.get("rows") for kernel in tuning.kernels] == [3 if passes_check else None] * len(weights)
+    assert len(built) == (5 if passes_check else 4)  # the default, two trials, the final and the confirmation
+    expected = functools.reduce(lambda y, w: np.maximum(y @ w, 0), weights, x)
+    assert_allclose(cinn.compile(program, records=path, threads=1)(x)[0], expected, atol=1e-4)
