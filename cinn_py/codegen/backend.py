@@ -68,6 +68,7 @@ def _clean_up_passes() -> llvm.ModulePassManager:
     Common subexpressions, loop invariants and strength reduction are left to the machine-code passes.
     """
     passes = _PassManager()
+    passes.add_always_inliner_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()

@@ -53,7 +53,7 @@ def run_into_weights(executable: Executable, inputs: Sequence[NDArray[Any]], key
             weight.data.view(dtype).reshape(shape),
             _Large(weight.digest, shape, dtype),
         )
-    if key is not None:
+    if key is not None and places:
         _results[key] = remembered
     for oldest in list(_results)[:-_MOST_REMEMBERED]:
         _results.pop(oldest, None)

@@ -1,7 +1,6 @@
 """Shape inference: an op's result types and requirements, found by running its function on placeholders."""
 
 import struct
-from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
@@ -55,16 +54,12 @@ def cached_analysis(analyse: Callable[[TracedOp], T]) -> Callable[[TracedOp], T]
 
 
 _traced_ops: WeakValueDictionary[Hashable, TracedOp] = WeakValueDictionary()
-_latest: deque[TracedOp] = deque(maxlen=512)
-"""Keeps the latest traces of built-in ops, which compiling the same model again would repeat."""
 
 
 def infer(op: Op[Any], args: Sequence[Any]) -> TracedOp:
     key = (op, exact_key(tuple(args)))
     if (traced := _traced_ops.get(key)) is None:
         traced = _traced_ops[key] = _trace(op, args)
-        if op.is_built_in:
-            _latest.append(traced)
     return traced
 
 
