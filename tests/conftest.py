@@ -1,5 +1,6 @@
 """Set-up shared by all tests."""
 
+import sys
 from collections.abc import Iterator
 from unittest import mock
 
@@ -29,3 +30,10 @@ def own_strategies() -> Iterator[None]:
     """Those that a test registers end with it."""
     yield
     cinn.clear_strategies()
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_folds():
+    """A compile reuses the folded weights that another test's executable holds, and then reads no file for them."""
+    if folded := sys.modules.get("cinn_py.compiler.folded"):
+        folded._results.clear()

@@ -5,8 +5,7 @@ from cinn_py.compiler import kernel_specs
 
 @pytest.fixture
 def cache_folder(tmp_path, monkeypatch):
-    """An empty cache, and no memory of folded weights."""
-    monkeypatch.setattr("cinn_py.compiler.folded._results", {})
+    """An empty cache."""
     monkeypatch.setenv("CINN_PY_CACHE", str(folder := tmp_path / "cache"))
     return folder
 
