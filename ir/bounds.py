@@ -61,7 +61,7 @@ def ceiling(e: Expr) -> int | None:
 
 def estimate(extent: Extent) -> int:
     """The value of a size when every free dimension equals its hint."""
-    return _at_scaled_hints(extent, 1)
+    return extent if type(extent) is int else _at_scaled_hints(extent, 1)
 
 
 def high_estimate(extent: Extent) -> int:

@@ -9,11 +9,11 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from cinn_py.ir import dtypes, values
 from cinn_py.ir.expr import Const, Expr, Prim
+from cinn_py.support.immutable import immutable
 from cinn_py.target import Target
 
 OPERATIONS = ("dot", "word", "within")
@@ -115,7 +115,7 @@ def narrow_factors(term: Expr) -> tuple[Expr, Expr] | None:
     return None
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class DotInstruction:
     """An instruction that sums `group` products in each 32-bit lane. It is exact for operands in its two ranges."""
 

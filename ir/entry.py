@@ -12,6 +12,7 @@ from typing import TypeAlias
 from cinn_py.ir.expr import Dim, Expr, Extent, Shape
 from cinn_py.ir.stmt import Function
 from cinn_py.ir.tracing import Requirement
+from cinn_py.support.immutable import immutable
 
 CONSTANTS, ARENA, FIRST_ARGUMENT = 1, 2, 3
 """Positions among the buffers of a run. The inputs and then the outputs start at `FIRST_ARGUMENT`."""
@@ -34,13 +35,13 @@ class Indirect:
 Buffer: TypeAlias = int | Heap | Indirect
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Address:
     buffer: Buffer
     offset: Extent = 0  # in bytes
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class KernelCall:
     kernel: Function | str
     """A kernel to emit with the entry function, or the key of one that is compiled apart."""
@@ -54,7 +55,7 @@ class KernelCall:
     """For a kernel that has free dimensions of its own: the value of each."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Run:
     """A straight-line piece: checks `requirements`, allocates its memory, and makes the calls."""
 
@@ -67,7 +68,7 @@ class Run:
     """Whether the buffers of the results keep what they hold when they have to grow."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ReadSize:
     """Give `dim` the int64 in `source`, which must not be negative."""
 
@@ -76,27 +77,27 @@ class ReadSize:
     layer: str
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class SetSizes:
     """Assigns several dimensions simultaneously."""
 
     sizes: Mapping[Dim, Extent]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Swap:
     first: Heap
     second: Heap
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Branch:
     condition: Buffer
     then: tuple[Action, ...]
     otherwise: tuple[Action, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Repeat:
     """Repeats `body` while the bool in `condition` holds. A signal may end the run between two iterations."""
 
@@ -104,7 +105,7 @@ class Repeat:
     body: tuple[Action, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ReturnBuffer:
     """Hands the caller an output of data-dependent size. The buffer `descriptor` gets its address and shape."""
 
@@ -116,7 +117,7 @@ class ReturnBuffer:
 Action: TypeAlias = Run | ReadSize | SetSizes | Swap | Branch | Repeat | ReturnBuffer
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Entry:
     dims: tuple[Dim, ...]
     """The dimensions that the shapes of the inputs give."""

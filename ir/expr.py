@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from cinn_py.errors import ArgumentError
 from cinn_py.ir.dtypes import INDEX
-from cinn_py.ir.interning import Interned
+from cinn_py.ir.interning import DEAD, Interned
 
 if TYPE_CHECKING:
     from cinn_py.ir.reductions import Reducer
@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 Number: TypeAlias = bool | int | float
 
 _interned = Interned()
-_serials = itertools.count()
+_reference = _interned.reference
+_next_serial = itertools.count().__next__
 _NOTHING: frozenset[Any] = frozenset()
 
 
@@ -71,7 +72,7 @@ class Expr:
     @classmethod
     def _make(cls, dtype: str, args: tuple[Expr, ...] = (), lo: float = -math.inf, hi: float = math.inf) -> Self:
         node = object.__new__(cls)
-        node.dtype, node.args, node.lo, node.hi, node.serial = dtype, args, lo, hi, next(_serials)
+        node.dtype, node.args, node.lo, node.hi, node.serial = dtype, args, lo, hi, _next_serial()
         free, reads_data, has_check, has_reduction, depth = _NOTHING, False, False, False, 0
         for arg in args:
             if arg.depth >= depth:
@@ -175,7 +176,7 @@ class Const(Expr):
         if dtype == INDEX and (node := _small_indices.get(value)) is not None:
             return node
         key = (dtype, struct.pack("d", value) if isinstance(value, float) else value)
-        node = _interned.get(key)
+        node = _reference(key, DEAD)()
         if node is None:
             node = cls._make(dtype, (), value, value) if dtype == INDEX else cls._make(dtype)
             node.value = value
@@ -198,10 +199,12 @@ class Dim(Expr):
     def __new__(cls, name: str, hint: int = 64) -> Dim:
         if not isinstance(name, str) or not isinstance(hint, int) or hint < 1:
             raise ArgumentError(f"a Dim takes a name and a positive hint, not Dim({name!r}, hint={hint!r})")
-        node = cls._make(INDEX, lo=0)
-        node.name, node.hint, node.free = name, hint, frozenset([node])
-        interned: Dim = _interned.setdefault((cls, name, hint), node)
-        return interned
+        node: Dim | None = _reference(key := (cls, name, hint), DEAD)()
+        if node is None:
+            node = cls._make(INDEX, lo=0)
+            node.name, node.hint, node.free = name, hint, frozenset([node])
+            node = _interned.setdefault(key, node)
+        return node
 
     @property
     def is_from_data(self) -> bool:
@@ -232,7 +235,7 @@ class Affine(Expr):
 
     def __new__(cls, atoms: tuple[Expr, ...], coefficients: tuple[int, ...], constant: int) -> Affine:
         key = (coefficients, constant, *map(id, atoms))
-        node: Affine | None = _interned.get(key)
+        node: Affine | None = _reference(key, DEAD)()
         if node is None:
             lo: float = constant
             hi: float = constant
@@ -256,7 +259,7 @@ class Prim(Expr):
 
     def __new__(cls, op: str, args: tuple[Expr, ...], dtype: str, lo: float = -math.inf, hi: float = math.inf) -> Prim:
         key = (op, dtype, *map(id, args))
-        node: Prim | None = _interned.get(key)
+        node: Prim | None = _reference(key, DEAD)()
         if node is None:
             node = cls._make(dtype, args, lo, hi)
             node.op = op
@@ -273,7 +276,7 @@ class Load(Expr):
 
     def __new__(cls, tensor: Tensor, indices: tuple[Expr, ...]) -> Load:
         key = (cls, id(tensor), *map(id, indices))
-        node: Load | None = _interned.get(key)
+        node: Load | None = _reference(key, DEAD)()
         if node is None:
             node = cls._make(tensor.dtype, indices)
             node.tensor, node.free, node.reads_data = tensor, node.free | {tensor}, True

@@ -31,7 +31,7 @@ _age = operator.attrgetter("serial")
 def terms_of(e: Expr) -> tuple[Terms, int]:
     """The coefficient of each atom, and the constant."""
     if isinstance(e, Affine):
-        return dict(zip(e.args, e.coefficients, strict=True)), e.constant
+        return dict(zip(e.args, e.coefficients)), e.constant  # noqa: B905  (a keyword doubles the time)
     return ({}, e.value) if isinstance(e, Const) else ({e: 1}, 0)
 
 
@@ -57,10 +57,16 @@ def scaled(e: Expr, factor: int, constant: int = 0) -> Expr:
     return e if factor == 1 and constant == 0 else Affine((e,), (factor,), constant)
 
 
+def plus(a: Expr, b: Expr, weight: int) -> Expr:
+    """`a + b * weight`."""
+    return scaled(a, 1, b.value * weight) if type(b) is Const else weighted_sum(((a, 1), (b, weight)))
+
+
 def with_atoms(e: Affine, values: tuple[Expr, ...]) -> Expr:
     """`e` with these values for its atoms. If those that change become numbers, the others need no sorting again."""
     atoms, coefficients, constant = [], [], e.constant
-    for atom, value, coefficient in zip(e.args, values, e.coefficients, strict=True):
+    for position, atom in enumerate(e.args):
+        value, coefficient = values[position], e.coefficients[position]
         if type(value) is Const:
             constant += coefficient * value.value
         elif value is atom and atom.lo != atom.hi:
@@ -361,7 +367,7 @@ def lower_bounds(e: Expr) -> list[Expr]:
 
 
 def _without(factor: Expr, e: Expr) -> list[Expr]:
-    if not isinstance(factor, Var | Prim | Checked):
+    if not isinstance(factor, (Var, Prim, Checked)):
         return []
     slope, rest = collect(e, factor)
     if slope.lo < 0 < slope.hi:
@@ -386,9 +392,7 @@ def operate(op: str, args: tuple[Expr, ...]) -> Expr | None:
     """The operation called `op`, or None if indices have no such operation."""
     match op, args:
         case "add" | "sub", [a, b]:
-            if isinstance(b, Const):
-                return scaled(a, 1, b.value if op == "add" else -b.value)
-            return weighted_sum([(a, 1), (b, 1 if op == "add" else -1)])
+            return plus(a, b, 1 if op == "add" else -1)
         case "mul", _:
             return functools.reduce(multiply, args)
         case "floordiv" | "mod", [a, b]:

@@ -15,18 +15,17 @@ from cinn_py.support.system import at_fork
 T = TypeVar("T")
 
 _FEWEST_SWEPT = 2**14
+DEAD: weakref.ref[Any] = weakref.ref(set[Any]())
 
 
 class Interned:
     def __init__(self) -> None:
         self._nodes: dict[object, weakref.ref[Any]] = {}
+        self.reference = self._nodes.get
+        """`reference(key, DEAD)()` is the node or None. It runs no Python code."""
         self._limit = _FEWEST_SWEPT
         self._renew_lock()
         at_fork(after_in_child=self._renew_lock)
-
-    def get(self, key: object) -> Any:
-        reference = self._nodes.get(key)
-        return reference and reference()
 
     def setdefault(self, key: object, node: T) -> T:
         new = weakref.ref(node)

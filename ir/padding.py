@@ -1,7 +1,6 @@
 """Tensors that may be read outside their shapes, as stencils do."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 from cinn_py.errors import ArgumentError
@@ -9,6 +8,7 @@ from cinn_py.ir import indices
 from cinn_py.ir.expr import Expr, Operand
 from cinn_py.ir.tensor import Tensor, as_position
 from cinn_py.ir.values import all_of, as_expr, clamp, maximum, minimum, select
+from cinn_py.support.immutable import immutable
 
 Padding: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
@@ -33,7 +33,7 @@ _POSITIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Padded:
     tensor: Tensor
     mode: Padding

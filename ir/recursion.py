@@ -10,7 +10,6 @@ import contextvars
 import functools
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
@@ -30,6 +29,8 @@ def with_room(function: Callable[P, T], *args: P.args, **named: P.kwargs) -> T:
     except ValueError:
         pass
     else:
+        from concurrent.futures import ThreadPoolExecutor  # here, since it is slow to import and seldom needed
+
         with ThreadPoolExecutor(1, "cinn_py") as thread:
             return thread.submit(contextvars.copy_context().run, functools.partial(function, *args, **named)).result()
     return function(*args, **named)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from cinn_py.ir import indices, values
@@ -12,25 +11,29 @@ from cinn_py.ir.dtypes import FLOATS, INDEX
 from cinn_py.ir.expr import Affine, Checked, Const, Expr, Load, Prim, Reduce
 from cinn_py.ir.recursion import SHALLOW, below, with_room
 from cinn_py.ir.stmt import Accumulate, Allocate, Body, For, If, Let, Prefetch, Stmt, Store, While
+from cinn_py.support.immutable import immutable
 
 if TYPE_CHECKING:
     from cinn_py.ir.tensor import Tensor
 
 Rewrite = Callable[[Expr], Expr]
 
+_COMPOUND = frozenset({For, If, Allocate, While})
 _dtype_of = operator.attrgetter("dtype")
-_FLOAT_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "min", "max"})
+FLOAT_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "min", "max"})
 
 
 def rebuild(e: Expr, args: tuple[Expr, ...]) -> Expr:
     """`e` with other operands."""
-    if all(map(operator.is_, args, e.args)):
-        return e
-    if type(e) is Load:
-        return Load(e.tensor, args)
+    return e if all(map(operator.is_, args, e.args)) else _rebuilt(e, args)
+
+
+def _rebuilt(e: Expr, args: tuple[Expr, ...]) -> Expr:
     if type(e) is Affine:
         return indices.with_atoms(e, args)
-    if type(e) is Prim and e.op in _FLOAT_ARITHMETIC and e.dtype in FLOATS and {*map(_dtype_of, args)} == {e.dtype}:
+    if type(e) is Load:
+        return Load(e.tensor, args)
+    if type(e) is Prim and e.op in FLOAT_ARITHMETIC and e.dtype in FLOATS and {*map(_dtype_of, args)} == {e.dtype}:
         return Prim(e.op, args, e.dtype)  # most of what is unrolled, with nothing to check or simplify
     match e:
         case Prim("select"):
@@ -56,7 +59,7 @@ def rewriter(
     return _Rewriter(rule, touching, dict(replacing or {})).rewrite
 
 
-@dataclass(slots=True)
+@immutable
 class _Rewriter:
     """The state of a rewrite. A recursive closure would keep all its nodes until the cycle collector ran."""
 
@@ -65,18 +68,26 @@ class _Rewriter:
     done: dict[Expr, Expr]
 
     def rewrite(self, e: Expr) -> Expr:
-        touching, done = self.touching, self.done
-        if touching is not None and e.free.isdisjoint(touching):
+        if self.touching is not None and e.free.isdisjoint(self.touching):
             return e
-        if (result := done.get(e)) is not None:
-            return result
-        rewrite = self.rewrite if e.depth <= SHALLOW else below(e, self.rewrite)
-        if type(e) is Prim and e.op == "select" and isinstance(known := rewrite(e.args[0]), Const):
-            result = rewrite(e.args[1 if known.value else 2])
-        else:
-            result = rebuild(e, tuple(map(rewrite, e.args))) if e.args else e
-            result = self.rule(result) if self.rule else result
-        done[e] = result
+        return self._first_visit(e) if (result := self.done.get(e)) is None else result
+
+    def _first_visit(self, e: Expr) -> Expr:
+        touching, done = self.touching, self.done
+        visit = self._first_visit if e.depth <= SHALLOW else below(e, self._first_visit)
+        args, has_changed, is_select = list[Expr](), False, type(e) is Prim and e.op == "select"
+        for arg in e.args:  # `rewrite` is spelled out, since most operands are untouched or done, and calls are slow
+            if touching is not None and arg.free.isdisjoint(touching):
+                new = arg
+            elif (new := done.get(arg)) is None:  # type: ignore[assignment]
+                new = visit(arg)
+            if is_select and not args and type(new) is Const:
+                done[e] = result = below(e, self.rewrite)(e.args[1 if new.value else 2])
+                return result
+            args.append(new)
+            has_changed |= new is not arg
+        result = _rebuilt(e, tuple(args)) if has_changed else e
+        done[e] = result = self.rule(result) if self.rule else result
         return result
 
 
@@ -105,13 +116,15 @@ def subexpressions(roots: Iterable[Expr], opens: Callable[[Expr], bool] | None =
 
 def statements(body: Body) -> list[Stmt]:
     """Every statement, outer ones first."""
-    found, pending = [], [*body[::-1]]
-    while pending:
-        found.append(stmt := pending.pop())
-        if type(stmt) is If:
-            pending += stmt.otherwise[::-1] + stmt.body[::-1]
-        elif type(stmt) is For or type(stmt) is Allocate or type(stmt) is While:
-            pending += stmt.body[::-1]
+    found, unfinished = list[Stmt](), [iter(body)]
+    while unfinished:
+        for stmt in unfinished[-1]:
+            found.append(stmt)
+            if type(stmt) in _COMPOUND:
+                unfinished.append(iter(stmt.body + stmt.otherwise if type(stmt) is If else stmt.body))  # type: ignore[union-attr]
+                break
+        else:
+            unfinished.pop()
     return found
 
 
@@ -123,18 +136,27 @@ def expressions(body: Body) -> list[Expr]:
             found += stmt.target, stmt.value
         elif type(stmt) is For:
             found += stmt.begin, stmt.end
-        else:
-            match stmt:
-                case Accumulate(targets, contributions):
-                    found += (*targets, *contributions)
-                case Let(_, e) | Prefetch(e) | If(e) | While(e):
-                    found.append(e)
+        elif type(stmt) is If or type(stmt) is While:
+            found.append(stmt.condition)
+        elif type(stmt) is Accumulate:
+            found += stmt.targets + stmt.values
+        elif type(stmt) is Prefetch:
+            found.append(stmt.target)
+        elif type(stmt) is Let:
+            found.append(stmt.value)
     return found
 
 
 def accesses(body: Body) -> list[Load]:
     """Every element that `body` reads or writes."""
-    return [e for e in subexpressions(expressions(body), operator.attrgetter("reads_data")) if isinstance(e, Load)]
+    found, seen, pending = [], set[Expr](), expressions(body)[::-1]
+    while pending:
+        if (e := pending.pop()).reads_data and e not in seen:
+            seen.add(e)
+            pending += e.args[::-1]
+            if type(e) is Load:
+                found.append(e)
+    return found
 
 
 def written(body: Body) -> list[Tensor]:
@@ -157,29 +179,34 @@ def guarded(condition: Expr, body: Body, otherwise: Body = ()) -> Body:
 
 def rewrite_body(body: Body, rewrite: Rewrite) -> Body:
     """Rewrite every expression, and drop the branches and loops that can no longer run."""
-    return tuple([new for stmt in body for new in _rewrite_stmt(stmt, rewrite)])
+    result: list[Stmt] = []
+    for stmt in body:
+        if type(stmt) is Store:  # the commonest by far
+            result.append(Store(rewrite(stmt.target), rewrite(stmt.value)))  # type: ignore[arg-type]
+        else:
+            result += _rewrite_stmt(stmt, rewrite)  # type: ignore[arg-type]
+    return tuple(result)
 
 
-def _rewrite_stmt(stmt: Stmt, rewrite: Rewrite) -> Body:
-    match stmt:
-        case Store():  # attributes are several times quicker than a positional pattern
-            return (Store(_element(rewrite(stmt.target)), rewrite(stmt.value)),)
+def _rewrite_stmt(stmt: Accumulate | Let | Prefetch | If | For | While | Allocate, rewrite: Rewrite) -> Body:
+    match stmt:  # attributes are several times quicker than positional patterns
         case For():
             begin, end = rewrite(stmt.begin), rewrite(stmt.end)
             body = rewrite_body(stmt.body, rewrite) if end.hi > begin.lo else ()
             return (For(stmt.var, begin, end, stmt.mode, body, stmt.vectors),) if body else ()
-        case Accumulate(targets, contributions, reducer):
-            elements = tuple([_element(rewrite(target)) for target in targets])
-            return (Accumulate(elements, tuple(map(rewrite, contributions)), reducer),)
-        case Let(var, value):
-            return (Let(var, rewrite(value)),)
-        case Prefetch(target):
-            return (Prefetch(_element(rewrite(target))),)
-        case If(condition, body, otherwise):
-            condition = rewrite(condition)
+        case If():
+            condition = rewrite(stmt.condition)
             if isinstance(condition, Const):
-                return rewrite_body(body if condition.value else otherwise, rewrite)
-            return guarded(condition, rewrite_body(body, rewrite), rewrite_body(otherwise, rewrite))
+                return rewrite_body(stmt.body if condition.value else stmt.otherwise, rewrite)
+            otherwise = stmt.otherwise
+            return guarded(condition, rewrite_body(stmt.body, rewrite), otherwise and rewrite_body(otherwise, rewrite))
+        case Prefetch():
+            return (Prefetch(_element(rewrite(stmt.target))),)
+        case Accumulate():
+            elements = tuple([_element(rewrite(target)) for target in stmt.targets])
+            return (Accumulate(elements, tuple(map(rewrite, stmt.values)), stmt.reducer),)
+        case Let():
+            return (Let(stmt.var, rewrite(stmt.value)),)
         case While(condition, body):
             return (While(rewrite(condition), rewrite_body(body, rewrite)),)
         case Allocate(tensor, body):
@@ -197,13 +224,13 @@ def substitute(body: Body, mapping: Mapping[Any, Expr]) -> Body:
 
 def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
     """`stmt` with each body directly inside it changed."""
-    match stmt:
-        case If(condition, body, otherwise):
-            return If(condition, change(body), change(otherwise))
-        case For(var, begin, end, mode, body):
-            return For(var, begin, end, mode, change(body), stmt.vectors)
-        case While(condition, body):
-            return While(condition, change(body))
-        case Allocate(tensor, body):
-            return Allocate(tensor, with_room(change, body))
-    return stmt
+    if type(stmt) not in _COMPOUND:
+        return stmt
+    if isinstance(stmt, For):
+        return For(stmt.var, stmt.begin, stmt.end, stmt.mode, change(stmt.body), stmt.vectors)
+    if isinstance(stmt, If):
+        return If(stmt.condition, change(stmt.body), change(stmt.otherwise))
+    if isinstance(stmt, Allocate):
+        return Allocate(stmt.tensor, with_room(change, stmt.body))
+    assert isinstance(stmt, While)
+    return While(stmt.condition, change(stmt.body))

@@ -30,14 +30,16 @@ def as_extent(size: Any) -> Extent:
 
 
 def as_shape(sizes: Any) -> Shape:
-    shape = tuple([as_extent(size) for size in (sizes if isinstance(sizes, Iterable) else [sizes])])
+    shape = tuple(map(as_extent, sizes if type(sizes) is tuple or isinstance(sizes, Iterable) else [sizes]))
     if len(shape) > limits.RANK:
         raise ShapeError(f"a tensor may have {limits.RANK} axes, not {len(shape)}")
-    known = [extent for extent in shape if isinstance(extent, int)]
-    if known and max(known) > limits.EXTENT:
-        raise ShapeError(f"the shape {list(shape)} has an extent beyond 64 bits")
-    if known and min(known) < 0:
-        raise ShapeError(f"the shape {list(shape)} has a negative extent; use ir.Dim for a size that is not known yet")
+    for extent in shape:
+        if type(extent) is int and extent > limits.EXTENT:
+            raise ShapeError(f"the shape {list(shape)} has an extent beyond 64 bits")
+        if type(extent) is int and extent < 0:
+            raise ShapeError(
+                f"the shape {list(shape)} has a negative extent; use ir.Dim for a size that is not known yet"
+            )
     return shape
 
 

@@ -51,13 +51,13 @@ class Tensor:
 
     def positions(self, at: Any) -> Sequence[Any]:
         """The index for each axis in the subscript `at`."""
-        positions = at if isinstance(at, tuple | list) else (at,)
-        if len(positions) != self.rank:
+        positions = at if isinstance(at, (tuple, list)) else (at,)
+        if len(positions) != len(self.shape):
             raise ShapeError(f"{self} takes {self.rank} indices, not {len(positions)}")
         return positions
 
     def __getitem__(self, at: Any) -> Load:
-        return Load(self, tuple([self._index(i, n) for i, n in zip(self.positions(at), self.shape, strict=True)]))
+        return Load(self, tuple(map(self._index, self.positions(at), self.shape)))
 
     def __setitem__(self, at: Any, value: Operand) -> None:
         from cinn_py.ir.routines import store
@@ -67,10 +67,18 @@ class Tensor:
     __iter__ = None  # without this, Python would iterate for ever through __getitem__
 
     def _index(self, position: Operand, extent: Extent) -> Expr:
-        index = as_expr(position + extent if isinstance(position, int | np.integer) and position < 0 else position)
+        index = (
+            position
+            if isinstance(position, Expr)
+            else as_expr(position + extent if _is_negative(position) else position)
+        )
         if index.dtype != INDEX:
             return checked(index, extent, self.name)
         return indices.ZERO if index.lo == index.hi == 0 and not index.has_check else index
+
+
+def _is_negative(position: object) -> bool:
+    return isinstance(position, int | np.integer) and bool(position < 0)
 
 
 class Table(Tensor):

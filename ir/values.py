@@ -46,7 +46,7 @@ def const(value: Any, dtype: str) -> Expr:
     """`value` in `dtype`. Floats round to it; an integer dtype must hold the value exactly."""
     if isinstance(value, np.generic):
         value = value.item()
-    if not isinstance(value, bool | int | float):
+    if not isinstance(value, (int, float)):
         raise ArgumentError(f"expected a number or an expression, not {value!r}")
     if dtype == "float64":
         return Const(float(value), dtype)
@@ -68,10 +68,12 @@ def as_expr(value: Operand, dtype: str | None = None) -> Expr:
     """A number or an index as an expression of `dtype`, by default bool, index or float32."""
     if isinstance(value, Expr):
         return cast(value, dtype) if dtype and value.dtype == INDEX != dtype else value
+    if type(value) is int and dtype in (None, INDEX):
+        return Const(value)
     if dtype is None:
         is_bool, is_whole = isinstance(value, bool | np.bool_), isinstance(value, int | np.integer)
         dtype = BOOL if is_bool else INDEX if is_whole else "float32"
-    return Const(value) if dtype == INDEX and type(value) is int else const(value, dtype)
+    return const(value, dtype)
 
 
 def unified(op: str, operands: Sequence[Operand]) -> tuple[Expr, ...]:
@@ -97,8 +99,11 @@ def unified(op: str, operands: Sequence[Operand]) -> tuple[Expr, ...]:
 def apply(op: str, *operands: Operand) -> Expr:
     """The operation `op`, checked and simplified."""
     a, b = operands[0], operands[-1]
-    if type(b) is int and op in _LINEAR and isinstance(a, Expr) and a.dtype == INDEX:  # by far the commonest
-        return indices.scaled(a, b) if op == "mul" else indices.scaled(a, 1, b if op == "add" else -b)
+    if op in _LINEAR and isinstance(a, Expr) and a.dtype == INDEX:  # by far the commonest
+        if type(b) is int:
+            return indices.scaled(a, b) if op == "mul" else indices.scaled(a, 1, b if op == "add" else -b)
+        if len(operands) == 2 and isinstance(b, Expr) and b.dtype == INDEX:
+            return indices.multiply(a, b) if op == "mul" else indices.plus(a, b, 1 if op == "add" else -1)
     args = unified(op, operands)
     dtype = args[0].dtype
     if dtype == INDEX and (index := indices.operate(op, args)) is not None:
@@ -219,7 +224,7 @@ def choose(position: Expr, options: Sequence[Operand]) -> Expr:
 
 
 def all_of(conditions: Iterable[Expr | bool]) -> Expr:
-    result: Expr = functools.reduce(operator.and_, conditions, Const(True, BOOL))
+    result: Expr = functools.reduce(operator.and_, conditions, indices.TRUE)
     return result
 
 

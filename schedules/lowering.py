@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cinn_py.ir import indices
 from cinn_py.ir.expr import Expr, Load
@@ -25,6 +25,7 @@ from cinn_py.schedules.primitives.prefetch import prefetches
 from cinn_py.schedules.regions import resolution
 from cinn_py.schedules.state import ScheduleState
 from cinn_py.schedules.tensorizing import as_dot_product
+from cinn_py.support.immutable import immutable
 
 _OUTSIDE = -1
 """The depth of what does not depend on a nest's own loops."""
@@ -125,7 +126,7 @@ class _Depths:
         return [binding for binding in self._bindings if self._depths[binding] == depth]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class _Cache:
     """The lowered `cache_write`: a tile of a stage's results, indexed by the spatial loops inside the cache's loop."""
 

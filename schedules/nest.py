@@ -13,6 +13,7 @@ from cinn_py.ir.rewriting import Rewrite, accesses, rewrite_body, substitution
 from cinn_py.ir.shapes import as_extent
 from cinn_py.ir.stmt import AUTOMATIC, Body, If, Mode, Vectors
 from cinn_py.ir.tensor import Role, Stage, Tensor
+from cinn_py.support.immutable import immutable
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Loop:
         return f"{self.stage.name}.{self.var.name}"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Binding:
     """Gives variables that were loops their values in terms of newer ones. Steps outside `guard` are skipped."""
 
@@ -40,7 +41,7 @@ class Binding:
     guard: Expr = indices.TRUE
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class PrefetchHint:
     """At each step of `loop`, prefetches `offset` elements past the first access to `tensor` `steps` steps later."""
 
@@ -50,7 +51,7 @@ class PrefetchHint:
     steps: int
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Span:
     """A run of positions on one axis. It may overhang the tensor at either end."""
 
@@ -63,7 +64,7 @@ class Span:
         return position % self.extent if self.is_folded else position - self.start
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Nest:
     """One stage's loop nest. Splitting, fusing and reordering change its loops and bindings, never its statements."""
 

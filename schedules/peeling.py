@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass
 
 from cinn_py.ir import indices
 from cinn_py.ir.bounds import extreme
@@ -25,12 +24,13 @@ from cinn_py.ir.stmt import Accumulate, Allocate, Body, BorderStep, For, If, Let
 from cinn_py.ir.tightening import solve
 from cinn_py.ir.values import all_of
 from cinn_py.schedules.borders import Case, interior_case, is_border
+from cinn_py.support.immutable import immutable
 
 _LARGEST_ROLLED_SHARE = 1 / 4
 """A border with more of a loop's steps than this is unrolled like the interior."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Version:
     """The body for [begin, end), in terms of `step`, which counts from `begin`. Its range lets the tests fold."""
 
@@ -45,7 +45,7 @@ class Version:
         return cls(begin, end, step, substitute(body, {var: begin + step}))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Interior:
     """A range of a variable, and the simpler body that serves there."""
 
@@ -54,7 +54,7 @@ class Interior:
     body: Body
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Peeling:
     """The peeling of one variable."""
 
@@ -67,20 +67,25 @@ class Peeling:
     def loop(self, mode: Mode, vectors: Vectors, body: Body) -> Body:
         """The loop over `var`: one loop per version where that is possible."""
         in_lanes = mode is Mode.VECTOR and self.takes_borders
+        if not in_lanes and not isinstance(self._extent, Const):
+            return plain_loop(self.var, mode, vectors, self.branches(body))
         inside = self._interior(body, self.host_vars if in_lanes else frozenset())
         versions = None if mode is Mode.PARALLEL else self._static_versions(inside, body)
         if versions is not None:
             return tuple([stmt for each in versions for stmt in plain_loop(each.step, mode, vectors, each.body)])
         if not in_lanes:
-            return plain_loop(self.var, mode, vectors, self._branches_where_needed(inside, body))
+            return plain_loop(self.var, mode, vectors, self.branches(body, inside))
         # A branch on the lane would run both versions under masks.
         before, after = indices.minimum(inside.begin, self._extent), indices.maximum(inside.begin, inside.end)
         parts = [(indices.ZERO, before, body), (inside.begin, inside.end, inside.body), (after, self._extent, body)]
         return tuple([For(self.var, a, b, mode, part, vectors) for a, b, part in parts if part and a is not b])
 
-    def branches(self, body: Body) -> Body:
+    def branches(self, body: Body, inside: Interior | None = None) -> Body:
         """Branches on `var` to the matching version of `body`."""
-        return self._branches_where_needed(self._interior(body), body)
+        is_fixed = isinstance(self._extent, Const) and isinstance((inside := inside or self._interior(body)).end, Const)
+        if not is_fixed and _holds_micro_kernel(body):
+            return self._branches_around_sum(body)
+        return self._branches(inside or self._interior(body), body)
 
     @property
     def _extent(self) -> Expr:
@@ -155,22 +160,17 @@ class Peeling:
             self._inner_version(inside) if a is inside.begin else Version.of(self.var, a, b, body) for a, b in pieces
         ]
 
-    def _branches_where_needed(self, inside: Interior, body: Body) -> Body:
+    def _branches_around_sum(self, body: Body) -> Body:
         """At a symbolic border, a micro-kernel's versions share the code around its sum, which tests each row once."""
-        if (isinstance(inside.end, Const) and isinstance(self._extent, Const)) or not _holds_micro_kernel(body):
-            return self._branches(inside, body)
-
-        def versioned(stmts: Body) -> Body:
-            return tuple([new for stmt in stmts for new in versions_of(stmt)])
-
-        def versions_of(stmt: Stmt) -> Body:
+        result: Body = ()
+        for stmt in body:
             if _holds_micro_kernel((stmt,)):
-                return (map_bodies(stmt, versioned),)
-            if isinstance(stmt, Let) or not self._repeats_tests((stmt,)):
-                return (stmt,)
-            return self._branches(self._interior((stmt,)), (stmt,))
-
-        return versioned(body)
+                result += (map_bodies(stmt, self._branches_around_sum),)
+            elif isinstance(stmt, Let) or not self._repeats_tests((stmt,)):
+                result += (stmt,)
+            else:
+                result += self._branches(self._interior((stmt,)), (stmt,))
+        return result
 
     def _repeats_tests(self, body: Body, loops: Sequence[For] = ()) -> bool:
         """Whether `body` has a test of `var` that is more than one branch for each row of a tile."""

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from cinn_py.errors import ScheduleError
 from cinn_py.ir.tensor import Stage, Tensor, stages_of
 from cinn_py.schedules.nest import Loop, Nest, Span
 from cinn_py.schedules.primitives.layout import Layout
+from cinn_py.support.immutable import immutable
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ScheduleState:
     outputs: tuple[Tensor, ...]
     nests: Mapping[Stage, Nest]

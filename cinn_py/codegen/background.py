@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from concurrent import futures
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from cinn_py.support.llvm_target import llvm_lock
+
+if TYPE_CHECKING:
+    from concurrent import futures
 
 T = TypeVar("T")
 
@@ -34,6 +36,8 @@ def second_thread() -> Iterator[Start]:
 
     def start(job: Callable[[], T], /) -> Callable[[], T]:
         with contextlib.suppress(RuntimeError):  # the interpreter is shutting down, or has run out of threads
+            from concurrent import futures
+
             pools[:] = pools or [futures.ThreadPoolExecutor(1, "cinn_py")]
             jobs.append(pools[0].submit(_with_short_switch_interval, job))
             return jobs[-1].result

@@ -117,6 +117,9 @@ class Builder:
         """The address of an element. A vector of offsets gives a vector of pointers."""
         return self.emit(shaped_like(offset, POINTER), "getelementptr", f"{element.text}, {base.text}, {offset.text}")
 
+    def element_at(self, base: Value, element: Type, offset: int) -> Value:
+        return self.emit(POINTER, "getelementptr", f"{element.text}, {base.text}, i64 {offset}") if offset else base
+
     def load(self, pointer: Value, kind: Type, alignment: int | None = None) -> Value:
         return self.emit(kind, "load", f"{kind.text}, {pointer.text}{f', align {alignment}' if alignment else ''}")
 

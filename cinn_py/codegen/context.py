@@ -22,7 +22,7 @@ TASK_PARAMETERS = (POINTER, I64, I64, I64)
 
 def slot(b: Builder, record: Value, position: int) -> Value:
     """The address of an entry in a record of 8-byte fields."""
-    return b.element_pointer(record, I64, I64(int(position)))
+    return b.element_at(record, I64, int(position))
 
 
 def read(b: Builder, record: Value, position: int, kind: Type = I64) -> Value:

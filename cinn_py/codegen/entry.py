@@ -3,7 +3,6 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from cinn_py import ir
 from cinn_py.codegen import heap, tables
@@ -17,10 +16,11 @@ from cinn_py.errors import ShapeError
 from cinn_py.ir.entry import ARENA, Entry, dims_set_in, runs_in
 from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.rewriting import substitution
+from cinn_py.support.immutable import immutable
 from cinn_py.target import Target
 
 
-@dataclass(frozen=True)
+@immutable
 class EmittedProgram:
     text: str
     faults: list[FaultText]

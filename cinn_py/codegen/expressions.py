@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from cinn_py.codegen import arithmetic, context, dots, llvm, memory
 from cinn_py.codegen.builder import Builder
@@ -23,17 +23,19 @@ from cinn_py.ir.dtypes import BOOL, INDEX, INTEGERS, wrap
 from cinn_py.ir.expr import Affine, Checked, Const, Dim, Expr, Load, Prim, Var
 from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.recursion import SHALLOW, below, with_room
-from cinn_py.ir.rewriting import subexpressions, substitution
+from cinn_py.ir.rewriting import FLOAT_ARITHMETIC, subexpressions, substitution
 from cinn_py.ir.shapes import offset_of
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.values import const, is_lazy
-from cinn_py.target import Target
+from cinn_py.support.immutable import immutable
+from cinn_py.target import ALIGNMENT, Target
 
 T = TypeVar("T", Value, memory.Place)
+_Terms = tuple[tuple[Expr, ...], tuple[int, ...]]
+"""Atoms, and their coefficients."""
 
 _MOST_TERMS_PEELED = 16
 _INNERMOST = -1
-_PLAIN_OPS = frozenset({"add", "sub", "mul", "div", "fma", "min", "max"})
 
 
 @dataclass
@@ -62,15 +64,7 @@ class Shared:
         return self._slots[dim.name]
 
 
-@dataclass
-class Scope:
-    """A loop body or a branch. While an inner scope is open, `builder` inserts just before it."""
-
-    builder: Builder
-    known: dict[Hashable, tuple[Any, int]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, eq=False)
+@immutable
 class Predicate:
     """When memory may be accessed: a condition for all lanes, a mask, both or neither."""
 
@@ -82,20 +76,24 @@ class Predicate:
 class ExpressionEmitter:
     def __init__(self, shared: Shared, builder: Builder, run_context: Value, settings: Value) -> None:
         self.shared, self.context, self.settings = shared, run_context, settings
-        self.scopes = [Scope(builder)]
+        self.scopes = [builder]
+        """The builder of each loop body or branch. While an inner one is open, it inserts just before that."""
         self.bound: dict[Any, Value] = {}
         """The value of each variable, and the address of each tensor."""
-        self.private: set[Tensor] = set()
         self.lane: Var | None = None
         self.predicate = Predicate()
+        self._private: dict[Tensor, int] = {}
+        """The size of each tensor on the stack."""
         self._varying: set[Var] = set()
         self._depths: dict[Any, int] = {}
         self._changed: dict[Any, int] = {}
-        self._clock = itertools.count(1)
+        self._emitted: dict[Hashable, tuple[Any, int, int, Builder]] = {}
+        """What has been emitted, with the time, and the depth and builder of its scope."""
+        self._time = 0
 
     @property
     def builder(self) -> Builder:
-        return self.scopes[-1].builder
+        return self.scopes[-1]
 
     @property
     def lanes(self) -> int:
@@ -109,26 +107,27 @@ class ExpressionEmitter:
         if isinstance(name, Var):
             (self._varying.add if llvm.lanes_of(value) else self._varying.discard)(name)
 
+    def put_on_stack(self, tensor: Tensor) -> None:
+        self._private[tensor] = size = estimate(tensor.size)
+        self.bind(tensor, self.builder.stack_space(llvm.array_of(llvm.memory_type(tensor.dtype), size), ALIGNMENT))
+
     def remember(self, e: Expr, value: Value) -> None:
-        self.scopes[-1].known[e] = (value, next(self._clock))
+        self._emitted[e] = value, self._time, len(self.scopes) - 1, self.scopes[-1]
 
     def forget(self, changed: Var | Tensor) -> None:
         """Stop reusing the values that depend on `changed`."""
-        self._changed[changed] = next(self._clock)
+        self._changed[changed] = self._time = self._time + 1
 
     @contextmanager
     def scope(self, block: Block) -> Iterator[Builder]:
-        self.scopes.append(Scope(Builder(block)))
+        self.scopes.append(Builder(block))
         yield self.builder
         self.scopes.pop()
 
-    @contextmanager
-    def vector(self, lane: Var) -> Iterator[None]:
+    def enter_vector(self, lane: Var) -> None:
         self.lane = lane
         if lane not in self.bound:
             self.bind(lane, llvm.integers(I64, range(self.lanes)))
-        yield
-        self.lane = None
 
     @contextmanager
     def assuming(self, condition: Expr, test: Value) -> Iterator[None]:
@@ -145,12 +144,14 @@ class ExpressionEmitter:
         if e.reads_data:
             key = e if self.predicate.key is indices.TRUE else (e, self.predicate.key)
             return self._known(key, e) or self._made(key, e, _INNERMOST, self._emit)
-        if isinstance(e, Const):
-            return llvm.constant(e.value, e.dtype)
+        if type(e) is Const:
+            return _constant(e)
         if isinstance(e, Var):
             return self.bound[e]
+        if known := self._known(e, e):
+            return known  # type: ignore[no-any-return]
         is_cheap = e.dtype in (INDEX, BOOL) and e.free.isdisjoint(self._varying)
-        return self._known(e, e) or self._made(e, e, self._depth(e) if is_cheap else _INNERMOST, self._emit)
+        return self._made(e, e, self._depth(e) if is_cheap else _INNERMOST, self._emit)
 
     def kept(self, e: Expr) -> Value:
         """The value of `e`, saturated to 64 bits, for a variable, an element or the bound of a loop."""
@@ -163,6 +164,8 @@ class ExpressionEmitter:
     def _in_lanes(self, value: Value, e: Expr) -> Value:
         if value.type.lanes:
             return value
+        if type(e) is Const:
+            return _constant(e, self.lanes)
         return self._once((value.text, self.lanes), e, _INNERMOST, lambda b, _: b.splat(value, self.lanes))
 
     def _depth(self, e: Expr) -> int:
@@ -173,33 +176,39 @@ class ExpressionEmitter:
 
     def _known(self, key: Hashable, e: Expr) -> Any:
         """What an open scope holds under `key`, unless something that `e` depends on has changed since."""
-        for scope in reversed(self.scopes):
-            if key in scope.known:
-                value, time = scope.known[key]
-                for source in e.free:
-                    if self._changed.get(source, 0) > time:
-                        return None
-                return value
-        return None
+        if (entry := self._emitted.get(key)) is None:
+            return None
+        value, time, depth, scope = entry
+        if depth >= len(self.scopes) or self.scopes[depth] is not scope:
+            return None
+        for source in e.free if time < self._time else ():
+            if source in self._changed and self._changed[source] > time:
+                return None
+        return value
 
     def _made(self, key: Hashable, e: Expr, depth: int, emit: Callable[[Builder, Any], T]) -> T:
         """Emits in the scope at `depth`, and keeps the result there."""
-        inner = self.scopes
+        scopes = inner = self.scopes
         if depth != _INNERMOST:
-            self.scopes = inner[: depth + 1]
-        scope = self.scopes[-1]
-        value = emit(scope.builder, e) if e.depth <= SHALLOW else with_room(emit, scope.builder, e)
-        scope.known[key], self.scopes = (value, next(self._clock)), inner
+            scopes = self.scopes = inner[: depth + 1]
+        value = emit(scopes[-1], e) if e.depth <= SHALLOW else with_room(emit, scopes[-1], e)
+        self._emitted[key], self.scopes = (value, self._time, len(scopes) - 1, scopes[-1]), inner
         return value
 
     def _operands(self, args: Sequence[Expr]) -> list[Value]:
-        values = [*map(self.value, args)]
-        return [*map(self._in_lanes, values, args)] if any(map(llvm.lanes_of, values)) else values
+        """Their values: all scalars, or all vectors."""
+        values, vectors = [], 0
+        for arg in args:
+            values.append(value := self.value(arg))
+            vectors += value.type.lanes is not None
+        return [*map(self._in_lanes, values, args)] if 0 < vectors < len(values) else values
 
     def _emit(self, b: Builder, e: Expr) -> Value:
         if type(e) is Load:
             return self._load(b, e, self.place(e))
-        if type(e) is Prim and e.op in _PLAIN_OPS and e.dtype == "float32":  # most of a kernel, and no special case
+        if (
+            type(e) is Prim and e.op in FLOAT_ARITHMETIC and e.dtype == "float32"
+        ):  # most of a kernel, and no special case
             return arithmetic.operate(b, e, self._operands(e.args))
         depends_on_lane_alone = e.dtype == INDEX and e.free == {self.lane}
         if depends_on_lane_alone and (numbers := _in_each_lane(e, self.lane)):
@@ -251,10 +260,9 @@ class ExpressionEmitter:
 
     def split(self, index: Expr) -> tuple[Expr, list[int] | None]:
         """An index as a part that all lanes share plus a number for each lane, if it has that form."""
-        variable, constant = _without_constant(index)
-        shared, varying = _split_terms(variable, variable.free & self._varying)
-        pattern = _in_each_lane(varying, self.lane) if varying.free == {self.lane} else None
-        return (index, None) if pattern is None else (shared + constant, pattern)
+        terms, constant = _terms_and_constant(index)
+        lanes = _by_lanes(terms, index.free & self._varying, self.lane)
+        return (index, None) if lanes is None else (lanes.shared + constant, lanes.pattern)
 
     def _lane_test(self, b: Builder, shared: Expr, pattern: list[int]) -> Value:
         """`shared + pattern >= 0` in 32-bit lanes, which match those of floats."""
@@ -290,7 +298,7 @@ class ExpressionEmitter:
     def _is_zero_padding(self, choice: Prim) -> bool:
         """Whether a select only chooses between a load and zero, which a masked load does already."""
         condition, load, other = choice.args
-        if not isinstance(load, Load) or load.tensor in self.private or other is not const(0, other.dtype):
+        if not isinstance(load, Load) or load.tensor in self._private or other is not const(0, other.dtype):
             return False
         return condition.free.isdisjoint(self._varying) or not load.free.isdisjoint(self._varying)
 
@@ -299,41 +307,44 @@ class ExpressionEmitter:
         if index.reads_data:
             return self._locate(tensor, index)
         # The elements of a register tile are visited over and over, in every scope inside its own.
-        is_fixed = tensor in self.private and index.free <= {self.lane}
+        is_fixed = tensor in self._private and index.free <= {self.lane}
         depth = self._depths[tensor] if is_fixed else _INNERMOST
         key = (self.bound[tensor].name, access)
         return self._known(key, index) or self._made(key, index, depth, lambda *_: self._locate(tensor, index))
 
     def _locate(self, tensor: Tensor, index: Expr) -> memory.Place:
-        if index.free.isdisjoint(self._varying):
-            return memory.Place(self._pointer(tensor, index), tensor.dtype)
-        shared, pattern = self.split(index)
-        if pattern is None:
+        terms, constant = _terms_and_constant(index)  # the accesses of an unrolled loop differ only in their constants
+        if not (varying := index.free & self._varying):
+            return memory.Place(self._pointer(tensor, _sum_of(terms), constant), tensor.dtype)
+        if (lanes := _by_lanes(terms, varying, self.lane)) is None:
             # A gather takes twice as many 32-bit offsets at once.
             is_small = _last_offset(tensor).hi < 2**31
             return memory.Place(self.bound[tensor], tensor.dtype, self.value(_in_32_bits(index) if is_small else index))
-        least = min(pattern)
-        first, offsets = (shared + least, [offset - least for offset in pattern]) if least else (shared, pattern)
-        is_private = self._is_private(tensor, first, max(offsets))
-        is_in_vectors = is_private and estimate(tensor.size) % len(pattern) == 0
-        start = first.value if is_in_vectors and isinstance(first, Const) else None
-        return memory.Place(self._pointer(tensor, first), tensor.dtype, offsets, is_private, start)
+        shared, _, least, offsets = lanes
+        constant += least
+        is_private = self._is_private(tensor, shared, constant, constant + max(offsets))
+        is_in_vectors = is_private and shared is indices.ZERO and self._private[tensor] % len(offsets) == 0
+        start = constant if is_in_vectors else None
+        return memory.Place(self._pointer(tensor, shared, constant), tensor.dtype, offsets, is_private, start)
 
-    def _is_private(self, tensor: Tensor, first: Expr, reach: int = 0) -> bool:
-        """Whether an access is surely inside a stack tensor. A checked index has bounds only where it is active."""
-        is_inside = tensor in self.private and first.lo >= 0 and first.hi + reach < estimate(tensor.size)
-        return is_inside and not first.has_check
+    def _is_private(self, tensor: Tensor, index: Expr, first: int = 0, last: int = 0) -> bool:
+        """Whether the elements from `first` to `last` past `index` are surely inside a stack tensor.
 
-    def _pointer(self, tensor: Tensor, index: Expr) -> Value:
+        A checked index has bounds only where it is active.
+        """
+        size = self._private.get(tensor)
+        return size is not None and index.lo + first >= 0 and index.hi + last < size and not index.has_check
+
+    def _pointer(self, tensor: Tensor, variable: Expr, constant: int) -> Value:
         """The address of an element. Loop-invariant terms are hoisted; the addressing mode adds the rest."""
-        variable, constant = _without_constant(index)
-        if variable.reads_data:
+        if variable is indices.ZERO:
+            pointer = self.bound[tensor]
+        elif variable.reads_data:
             pointer = self._base(tensor, variable)
-        else:  # the accesses of an unrolled loop differ only in their constants
+        else:
             key = (self.bound[tensor], tensor.dtype, variable, len(self.scopes))
             pointer = self._once(key, variable, _INNERMOST, lambda *_: self._base(tensor, variable))
-        element = llvm.memory_type(tensor.dtype)
-        return self.builder.element_pointer(pointer, element, I64(constant)) if constant else pointer
+        return self.builder.element_at(pointer, llvm.memory_type(tensor.dtype), constant)
 
     def _base(self, tensor: Tensor, variable: Expr) -> Value:
         terms, _ = indices.terms_of(variable)
@@ -442,6 +453,11 @@ class ExpressionEmitter:
         return index
 
 
+@functools.lru_cache(maxsize=256)
+def _constant(e: Const, lanes: int | None = None) -> Value:
+    return llvm.constant_in_lanes(llvm.constant(e.value, e.dtype), lanes)
+
+
 def _is_always_inside(tensor: Tensor, first: Expr, last: Expr) -> bool:
     """Whether a range of offsets is in the memory of `tensor`, whatever the conditions around it are."""
     divisors = [e.args[1] for e in subexpressions([first]) if isinstance(e, Prim) and e.op in ("floordiv", "mod")]
@@ -468,18 +484,34 @@ def _elements_wanted(b: Builder, pattern: list[int], mask: Value) -> Value:
     return functools.reduce(b.or_, [b.shuffle(mask, lanes, llvm.zeros(mask.type)) for lanes in picks])
 
 
-def _without_constant(index: Expr) -> tuple[Expr, int]:
-    if isinstance(index, Affine):
-        return index - index.constant, index.constant
-    return (indices.ZERO, index.value) if isinstance(index, Const) else (index, 0)
+def _terms_and_constant(index: Expr) -> tuple[_Terms, int]:
+    if type(index) is Affine:
+        return (index.args, index.coefficients), index.constant
+    return (((), ()), index.value) if type(index) is Const else (((index,), (1,)), 0)
 
 
 @functools.lru_cache(maxsize=256)
-def _split_terms(index: Expr, sources: frozenset[Any]) -> tuple[Expr, Expr]:
-    """The terms that depend on none of `sources`, and the others."""
-    terms, _ = indices.terms_of(index)
-    others = {atom: terms.pop(atom) for atom in list(terms) if not atom.free.isdisjoint(sources)}
-    return indices.from_terms(terms), indices.from_terms(others)
+def _sum_of(terms: _Terms) -> Expr:
+    return indices.from_terms(dict(zip(*terms, strict=True)))
+
+
+class _Lanes(NamedTuple):
+    """A sum of terms as a part that all lanes share, plus a `pattern` of numbers, which is `least` plus `offsets`."""
+
+    shared: Expr
+    pattern: list[int]
+    least: int
+    offsets: list[int]
+
+
+@functools.lru_cache(maxsize=256)
+def _by_lanes(terms: _Terms, varying: frozenset[Any], lane: Var) -> _Lanes | None:
+    shared = dict(zip(*terms, strict=True))
+    rest = indices.from_terms({atom: shared.pop(atom) for atom in terms[0] if not atom.free.isdisjoint(varying)})
+    if rest.free != {lane} or (pattern := _in_each_lane(rest, lane)) is None:
+        return None
+    least = min(pattern)
+    return _Lanes(indices.from_terms(shared), pattern, least, [number - least for number in pattern])
 
 
 def _any(b: Builder, mask: Value) -> Value:

@@ -1,7 +1,8 @@
 """The induction variables of a loop.
 
-LLVM's strength reduction finds the best counters for a short innermost loop. In any other it is very slow, so there the
-counters are hidden from it. A long innermost loop gets one for each stride at which it walks through memory.
+LLVM's strength reduction finds the best counters for an innermost loop with a short body and many steps. In any other
+it is very slow, so there the counters are hidden from it. If such a loop is innermost, it gets a counter for each
+stride at which it walks through memory.
 """
 
 from cinn_py.codegen.builder import Builder
@@ -13,6 +14,8 @@ from cinn_py.ir.rewriting import accesses, statements
 from cinn_py.ir.stmt import Body, For, Mode
 
 _MOST_ACCESSES_TO_STRENGTH_REDUCE = 28
+_FEWEST_STEPS_TO_STRENGTH_REDUCE = 10
+"""A loop with fewer, such as one over a window's rows, gains less than the set-up of better counters costs."""
 _MOST_STRIDES = 4
 """More counters than this would leave too few registers for the addresses."""
 
@@ -21,10 +24,11 @@ class Counters:
     """The counters of the loop over `var`, made at its top. `values[n]` is n times the position."""
 
     def __init__(self, top: Builder, var: Var, body: Body) -> None:
-        is_innermost = not any(isinstance(stmt, For) and stmt.mode is not Mode.VECTOR for stmt in statements(body))
+        is_innermost = not any(type(stmt) is For and stmt.mode is not Mode.VECTOR for stmt in statements(body))
         touched = accesses(body) if is_innermost else []
         is_short = is_innermost and len(touched) <= _MOST_ACCESSES_TO_STRENGTH_REDUCE
-        strides = {indices.terms_of(access.args[0])[0].get(var, 0) for access in touched} - {0}
+        is_short = is_short and var.hi + 1 >= _FEWEST_STEPS_TO_STRENGTH_REDUCE
+        strides = {indices.terms_of(x.args[0])[0].get(var, 0) for x in touched if var in x.free} - {0}
         if is_short or len(strides) > _MOST_STRIDES:
             strides = set()
         self._tested = min((stride for stride in strides if stride > 0), default=1)

@@ -27,6 +27,7 @@ def register_type(dtype: str) -> Type:
     return I1 if dtype == dtypes.BOOL else memory_type(dtype)
 
 
+@functools.cache
 def memory_type(dtype: str) -> Type:
     return _FLOATS.get(dtype) or integer_type(8 * dtypes.itemsize(dtype))
 

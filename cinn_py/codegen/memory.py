@@ -44,7 +44,7 @@ class Place:
         return self.is_run and self.dtype != dtypes.BOOL and size >= _SEGMENT_BYTES and size.bit_count() == 1
 
     def lane_pointer(self, b: Builder, offset: int) -> Value:
-        return b.element_pointer(self.pointer, self.element, I64(offset))
+        return b.element_at(self.pointer, self.element, offset)
 
     def lane_pointers(self, b: Builder) -> Value:
         assert self.offsets is not None

@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 from collections.abc import Set
-from dataclasses import dataclass
 
 from cinn_py.ir import dtypes, indices
 from cinn_py.ir.expr import Expr
@@ -13,6 +12,7 @@ from cinn_py.ir.rewriting import statements
 from cinn_py.ir.stmt import Allocate, Body, For, If, Mode, While
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.tracing import Requirement
+from cinn_py.support.immutable import immutable
 from cinn_py.target import ALIGNMENT
 
 _LARGEST_ON_STACK, _STACK_BYTES = 16 * 1024, 2**20
@@ -35,12 +35,15 @@ def scratch_bytes(tensor: Tensor, on_stack: Set[Tensor]) -> Expr:
     return (size + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Scratch:
     """The sizes of a scratch area, which starts with what all threads share. Each worker's own part follows."""
 
     shared: Expr = indices.ZERO
     per_worker: Expr = indices.ZERO
+
+
+_NONE = Scratch()
 
 
 def requirements_on_scratch(body: Body) -> list[Requirement]:
@@ -55,9 +58,9 @@ def requirements_on_scratch(body: Body) -> list[Requirement]:
 
 
 def scratch_of(body: Body, on_stack: Set[Tensor]) -> Scratch:
-    needs = [Scratch()]
+    needs = [_NONE]
     for stmt in body:
-        if isinstance(stmt, Allocate | For | If | While):
+        if isinstance(stmt, (Allocate, For, If, While)) and not (type(stmt) is For and stmt.mode is Mode.VECTOR):
             inner = with_room(scratch_of, stmt.body + stmt.otherwise if isinstance(stmt, If) else stmt.body, on_stack)
             if isinstance(stmt, Allocate):
                 inner = Scratch(inner.shared + scratch_bytes(stmt.tensor, on_stack), inner.per_worker)
@@ -65,6 +68,8 @@ def scratch_of(body: Body, on_stack: Set[Tensor]) -> Scratch:
                 inner = Scratch(per_worker=inner.shared + inner.per_worker)
             if inner.shared is not indices.ZERO or inner.per_worker is not indices.ZERO:
                 needs.append(inner)
+    if len(needs) == 1:
+        return _NONE
     shared, per_worker = needs[0].shared, needs[0].per_worker
     for need in needs[1:]:
         shared, per_worker = indices.maximum(shared, need.shared), indices.maximum(per_worker, need.per_worker)

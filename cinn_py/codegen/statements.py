@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import cast
 
 from cinn_py import ir
@@ -25,13 +24,14 @@ from cinn_py.ir.shapes import offset_of
 from cinn_py.ir.stmt import Allocate, Body, BorderStep, For, If, Let, Mode, Prefetch, Stmt, Store, While
 from cinn_py.ir.tensor import Table, tables_in
 from cinn_py.ir.tracing import Requirement
+from cinn_py.support.immutable import immutable
 from cinn_py.target import ALIGNMENT, Target
 
 SYMBOL_PREFIX = "kernel."
 """A kernel's name may be a user's. With a prefix, it means nothing to LLVM, libc or the runtime."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class EmittedKernel:
     """All that a caller needs to know of a kernel."""
 
@@ -94,6 +94,9 @@ class StatementEmitter:
         """It is None inside a parallel loop, where further parallel loops run serially."""
 
     def emit(self, body: Body) -> None:
+        if len(body) < 2 or self.values.lane is None:
+            self._emit_each(body)
+            return
         for tensor, run in itertools.groupby(body, lambda stmt: isinstance(stmt, Store) and stmt.target.tensor):
             stmts = list(run)
             if not (tensor and self._store_interleaved(cast(list[Store], stmts))):
@@ -104,15 +107,16 @@ class StatementEmitter:
             match stmt:
                 case Store():
                     self._store(stmt)
-                case Let(var, value):
-                    self.values.bind(var, self.values.kept(value))
-                case Prefetch(target):
-                    memory.prefetch(self.values.builder, self.values.place(target))
+                case For() if stmt.mode is Mode.VECTOR:
+                    self.values.enter_vector(stmt.var)
+                    self.emit(stmt.body)
+                    self.values.lane = None
+                case Prefetch():
+                    memory.prefetch(self.values.builder, self.values.place(stmt.target))
                 case If():
                     self._branch(stmt)
-                case For(var, mode=Mode.VECTOR):
-                    with self.values.vector(var):
-                        self.emit(stmt.body)
+                case Let(var, value):
+                    self.values.bind(var, self.values.kept(value))
                 case For(mode=Mode.PARALLEL) if self._scratch is not None:
                     self._parallel(stmt, self._scratch)
                 case For(var, begin, end):
@@ -143,7 +147,7 @@ class StatementEmitter:
     def _store_interleaved(self, stores: Sequence[Store]) -> bool:
         """Stores strided vectors together if they fill each other's gaps, as channels do. Returns whether it did."""
         values, tensor = self.values, stores[0].target.tensor
-        if len(stores) == 1 or values.lane is None or values.predicate.mask is not None:
+        if len(stores) == 1 or values.predicate.mask is not None:
             return False
         parts = [values.split(stmt.target.args[0]) for stmt in stores]
         patterns = []
@@ -220,14 +224,10 @@ class StatementEmitter:
         for tensor in written(body):
             self.values.forget(tensor)
 
-    def _stack_space(self, element: Type, count: int) -> Value:
-        return self.values.builder.stack_space(llvm.array_of(element, count), ALIGNMENT)
-
     def _allocate(self, stmt: Allocate) -> None:
         tensor, before = stmt.tensor, self._used
         if tensor in self.values.shared.on_stack:
-            self.values.bind(tensor, self._stack_space(llvm.memory_type(tensor.dtype), ir.estimate(tensor.size)))
-            self.values.private.add(tensor)
+            self.values.put_on_stack(tensor)
         else:
             self.values.bind(tensor, self._in_area(self._area, before))
         self._used += scratch_bytes(tensor, self.values.shared.on_stack)
@@ -244,7 +244,7 @@ class StatementEmitter:
         needed = {source for e in expressions(loop.body) for source in e.free} - _bound_in(loop)
         captured = [name for name in outer.bound if name in needed]
         fields = [outer.context, outer.settings, self._area, begin, *(outer.bound[name] for name in captured)]
-        closure = self._stack_space(I64, len(fields))
+        closure = outer.builder.stack_space(llvm.array_of(I64, len(fields)), ALIGNMENT)
         for position, value in enumerate(fields):
             outer.builder.store(value, context.slot(outer.builder, closure, position))
 
@@ -269,7 +269,7 @@ class StatementEmitter:
 def _bound_in(loop: For) -> set[object]:
     names: set[object] = set()
     for stmt in statements((loop,)):
-        if isinstance(stmt, For | Let | Allocate):
+        if isinstance(stmt, (For, Let, Allocate)):
             names.add(stmt.tensor if isinstance(stmt, Allocate) else stmt.var)
     return names
 

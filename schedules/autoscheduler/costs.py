@@ -5,7 +5,7 @@ It only has to rank candidates. An instruction or a plain load takes one slot, a
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -23,6 +23,7 @@ from cinn_py.schedules.nest import Nest
 from cinn_py.schedules.strategies import analysis
 from cinn_py.schedules.strategies.cpu_model import MODEL
 from cinn_py.schedules.strategies.register_tiles import RegisterTile, gemm_step_cycles, register_tile
+from cinn_py.support.immutable import immutable
 from cinn_py.target import CACHE_LINE, Target
 
 Extents: TypeAlias = Mapping[Var, int]
@@ -37,7 +38,7 @@ _SLIDING_SHARE = 0.4
 """The share of its loads that a window still makes when neighbouring rows of a tile reuse them."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Tiling:
     """The axes of a contraction's register tile."""
 

@@ -79,7 +79,14 @@ def _mixes_channels(plan: Plan, stage: Stage) -> bool:
     reads = [read for reader in readers for read in reader.accesses if read.tensor in stage.outputs]
     is_read_once = len(reads) == 1 and steps_in(readers[0].loops) <= estimate(stage.outputs[0].size)
     has_channels = isinstance(last, int) and last <= MOST_CHANNELS and bool(outer) and estimate(outer[-1]) >= _LONG_ROW
-    return has_channels and is_read_once and is_short_reduction(nest)
+    return has_channels and is_read_once and is_short_reduction(nest) and not _fills_lanes(plan, nest)
+
+
+def _fills_lanes(plan: Plan, nest: Nest) -> bool:
+    """Whether the terms of one result lie side by side, and are enough for a vector."""
+    terms = nest.loops[-1]
+    is_long = estimate(terms.extent) >= plan.cpu.lanes(max(analysis.widest_element(nest), 4))
+    return is_long and analysis.is_consecutive(analysis.largest_read(nest), terms.var)
 
 
 def _is_gathered_for_reduction(nest: Nest, reader: Nest, read: Load) -> bool:

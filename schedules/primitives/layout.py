@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from cinn_py.errors import ScheduleError
 from cinn_py.ir.computes import axis_names
@@ -15,9 +14,10 @@ from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.shapes import as_extent, ravel
 from cinn_py.ir.tensor import Tensor
 from cinn_py.ir.values import as_expr
+from cinn_py.support.immutable import immutable
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Layout:
     axes: tuple[Var, ...]
     digits: tuple[Expr, ...]

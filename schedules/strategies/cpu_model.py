@@ -1,10 +1,12 @@
 """The constants of the cost models. They were fitted on x86-64 servers, and serve every target."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from cinn_py.support.immutable import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class CpuModel:
     """How fast a core is. Its lanes, registers and cache sizes are in `Target`."""
 

@@ -1,7 +1,6 @@
 """Cache blocking and packing for a kernel that packs its own panels: the built-in GEMM, or a user's contraction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from cinn_py.ir import Extent, Tensor, estimate
 from cinn_py.ir.shapes import ceil_div
@@ -11,6 +10,7 @@ from cinn_py.schedules.strategies import analysis
 from cinn_py.schedules.strategies.common import in_parts, share_out, steps_in
 from cinn_py.schedules.strategies.cpu_model import MODEL
 from cinn_py.schedules.strategy import Knobs
+from cinn_py.support.immutable import immutable
 from cinn_py.target import Target
 
 FEWEST_TASKS = 16
@@ -18,7 +18,7 @@ _FEWEST_ROWS_PER_PACKING = 96
 _ROWS_AHEAD = 8
 
 
-@dataclass(frozen=True)
+@immutable
 class Tiles:
     """The loops over a GEMM's register tiles, and the sizes that decide their order."""
 

@@ -22,11 +22,12 @@ from cinn_py.ir.tensor import Table, Tensor, stages_of
 from cinn_py.ir.values import as_expr, is_lazy
 from cinn_py.schedules.verification import sets
 from cinn_py.schedules.verification.sets import Set, Translator
+from cinn_py.support.immutable import immutable
 
 _PROOF_DEPTH = 8
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Touch:
     access: Load
     elements: Set

@@ -9,7 +9,6 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import islpy as isl
@@ -22,6 +21,7 @@ from cinn_py.ir.overflow import Ranges
 from cinn_py.ir.recursion import below
 from cinn_py.ir.rewriting import substitution
 from cinn_py.ir.tensor import Tensor
+from cinn_py.support.immutable import immutable
 
 Set: TypeAlias = Any
 Piecewise: TypeAlias = Any
@@ -35,7 +35,7 @@ _WHOLE_NUMBERS = (INDEX, *dtypes.SIGNED)
 _RELATIONS = {"eq": "eq_set", "ne": "ne_set", "lt": "lt_set", "le": "le_set"}
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Unknown:
     name: str
     depth: int

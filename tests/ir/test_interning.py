@@ -13,4 +13,6 @@ def test_a_sweep_keeps_the_living_and_forgets_the_dead(monkeypatch):
     table.setdefault("one too many", Node())
     assert "dead" not in table._nodes
     assert table.setdefault("kept", Node()) is kept
-    assert table.setdefault("one too many", again := Node()) is again is table.get("one too many")
+    assert (
+        table.setdefault("one too many", again := Node()) is again is table.reference("one too many", interning.DEAD)()
+    )

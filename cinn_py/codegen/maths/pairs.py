@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from cinn_py import ir
 from cinn_py.codegen.maths.floats import bits_of
 from cinn_py.ir import Expr, Operand
+from cinn_py.support.immutable import immutable
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Pair:
     """`high + low`, where `low` is much the smaller. Operators need a Pair on their left, and finite values."""
 
