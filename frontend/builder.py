@@ -18,7 +18,7 @@ from cinn_py.graph.composite.einsum import einsum
 from cinn_py.graph.nodes import Constant, Input, State, Value, in_layer, make_node
 from cinn_py.graph.program import Program
 from cinn_py.ops.definition import OPS, Op, op_for_attribute
-from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.float_mode import in_default_float_mode
 from cinn_py.support.snapshots import StoredArray
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _method(composition: Callable[P, R]) -> staticmethod[P, R]:
     """Offer a composition like an op: its errors show the call that was wrong."""
 
     @functools.wraps(composition)
-    @default_float_mode()
+    @in_default_float_mode
     def call(*args: P.args, **named: P.kwargs) -> R:
         try:
             return composition(*args, **named)

@@ -96,9 +96,12 @@ def executable_for(
     key = cache_key(request)
     image = None if key is None else cache.load(key)
     if image is None:
-        from cinn_py.compiler.pipeline import compile_graph
+        from cinn_py.compiler.workers import workers_for
 
-        image = compile_graph(request, progress, is_cached=key is not None)
+        with workers_for(request.outputs) as workers:  # they import the compiler while this process does
+            from cinn_py.compiler.pipeline import compile_graph
+
+            image = compile_graph(request, progress, workers, is_cached=key is not None)
         if key is not None:
             cache.store(key, image)
     if key is not None and on_cached:

@@ -1,7 +1,7 @@
 """From calls of scheduled kernels to an image."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ from cinn_py.ir.tracing import Requirement
 from cinn_py.runtime import memory
 from cinn_py.runtime.image import Fault, Image, Step
 from cinn_py.runtime.weights import Weight
+from cinn_py.support.immutable import immutable
 from cinn_py.target import Target
 
 Named = Sequence[tuple[str, Any]]
@@ -38,9 +39,11 @@ Assemble = Callable[[str, Target], bytes]
 
 _CALLS_IN_A_COLD_ENTRY = range(12, 2**13)
 """With more, an unoptimised function could need too much stack."""
+_TIGHT_LOOP_BYTES = 1 << 20
+"""In a loop whose kernels move less than this in a step, the code between them may show."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Linked:
     """A whole program, just before code generation."""
 
@@ -60,8 +63,10 @@ class Linked:
     def has_hot_entry(self) -> bool:
         """Whether optimising the entry function pays. Around a long row of kernels, it saves nothing that shows."""
         calls = [call for run in runs_in(self.body) for call in run.calls]
-        loops = any(isinstance(action, Repeat) for action in actions_in(self.body)) or any(x.lengths for x in calls)
-        return loops or len(calls) not in _CALLS_IN_A_COLD_ENTRY
+        traffic = {call: step.bytes for call, step in zip(calls, self.steps, strict=True)}
+        loops = [runs_in(action.body) for action in actions_in(self.body) if isinstance(action, Repeat)]
+        is_tight = any(sum(traffic[x] for run in loop for x in run.calls) < _TIGHT_LOOP_BYTES for loop in loops)
+        return is_tight or any(call.lengths for call in calls) or len(calls) not in _CALLS_IN_A_COLD_ENTRY
 
     def entry(self) -> Entry:
         shapes = [tensor.shape for _, tensor in (*self.feeds, *self.fetches)]

@@ -75,10 +75,11 @@ class EntryBuilder:
         fetches = ports_of(request.fetches[: len(request.fetches) - len(request.overwrites)], request.complex_names)
         updated = tuple(request.overwrites.values())
         constants, shared = self._constant_data()  # this folds, while any workers go on with the kernels
-        if self._pool and not request.runs_once:
-            self._pool.store_meanwhile(shared.values())
         keys = dict.fromkeys(x.callee for x in self._kernels.values() if isinstance(x.callee, str))
-        compiled = self._pool.results(keys) if self._pool else {}
+        if not self._pool:
+            compiled = {}
+        else:
+            compiled = self._pool.results(keys) if request.runs_once else self._pool.finish(keys, shared.values())
         state = tuple([feed.initial for feed in request.inputs if isinstance(feed, State)])
         return Linked(feeds, fetches, body, self._steps, self._on_entry, constants, updated, shared, compiled, state)
 
@@ -107,7 +108,7 @@ class EntryBuilder:
         calls, requirements = [], list(requirements)
         for workload, identity in zip(workloads, identities, strict=True):
             group = workload.group
-            self._steps.append(kernels.describe(group))
+            self._steps.append(kernels.describe(group, counts_work=not workload.runs_once))
             views, lengths = kernels.arguments_of(group, workload.views)
             addresses = tuple(map(address, views))
             callee, conditions, sizes = self._kernels[identity]
@@ -135,7 +136,7 @@ class EntryBuilder:
                 self.progress.total -= spec in specs
                 self._kernels[identity], specs[spec] = _Kernel(spec, (), sizes), _seconds_to_compile(workload)
         if pool:
-            pool.add_specs(specs)
+            pool.add_specs(specs, is_urgent=self.request.runs_once)
         for identity, workload in workloads.items():
             if identity not in self._kernels:
                 function, _ = workload.tuned(recorded, cpu)

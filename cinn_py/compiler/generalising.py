@@ -17,6 +17,8 @@ from cinn_py.graph.nodes import Node
 from cinn_py.ir.expr import Const, Dim, Expr
 from cinn_py.ir.shapes import strides_of
 
+_PACKINGS = (pack_matrix, pack_filters)
+"""The last argument of each is the width of a panel."""
 _SHORTEST_FREE_EXTENT, _HINT = 8, 400
 _MOST_WRITTEN_DIGITS = 4
 """A scalar with more digits has probably been trained."""
@@ -43,6 +45,8 @@ class Generaliser:
                 return self.shape(shape), ir.bitcast(self._dim(bits).astype("uint32"), "float32"), "float32"
             case Node(ops.full, [shape, number, dtype]):
                 return self.shape(shape), number, dtype
+        if self.frees_extents and node.op in _PACKINGS:
+            return *node.args[:-1], self._dim(node.args[-1] - 1) + 1
         return node.args
 
     def _extent(self, extent: ir.Extent) -> ir.Extent:
@@ -78,7 +82,7 @@ def _only_rearranges(workload: GraphKernel) -> bool:
         if node.op is ops.reshape:
             before, after = ([n for n in x.shape if n != 1] for x in (node.operands[0], node.results[0]))
             return before == after
-        if node.op in (pack_matrix, pack_filters):
+        if node.op in _PACKINGS:
             return node is group.nodes[-1]
         return node.op in (ops.transpose, ops.full) or (patterns.is_elementwise(node) and not node.op.sets_geometry)
 

@@ -8,7 +8,7 @@ import functools
 import json
 import struct
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from cinn_py import ir
@@ -29,6 +29,7 @@ from cinn_py.graph.serialising import deserialise_sizes, serialise_sizes
 from cinn_py.ir.shapes import strides_of
 from cinn_py.ir.tracing import Requirement
 from cinn_py.ops.definition import BUILT_IN_OPS
+from cinn_py.support.immutable import immutable
 from cinn_py.target import Target
 
 _MOST_BRIEF_ELEMENTS = 2**17
@@ -123,12 +124,12 @@ def _target_in(text: str) -> Target:
     return Target(**fields | {"features": frozenset(fields["features"])})
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@immutable
 class _SpecifiedKernel(GraphKernel):
     """A kernel without its graph, which is told what would be worked out from that."""
 
-    title: str
-    is_large: bool
+    title: str = ""
+    is_large: bool = False
 
     @property
     def name(self) -> str:

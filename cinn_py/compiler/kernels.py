@@ -135,12 +135,14 @@ def name_of(group: Group) -> str:
     return "_".join(list(dict.fromkeys(node.op.name for node in nodes if node.op is not ops.full))[:4]) or "full"
 
 
-def describe(group: Group) -> Step:
+def describe(group: Group, counts_work: bool = True) -> Step:
     nodes = [node for node in group.nodes if node.op is not ops.full] or group.nodes
+    layers = tuple(dict.fromkeys(node.layer for node in nodes if node.layer))
+    if not counts_work:
+        return Step(name_of(group), (), layers, "", 0, 0)
     arithmetic = [node for node in nodes if _is_arithmetic(node.traced)]
     flops = [product for node in nodes for product in reduction_flops(node.traced.outputs)]
     flops += [result.shape for node in arithmetic for result in node.results]
-    layers = tuple(dict.fromkeys(node.layer for node in nodes if node.layer))
     last = group.nodes[-1]
     flops += group.implementation.flops(last) if group.implementation and group.implementation.flops else []
     work = work_of(flops, group.inputs, group.outputs)

@@ -41,6 +41,8 @@ def with_short_sizes(group: Group, views: Mapping[Value, View], renames_all: boo
     shapes, strides = tuple([x.shape for x in group.inputs]), tuple([views[x].strides for x in ends])
     settings = (shapes, tuple([node.args for node in group.nodes]), strides)
     sizes: dict[Dim, Expr] = {}
+    if not renames_all and next(_long_parts(settings, lambda _: True), None) is None:
+        return ShortGroup(group, views)
 
     def named(part: Expr) -> Expr:
         excess = substitution(sizes)(part - int(part.lo)) if part.free & sizes.keys() else part - int(part.lo)
@@ -92,7 +94,7 @@ def _long_parts(settings: Any, is_wanted: Callable[[Expr], bool]) -> Iterator[Ex
         e = pending.pop()
         if isinstance(e, tuple):
             pending += reversed(e)
-        elif is_long(e) and e not in seen:
+        elif type(e) is not int and is_long(e) and e not in seen:
             seen.add(e)
             if math.isfinite(e.lo) and is_wanted(e):
                 yield e

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, BinaryIO
 
 from cinn_py.errors import UnsupportedError
@@ -13,6 +13,7 @@ from cinn_py.runtime.image import Image
 from cinn_py.runtime.origin import Origin
 from cinn_py.runtime.saved_file import SavedFile, write_saved
 from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.immutable import immutable
 from cinn_py.support.snapshots import Frozen
 from cinn_py.target import Target
 
@@ -26,7 +27,7 @@ class Rebuildable(Origin):
         """The program and the options that the image was compiled from."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Compiled(Rebuildable):
     request: Callable[[], Request]
     """Gives the request. After a warm start, calling it builds the graph."""
@@ -61,7 +62,7 @@ class Built(Origin):
         _write(file, self.cpu, None, [], image)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Loaded(Rebuildable):
     saved: SavedFile
 

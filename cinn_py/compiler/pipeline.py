@@ -5,9 +5,8 @@ To add a graph pass, write it in `graph/passes/` and give it a line in `GRAPH_PA
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
-from weakref import WeakSet
 
 from numpy.typing import NDArray
 
@@ -22,34 +21,30 @@ from cinn_py.compiler.requirements import requirements_of
 from cinn_py.compiler.selection import select
 from cinn_py.compiler.user_kernels import fuse_with_strategies, with_layer_strategy
 from cinn_py.compiler.user_strategies import customised
+from cinn_py.compiler.workers import Workers, workers_for
 from cinn_py.compiler.workloads import GraphKernel
 from cinn_py.cpu import IMPLEMENTATIONS
-from cinn_py.graph import patterns
-from cinn_py.graph.inference import TracedOp
 from cinn_py.graph.nodes import Constant, Input, Value, nodes_of
 from cinn_py.graph.passes import algebra, idioms, simplify
 from cinn_py.graph.passes.arena import plan_arena
 from cinn_py.graph.passes.buffers import Placement
-from cinn_py.graph.passes.folding import Arrays, fold_constants
+from cinn_py.graph.passes.folding import Batch, fold_constants
 from cinn_py.graph.passes.inplace import place_with_updates
 from cinn_py.graph.passes.layout import sink_transposes
 from cinn_py.graph.passes.partial_updates import as_partial_writes
 from cinn_py.graph.passes.partition import Piece, partition, with_runs
 from cinn_py.graph.rewriting import Context, Rules, replaced, rewrite
 from cinn_py.ir.entry import FIRST_ARGUMENT, Buffer, Run
-from cinn_py.runtime.executable import Executable
 from cinn_py.runtime.image import Image
 from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.immutable import immutable
 from cinn_py.target import host
 
-_FEWEST_HEAVY_OPS_FOR_A_WORKER = 16
 _MOST_SHARED_DIMS = 8
 """With more, as when each layer's KV cache has a length of its own, layers share kernels only if those rename them."""
-_compiled_ops: WeakSet[TracedOp] = WeakSet()
-"""The heavy ops that this process has met, whose kernels are probably in the cache."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Compilation:
     """A request, and where its kernels and its progress go."""
 
@@ -59,6 +54,14 @@ class Compilation:
     """It compiles each kernel apart. Without one, the kernels are emitted in the module of the entry function."""
     arenas: list[memoryview] = field(default_factory=list)
     """The batches of constant folding share their working memory, as fresh pages are slow."""
+    batches: dict[Batch, Sequence[NDArray[Any]]] = field(default_factory=dict)
+    """The results of those that have been folded."""
+
+    def folded(self, batch: Batch) -> Sequence[NDArray[Any]]:
+        if batch not in self.batches:
+            with default_float_mode():
+                self.batches[batch] = _evaluate(batch.values, self)
+        return self.batches[batch]
 
     def image(self, linked: Linked) -> Image:
         if not self.pool:
@@ -76,31 +79,31 @@ GRAPH_PASSES: dict[str, Callable[[Graph, Compilation], Graph]] = {
     "algebra": lambda graph, c: graph if c.request.is_exact else _rewrite(graph, c, idioms.RULES, algebra.RULES),
     "select": lambda graph, c: select(graph, c.request, lambda piece: kernels_of(piece)[1]),
     "writes": lambda graph, c: as_partial_writes(graph, c.request.inputs, c.request.overwrites),
-    "fold": lambda graph, c: fold_constants(graph, lambda constants: _evaluate(constants, c)),
+    "fold": lambda graph, c: fold_constants(graph, c.folded),
     "user_kernels": lambda graph, c: customised(graph, only_internal=True) if c.request.is_customised else graph,
 }
 """The passes in running order. The first and last mark calls with a user's strategy, which no pass may rewrite."""
 
 
-def compile_graph(request: Request, report: Callable[[int, int], None] | None = None, is_cached: bool = False) -> Image:
+def compile_graph(
+    request: Request,
+    report: Callable[[int, int], None] | None = None,
+    workers: Workers | None = None,
+    is_cached: bool = False,
+) -> Image:
     progress = Progress(report)
-    with kernel_pool(progress.advance) as pool:
-        heavy = {node.traced for node in nodes_of(request.outputs) if not patterns.is_injective(node.traced)}
-        new = [traced for traced in heavy if traced not in _compiled_ops]
-        pool.start_workers(int(len(new) >= _FEWEST_HEAVY_OPS_FOR_A_WORKER))  # it gets ready during the graph passes
-        _compiled_ops.update(new)
+    with kernel_pool(progress.advance, workers or workers_for(request.outputs)) as pool:
         pool.stores_weights = is_cached
         compilation = Compilation(request, progress, pool)
-        return compilation.image(link_graph(compilation))
+        try:
+            return compilation.image(link_graph(compilation))
+        finally:  # the optimised graph is cyclic garbage, and must not keep these until a collection
+            compilation.arenas.clear()
+            compilation.batches.clear()
 
 
 def link_graph(compilation: Compilation) -> Linked:
     """Every step but the last. `Linked.image` then emits the entry function and makes its object code."""
-    return _planned(compilation)()
-
-
-def _planned(compilation: Compilation) -> Callable[[], Linked]:
-    """Runs the passes and orders the kernels. Its result, when called, folds constants and waits for the kernels."""
     request = compilation.request.specialised()  # write `shapes` and `hints` into the graph
     actions, pieces = partition(request.inputs, request.outputs, request.overwrites)  # cut at control flow
     builder, runs = EntryBuilder(request, compilation.progress, compilation.pool), dict[Run, Run]()
@@ -110,7 +113,7 @@ def _planned(compilation: Compilation) -> Callable[[], Linked]:
         placement, kernels = kernels_of(graph)  # fuse, and assign buffers
         arena = plan_arena(placement)
         runs[run] = builder.add(replace(piece, outputs=graph.outputs), kernels, arena, requirements)
-    return functools.partial(builder.link, with_runs(actions, runs))
+    return builder.link(with_runs(actions, runs))  # fold constants, and wait for the kernels
 
 
 def optimise(piece: Request, compilation: Compilation | None = None, last_pass: str | None = None) -> Request:
@@ -156,30 +159,21 @@ def _rewrite(graph: Graph, compilation: Compilation, *rules: Rules) -> Graph:
 
 def evaluate(constants: Graph, request: Request) -> Sequence[NDArray[Any]]:
     """The elements of values that depend on no input."""
-    with kernel_pool(lambda: None) as pool:
-        return _evaluate(constants, Compilation(request, pool=pool))()
+    with kernel_pool(lambda: None, Workers()) as pool:
+        return Compilation(request, pool=pool).folded(Batch(constants))
 
 
-def _evaluate(constants: Graph, compilation: Compilation) -> Arrays:
-    """Plans the constant part of a graph as a program whose inputs are the weights. It runs when it is needed."""
-    request = compilation.request
+def _evaluate(constants: Graph, compilation: Compilation) -> Sequence[NDArray[Any]]:
+    """Compiles and runs the constant part of a graph, as a program whose inputs are the weights."""
+    request, pool = compilation.request, compilation.pool
     cpu = request.cpu if request.cpu.runs_here else host()
     folding = Request([], [("", x) for x in constants], {}, {}, cpu, request.threads, True, {}, runs_once=True)
     if (earlier := earlier_results(key := cache_key(folding))) is not None:
-        return lambda: earlier
+        return earlier
     operands = dict.fromkeys(operand for node in nodes_of(constants) for operand in node.operands)
     sources = {x: Input(f"weight{i}", x.shape, x.dtype) for i, x in enumerate(operands) if isinstance(x, Constant)}
     fetches = [(f"folded{i}", value) for i, value in enumerate(replaced(constants, dict(sources.items())))]
     compilation = replace(compilation, request=replace(folding, inputs=list(sources.values()), fetches=fetches))
-    link = _planned(compilation)
-
-    @functools.cache
-    @default_float_mode()
-    def arrays() -> Sequence[NDArray[Any]]:
-        image, pool = compilation.image(link()), compilation.pool
-        threads = pool.idle_threads(request.threads) if pool else request.threads
-        executable = Executable(image, threads)
-        executable._idle_arenas = compilation.arenas
-        return run_into_weights(executable, [x.array for x in sources], key)
-
-    return arrays
+    image = compilation.image(link_graph(compilation))
+    threads = pool.idle_threads(request.threads) if pool else request.threads
+    return run_into_weights(image, threads, compilation.arenas, [x.array for x in sources], key)

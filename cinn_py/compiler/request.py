@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING
 
 from cinn_py.errors import ArgumentError
@@ -13,6 +13,7 @@ from cinn_py.graph.program import Program, complex_names_of, graph_of, input_por
 from cinn_py.ir import Dim
 from cinn_py.runtime.threads import thread_count
 from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.immutable import immutable
 from cinn_py.target import Target, TargetChoice, host, target_from
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 Shapes = Mapping[str, Sequence[int]]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Request:
     inputs: Sequence[Input]
     fetches: Sequence[tuple[str, Value]]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from cinn_py import ir
+from cinn_py.graph.inference import TracedOp
 from cinn_py.graph.nodes import Node, Value, depends_on_data, nodes_of
 from cinn_py.ir import dtypes, indices
 from cinn_py.ir.overflow import bytes_in_floats
@@ -19,7 +20,10 @@ def requirements_of(outputs: Sequence[Value]) -> list[Requirement]:
     first: dict[ir.Expr, Requirement] = {}
     nodes = nodes_of(outputs)
     largest = min(_LARGEST_TENSOR, _LARGEST_ARENA // (1 + sum(len(node.results) for node in nodes)))
+    first_nodes: dict[TracedOp, Node] = {}
     for node in nodes:
+        if first_nodes.setdefault(node.traced, node) is not node:
+            continue
         for asked in (*node.traced.requirements, *_on_results(node, largest)):
             if asked.condition not in first and asked.condition is not indices.TRUE:
                 is_whole = node.op is required and not node.layer  # the front end's message is complete

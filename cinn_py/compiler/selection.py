@@ -48,9 +48,8 @@ def _with_tuned_kernels(
 ) -> dict[str, Settings]:
     """Those of the layers' `settings` that lead to a kernel with a record."""
     choices = Choices({**request.recorded, **settings})
-    graph = fold_constants(
-        _select(ChoiceLog().numbered(graph), request, choices), lambda _: list
-    )  # keys need no contents
+    selected = _select(ChoiceLog().numbered(graph), request, choices)
+    graph = fold_constants(selected, lambda _: ())  # keys need no contents
     graph = customised(graph, only_internal=True) if request.is_customised else graph
     kernels = kernels_of(replace(request.with_outputs(graph), choice_log=None))
     groups = [kernel.group for kernel in kernels if kernel.group.implementation and request.recorded.get(kernel.key)]

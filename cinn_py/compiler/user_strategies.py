@@ -7,7 +7,7 @@ rewrites or fuses away, and the strategy sees the call as it was written.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from cinn_py.graph.nodes import Node, Value, nodes_of
 from cinn_py.ops import OPS, Op
 from cinn_py.ops.definition import BUILT_IN_OPS, USER_OPS
 from cinn_py.runtime import model_index
+from cinn_py.support.immutable import immutable
 
 if TYPE_CHECKING:
     from cinn_py.schedules import Schedule
@@ -38,7 +39,7 @@ class CustomOp(Op[Any]):
         return f"{self.original}@{getattr(self.strategy, '__name__', 'strategy')}"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class _Registration:
     strategy: Strategy
     ops: Sequence[Op[Any]]

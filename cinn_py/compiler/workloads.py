@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import xxhash
@@ -23,6 +23,7 @@ from cinn_py.ops.definition import flattened
 from cinn_py.ops.parameters import Setting
 from cinn_py.schedules import Schedule
 from cinn_py.schedules.strategy import Knobs
+from cinn_py.support.immutable import immutable
 from cinn_py.target import Target
 
 Scheduled = tuple[Schedule, Sequence[ir.Tensor]]
@@ -66,7 +67,7 @@ class Workload(ABC):
         return self.function(knobs := Knobs(), cpu), knobs
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class GraphKernel(Workload):
     """A group of a program's nodes."""
 
@@ -132,7 +133,7 @@ def _is_huge(node: Node) -> bool:
     return any(x.dtype == ir.INDEX and Ranges(()).beyond_positions(x) for x in map(as_expr, numbers))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class UserKernel(Workload):
     """A function from knobs to a schedule and its inputs."""
 

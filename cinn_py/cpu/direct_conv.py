@@ -11,7 +11,7 @@ from cinn_py.ir import Expr, Mode, Tensor, dtypes, estimate
 from cinn_py.ir.shapes import as_extent, ceil_div, size_of
 from cinn_py.ir.tensor import Role
 from cinn_py.ops.definition import op
-from cinn_py.ops.parameters import Ints, Numbers, Paddings
+from cinn_py.ops.parameters import Ints, Numbers, Paddings, Size
 from cinn_py.ops.reducing import accurate_sum
 from cinn_py.ops.windows import taps_of, under_window, window_axes
 from cinn_py.schedules.nest import Loop
@@ -49,7 +49,7 @@ def select_direct(node: Node, context: Context) -> Value | None:
 
 
 @op(internal=True)
-def pack_filters(w: Numbers, groups: int, width: int) -> Tensor:
+def pack_filters(w: Numbers, groups: int, width: Size) -> Tensor:
     """Packs [*window, inputs, outputs] filters as [groups, panels, *window, inputs, width], padded with zeros."""
     per_group = as_extent(w.shape[-1] // groups)
 

@@ -10,7 +10,6 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 
 from cinn_py import ir, ops
 from cinn_py.cpu.gemm import pack_matrix, rounded_up
@@ -28,6 +27,7 @@ from cinn_py.ops.parameters import Floats, Indices
 from cinn_py.schedules.schedule import Schedule
 from cinn_py.schedules.strategies.common import inline_all_but, share_out, steps_in
 from cinn_py.schedules.strategy import Call, Knobs
+from cinn_py.support.immutable import immutable
 from cinn_py.target import CACHE_LINE, Target
 
 RULES = Rules()
@@ -136,7 +136,7 @@ def flash_attention(
     return result
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class _Head:
     """The operands of `flash_attention`, as seen from query head `h` of sequence `n`."""
 

@@ -6,7 +6,6 @@ whole reduction, and then runs the epilogue on it. A slab is a block of the redu
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from cinn_py import ir, ops
 from cinn_py.graph.implementation import Implementation
@@ -41,6 +40,7 @@ from cinn_py.schedules.strategies.panels import Tiles, block_panels, pack_at, pa
 from cinn_py.schedules.strategies.prefetching import prefetch_next, prefetch_next_rows, prefetch_stream, prefetch_tile
 from cinn_py.schedules.strategies.register_tiles import is_deep, panel_widths, rows_for
 from cinn_py.schedules.strategy import Call, Knobs
+from cinn_py.support.immutable import immutable
 from cinn_py.target import Target
 
 RULES = Rules()
@@ -134,7 +134,7 @@ def packs_inside(reader: Node, panels: Value) -> bool:
 
 
 @op(internal=True)
-def pack_matrix(y: Numbers, width: int) -> Tensor:
+def pack_matrix(y: Numbers, width: Size) -> Tensor:
     """Packs [*batch, k, n] as [*batch, panels, k, width], padded with zeros."""
     *batch, depth, columns = y.shape
 
@@ -309,7 +309,7 @@ def micro_kernel_at(s: Schedule, call: Call, tile: Loop, knobs: Knobs, is_one_pa
     return unroll_sum(s, steps, knobs)
 
 
-@dataclass(frozen=True)
+@immutable
 class Slab:
     """The loops of a reduction that is blocked into slabs of `terms` steps, outermost first."""
 

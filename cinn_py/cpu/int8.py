@@ -7,7 +7,6 @@ by side in both operands. A zero point is taken off afterwards, by way of the su
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,6 +34,7 @@ from cinn_py.schedules.strategies.common import hold_in_registers, with_role
 from cinn_py.schedules.strategies.cpu_model import MODEL
 from cinn_py.schedules.strategies.register_tiles import register_tile, rows_for
 from cinn_py.schedules.strategy import Call, Knobs
+from cinn_py.support.immutable import immutable
 from cinn_py.target import Target
 
 RULES = Rules()
@@ -49,7 +49,7 @@ _MOST_STEPS_UNROLLED = 4
 # ---- Selection ----
 
 
-@dataclass(frozen=True)
+@immutable
 class Layer:
     """A matmul by a matrix, or a convolution that is not depthwise."""
 

@@ -9,9 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +37,7 @@ from cinn_py.schedules.strategies.cpu_model import MODEL
 from cinn_py.schedules.strategies.prefetching import exceeds_l2, prefetch_next, prefetch_tile
 from cinn_py.schedules.strategies.register_tiles import gemm_step_cycles, panel_widths, register_tile, rows_for
 from cinn_py.schedules.strategy import Call, Knobs
+from cinn_py.support.immutable import immutable
 from cinn_py.target import Target
 
 RULES = Rules()
@@ -146,7 +145,7 @@ def _stack_filters(w: Value, sizes: Sequence[ConvAxis]) -> Value:
 # ---- Cost model ----
 
 
-@dataclass(frozen=True)
+@immutable
 class ConvAxis:
     """One axis of a convolution. Its window is split into the `phases` of its stride, then into short `chunks`."""
 
@@ -185,7 +184,7 @@ class ConvAxis:
         return ceil_div(self.outputs, tile * self.dilation) * self.dilation
 
 
-@dataclass(frozen=True)
+@immutable
 class Tiling:
     tile: tuple[int, ...]
     block: int
@@ -219,10 +218,13 @@ def plan_winograd(
         count = images * size_of(axis.tile_count(n) for axis, n in zip(axes, tile, strict=True))
         counts = [(guess(count), direct, extra) for guess, direct, extra in cases]
         shares = {
-            block: statistics.fmean(
-                (_cycles(tile, window, block, n, copies * inputs, outputs, cpu) + extra) / direct
-                for n, direct, extra in counts
+            block: sum(
+                [
+                    (_cycles(tile, window, block, n, copies * inputs, outputs, cpu) + extra) / direct
+                    for n, direct, extra in counts
+                ]
             )
+            / len(counts)
             for block in range(1, min(counts[-1][0], _LARGEST_BLOCK) + 1)
         }
         return min(shares.values()), min(shares, key=shares.__getitem__), counts[-1][0]

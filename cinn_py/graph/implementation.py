@@ -1,13 +1,14 @@
 """The interface between the passes and a fast kernel. The passes name no kernel: `cinn_py/cpu/` has the list."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from cinn_py.graph.nodes import Node, Value
 from cinn_py.graph.rewriting import Rules
 from cinn_py.ir import Shape
 from cinn_py.ops import Op
+from cinn_py.support.immutable import immutable
 
 Producer = Sequence[Node]
 """The nodes of an earlier kernel: an anchor op, and then its epilogue."""
@@ -24,7 +25,7 @@ class Batch(NamedTuple):
     """Call after call, the kernel's inputs and its output. Each is a value and an offset into it, in elements."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Implementation:
     """One way to run some nodes of a graph."""
 

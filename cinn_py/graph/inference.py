@@ -2,27 +2,27 @@
 
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, wraps
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from cinn_py import ir
 from cinn_py.ir.tracing import Requirement, tracing
 from cinn_py.ops import Op
+from cinn_py.support.immutable import immutable
 
 T = TypeVar("T")
 
 _INEXACT = (tuple, float, bool)
 
 
-@dataclass(slots=True, unsafe_hash=True)  # a frozen one is slow to make
-class TensorType:
+class TensorType(NamedTuple):
     shape: ir.Shape
     dtype: str
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class TracedOp:
     """An op traced on placeholders. Nodes with equal operand types and settings share one."""
 
@@ -66,26 +66,31 @@ def infer(op: Op[Any], args: Sequence[Any]) -> TracedOp:
 def exact_key(arg: Any) -> Hashable:
     """A key that tells 1 from True and 1.0, and floats by their bits."""
     if isinstance(arg, tuple):
-        return tuple([exact_key(item) if isinstance(item, _INEXACT) else item for item in arg])
+        for item in arg if type(arg) is not TensorType else ():
+            if type(item) is not int and isinstance(item, _INEXACT):
+                return tuple([exact_key(item) if isinstance(item, _INEXACT) else item for item in arg])
+        return arg
     return struct.pack("d", arg) if isinstance(arg, float) else repr(arg) if isinstance(arg, bool) else arg
 
 
 def _trace(op: Op[Any], args: Sequence[Any]) -> TracedOp:
     operands: list[ir.Tensor] = []
-
-    def stand_in(arg: Any) -> Any:
-        if isinstance(arg, TensorType):
-            operands.append(ir.placeholder(arg.shape, arg.dtype, f"operand{len(operands)}"))
-            return operands[-1]
-        return tuple(map(stand_in, arg)) if isinstance(arg, tuple) else arg
-
     with tracing(op.name) as trace:
-        result = op.function(*map(stand_in, args))
+        result = op.function(*[_stand_in(arg, operands) for arg in args])
     outputs = (result,) if isinstance(result, ir.Tensor) else tuple(result)
     is_list = not isinstance(result, ir.Tensor)
     is_static = not op.is_control and not _mentions_dims(tuple(args))
     return TracedOp(tuple(operands), outputs, is_list, tuple(trace.requirements), is_static, op.has_own_kernel)
 
 
+def _stand_in(arg: Any, operands: list[ir.Tensor]) -> Any:
+    if isinstance(arg, TensorType):
+        operands.append(ir.placeholder(arg.shape, arg.dtype, f"operand{len(operands)}"))
+        return operands[-1]
+    return tuple([_stand_in(item, operands) for item in arg]) if isinstance(arg, tuple) else arg
+
+
 def _mentions_dims(arg: Any) -> bool:
-    return any(map(_mentions_dims, arg)) if isinstance(arg, tuple) else isinstance(arg, ir.Expr)
+    if isinstance(arg, tuple) and not isinstance(arg, TensorType):
+        return any(map(_mentions_dims, arg))
+    return isinstance(arg, ir.Expr)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,12 +17,11 @@ from cinn_py.graph.inference import TensorType, TracedOp, infer
 from cinn_py.ir import dtypes
 from cinn_py.ir.shapes import as_shape, size_of
 from cinn_py.ops import Op
-from cinn_py.ops.definition import flattened
-from cinn_py.support.float_mode import default_float_mode
+from cinn_py.support.float_mode import in_default_float_mode
 from cinn_py.support.snapshots import Frozen, StoredArray, frozen
 
 _LONGEST_SHOWN = 12
-_is_constant = operator.attrgetter("is_constant")
+_is_constant, _name_of = operator.attrgetter("is_constant"), operator.attrgetter("name")
 
 next_serial = itertools.count().__next__
 """Orders nodes by age."""
@@ -125,10 +123,10 @@ class Result(Value):
 
     __match_args__ = ("op", "args")
 
-    def __init__(self, node: Node, position: int) -> None:
+    def __init__(self, node: Node, position: int, is_constant: bool) -> None:
         self.shape, self.dtype = node.traced.results[position]
         self.node, self.position, self.op, self.args = node, position, node.op, node.args
-        self.is_constant = node.traced.is_static and all(map(_is_constant, node.operands))
+        self.is_constant = is_constant
 
 
 class Node:
@@ -140,9 +138,15 @@ class Node:
         self.op, self.args, self.serial = op, args, next_serial()
         self.layer = layer
         """The part of the user's model that it comes from."""
-        self.operands: tuple[Value, ...] = tuple([arg for arg in flattened(args) if isinstance(arg, Value)])
-        self.traced: TracedOp = traced or infer(op, self.arguments(lambda value: TensorType(value.shape, value.dtype)))
-        self.results = tuple([Result(self, position) for position in range(len(self.traced.outputs))])
+        self.operands: tuple[Value, ...] = ()
+        for arg in args:
+            if isinstance(arg, Value):
+                self.operands += (arg,)
+            elif isinstance(arg, tuple) and arg and isinstance(arg[0], Value):
+                self.operands += arg
+        self.traced: TracedOp = traced or infer(op, self.arguments(_type_of))
+        is_constant = self.traced.is_static and all(map(_is_constant, self.operands))
+        self.results = tuple([Result(self, position, is_constant) for position in range(len(self.traced.outputs))])
 
     @property
     def named_args(self) -> dict[str, Any]:
@@ -150,7 +154,6 @@ class Node:
 
     def arguments(self, convert: Callable[[Value], Any]) -> tuple[Any, ...]:
         """The arguments, with each operand converted."""
-
         args = list(self.args)
         for position, arg in enumerate(args):
             if isinstance(arg, Value):
@@ -163,26 +166,33 @@ class Node:
         return _describe(self.op, self.args, {}, self.layer)
 
 
+def _type_of(value: Value) -> TensorType:
+    return TensorType(value.shape, value.dtype)
+
+
 _layer: ContextVar[str] = ContextVar("layer", default="")
 
 
-@contextmanager
-def in_layer(name: str) -> Iterator[None]:
-    """Name the nodes made inside, for error messages and profiles."""
-    token = _layer.set(name)
-    try:
-        yield
-    finally:
-        _layer.reset(token)
+class in_layer:
+    """Name the nodes made inside, for error messages and profiles. It is entered for each node of each pass."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        self._token = _layer.set(self._name)
+
+    def __exit__(self, *_: object) -> None:
+        _layer.reset(self._token)
 
 
-@default_float_mode()
+@in_default_float_mode
 def make_node(op: Op[Any], *args: Any, **named: Any) -> Node:
     """Check a call and make its node. Numbers and arrays may stand for tensors."""
-    args = tuple(map(_with_constants, args))
-    named = {name: _with_constants(arg) for name, arg in named.items()}
+    args = tuple([Constant(arg) if isinstance(arg, np.ndarray) else arg for arg in args])
+    named = named and {name: Constant(arg) if isinstance(arg, np.ndarray) else arg for name, arg in named.items()}
     try:
-        bound = op.bind(args, named, Value, lambda number, dtype: apply(ops.full, (), number, dtype))
+        bound = op.bind(args, named, Value, _scalar)
         return Node(op, bound, _layer.get())
     except CinnError as error:
         raise type(error)(f"{_describe(op, args, named, _layer.get())}: {error}") from None
@@ -194,8 +204,8 @@ def apply(op: Op[Any], *args: Any, **named: Any) -> Value:
     return result
 
 
-def _with_constants(arg: Any) -> Any:
-    return Constant(arg) if isinstance(arg, np.ndarray) else arg
+def _scalar(number: Any, dtype: str) -> Value:
+    return apply(ops.full, (), number, dtype)
 
 
 def _describe(op: Op[Any], args: Sequence[Any], named: dict[str, Any], layer: str) -> str:
@@ -216,24 +226,25 @@ def nodes_of(outputs: Iterable[Value], known: Container[Value] = ()) -> list[Nod
     seen: set[Node] = set()
     pending = list[Value | Node](outputs)[::-1]
     while pending:
-        item = pending.pop()
-        if isinstance(item, Node):  # its operands are done
+        if type(item := pending.pop()) is Node:  # its operands are done
             ordered.append(item)
-        elif isinstance(item, Result) and item.node not in seen and item not in known:
-            seen.add(item.node)
-            pending += (item.node, *item.node.operands[::-1])
+        elif type(item) is Result and (node := item.node) not in seen and item not in known:
+            seen.add(node)
+            pending.append(node)
+            pending += node.operands[::-1]
     return ordered
 
 
 def dims_in(settings: Iterable[Any]) -> list[ir.Dim]:
     """The dimensions that arguments or shapes mention, by name."""
-    dims: set[ir.Dim] = set()
-    for setting in settings:
-        if isinstance(setting, ir.Expr):
-            dims.update(source for source in setting.free if isinstance(source, ir.Dim))
-        elif isinstance(setting, tuple):
-            dims.update(dims_in(setting))
-    return sorted(dims, key=lambda dim: dim.name)
+    sources: set[Any] = set()
+    pending = list(settings)
+    for setting in pending:
+        if isinstance(setting, tuple):
+            pending += setting
+        elif type(setting) is not int and isinstance(setting, ir.Expr):
+            sources |= setting.free
+    return sorted([source for source in sources if isinstance(source, ir.Dim)], key=_name_of)
 
 
 def depends_on_data(settings: Iterable[Any]) -> bool:

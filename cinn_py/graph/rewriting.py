@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Protocol, TypeVar
 
 from cinn_py.graph.inference import exact_key
 from cinn_py.graph.nodes import Node, Value, in_layer, make_node, nodes_of
 from cinn_py.ops import Op
+from cinn_py.support.immutable import immutable
 from cinn_py.target import Target
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ def _no_knobs(node: Node, released: Mapping[str, bool | str] | None = None) -> L
     raise AssertionError("only the rules that select an implementation have knobs")
 
 
-@dataclass(frozen=True)
+@immutable
 class Context:
     """What a rule may know beside its node."""
 
@@ -68,22 +69,28 @@ class Rules(dict[Op[Any] | None, list[Rule]]):
         return register
 
 
-def with_operands(node: Node, change: Callable[[Value], Value]) -> Node:
-    changes = [(old, new) for old in node.operands if (new := change(old)) is not old]
-    if not changes:
+def with_operands(node: Node, changes: Mapping[Value, Value]) -> Node:
+    """The node with those of its operands replaced that are in `changes`."""
+    has_changed = has_other_types = False
+    for old in node.operands:
+        if (new := changes.get(old, old)) is not old:
+            has_changed = True
+            has_other_types |= new.dtype != old.dtype or new.shape != old.shape
+    if not has_changed:
         return node
-    if all(new.dtype == old.dtype and new.shape == old.shape for old, new in changes):
-        return Node(node.op, node.arguments(change), node.layer, node.traced)  # there is nothing new to check
+    args = node.arguments(lambda x: changes.get(x, x))
+    if not has_other_types:
+        return Node(node.op, args, node.layer, node.traced)  # there is nothing new to check
     with in_layer(node.layer):
-        return make_node(node.op, *node.arguments(change))
+        return make_node(node.op, *args)
 
 
 def replaced(outputs: Sequence[Value], replacements: Mapping[Value, Value]) -> list[Value]:
     """The graph with some values swapped for others."""
     new = dict(replacements)
     for node in nodes_of(outputs, replacements):
-        for old, result in zip(node.results, with_operands(node, lambda x: new.get(x, x)).results, strict=True):
-            new.setdefault(old, result)
+        for position, result in enumerate(with_operands(node, new).results):
+            new.setdefault(node.results[position], result)
     return [new.get(value, value) for value in outputs]
 
 
@@ -96,11 +103,11 @@ def rewrite(outputs: Sequence[Value], context: Context, *rule_sets: Rules) -> li
 
     def settle(values: Sequence[Value]) -> list[Value]:
         for old in nodes_of(values, settled):
-            node = with_operands(old, lambda x: settled.get(x, x))
+            node = with_operands(old, settled)
             key = (node.op, exact_key(node.args))
-            if key not in by_key:
-                by_key[key] = improved(node, context_for(old))
-            for before, after in zip(old.results, by_key[key], strict=True):
+            if (results := by_key.get(key)) is None:
+                results = by_key[key] = improved(node, context_for(old))
+            for before, after in zip(old.results, results, strict=True):
                 settled[before] = settled[after] = after
                 if after is not before:
                     uses[after] += uses[before] - (after in old.operands)

@@ -46,6 +46,7 @@ trunc unfold variable where with_sizes write_run
 FIRST_RELEASE_OPS = frozenset(_FIRST_RELEASE_NAMES.split())
 
 
+_COMMONEST = (int, str)
 Json = dict[str, Any]
 Fetches = Sequence[tuple[str, Value]]
 
@@ -98,7 +99,7 @@ class _Writer:
     def argument(self, arg: Any) -> Any:
         match arg:
             case tuple():
-                return [self.argument(item) for item in arg]
+                return [item if type(item) in _COMMONEST else self.argument(item) for item in arg]
             case Value():
                 if arg not in self._value_numbers:
                     self._add(self._leaf(arg), arg)

@@ -22,6 +22,8 @@ for _module in pkgutil.iter_modules(__path__):  # noqa: F405
 def __getattr__(name: str) -> Op[Any]:
     if (found := op_for_attribute(name)) is None:
         raise AttributeError(f"there is no op called {name}")
+    if found is OPS[name] and found.is_built_in:
+        globals()[name] = found  # the passes ask for ops at every node, and a miss is twenty times slower
     return found
 
 

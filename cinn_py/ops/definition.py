@@ -10,7 +10,6 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, TypeVar, overload
 
 import numpy as np
@@ -19,6 +18,7 @@ from cinn_py import ir
 from cinn_py.errors import ArgumentError, CinnError, DTypeError
 from cinn_py.ir.tracing import current_trace, tracing
 from cinn_py.ops.parameters import PLAIN, Holds, Setting, Typed, one_of
+from cinn_py.support.immutable import immutable
 
 R = TypeVar("R", bound=ir.Tensor | Sequence[ir.Tensor], covariant=True)
 Overwrites = Callable[..., Sequence[Sequence[Any]]]
@@ -33,7 +33,7 @@ OPS: dict[str, Op[Any]] = {}
 """The ops that builders offer to the user, whose own come before the built-in ones."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Parameter:
     name: str
     kind: Holds | Setting
@@ -114,39 +114,40 @@ class Op(Generic[R]):
                 raise ArgumentError(f"{error}; the parameters are {', '.join(self.signature.parameters)}") from None
             bound.apply_defaults()
             args = bound.args
-        given: list[tuple[Parameter, Any]] = [
-            (parameter, item)
-            for parameter, arg in zip(self.parameters, args, strict=True)
-            for item in flattened([arg])
-            if isinstance(item, tensor_type)
-        ]
+        given: list[tuple[Holds | Setting, Any]] = []
+        for position, arg in enumerate(args):
+            for item in arg if isinstance(arg, _LISTS) else (arg,):
+                if isinstance(item, tensor_type):
+                    given.append((self.parameters[position].kind, item))
         rank = len(given[0][1].shape) if given else 0
 
         def as_tensor(arg: Any, holds: Holds) -> Any:
-            if isinstance(arg, bool | int | float | np.generic | ir.Expr):
-                peers = [tensor.dtype for parameter, tensor in given if parameter.kind == holds]
-                arg = wrap(arg, peers[0] if peers else _natural_dtype(arg, holds))
             if not isinstance(arg, tensor_type):
-                raise ArgumentError(f"expected a tensor, not {type(arg).__name__}")
-            if (dtype := typing.cast(Typed, arg).dtype) not in holds.dtypes:
-                raise DTypeError(f"{dtype} is not supported; cast it to one of {', '.join(holds.dtypes)}")
+                if not isinstance(arg, bool | int | float | np.generic | ir.Expr):
+                    raise ArgumentError(f"expected a tensor, not {type(arg).__name__}")
+                peers = [tensor.dtype for kind, tensor in given if kind == holds]
+                arg = wrap(arg, peers[0] if peers else _natural_dtype(arg, holds))
+            if arg.dtype not in holds.dtypes:
+                raise DTypeError(f"{arg.dtype} is not supported; cast it to one of {', '.join(holds.dtypes)}")
             return arg
 
-        def normalise(parameter: Parameter, arg: Any) -> Any:
+        normal = list(args)
+        for position, parameter in enumerate(self.parameters):
+            arg, kind = args[position], parameter.kind
             try:
                 if arg is None and parameter.is_optional:
-                    return None
-                if isinstance(parameter.kind, Setting):
-                    return parameter.kind.normalise(arg, rank)
-                if not parameter.kind.many:
-                    return as_tensor(arg, parameter.kind)
-                if not isinstance(arg, list | tuple) or not arg:
+                    continue
+                if isinstance(kind, Setting):
+                    normal[position] = kind.normalise(arg, rank)
+                elif not kind.many:
+                    normal[position] = as_tensor(arg, kind)
+                elif isinstance(arg, _LISTS) and arg:
+                    normal[position] = tuple([as_tensor(item, kind) for item in arg])
+                else:
                     raise ArgumentError("expected a list of one or more tensors")
-                return tuple([as_tensor(item, parameter.kind) for item in arg])
             except CinnError as error:
                 raise type(error)(f"`{parameter.name}`: {error}") from None
-
-        return tuple(map(normalise, self.parameters, args))
+        return tuple(normal)
 
 
 def flattened(args: Sequence[Any]) -> list[Any]:
@@ -196,6 +197,8 @@ def op(
         defined = registry[function.__name__] = Op(function, axiswise)
         defined.is_internal, defined.overwrites, defined.in_place = internal, overwrites, in_place
         if not (internal or hidden):
+            if (package := vars(sys.modules["cinn_py.ops"])).get(defined.name, defined) is OPS.get(defined.name):
+                del package[defined.name]  # its `__getattr__` kept the op while the name had only one meaning
             OPS[defined.name] = defined
         return defined
 

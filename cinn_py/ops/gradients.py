@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from cinn_py import ir
@@ -14,6 +13,7 @@ from cinn_py.ops.definition import op
 from cinn_py.ops.parameters import Floats, Ints, Paddings, Shape
 from cinn_py.ops.reducing import accurate_sum, position_dtype
 from cinn_py.ops.windows import WindowAxis, under_window, window_axes
+from cinn_py.support.immutable import immutable
 
 
 def _require_result_shape(dy: Tensor, shape: ir.Shape) -> None:
@@ -50,7 +50,7 @@ def conv_filter_gradient(
     return ir.compute((*(axis.size for axis in axes), inputs // groups, outputs), element, "filter_gradient")
 
 
-@dataclass(frozen=True)
+@immutable
 class _Windows:
     """The windows of a pool along one axis. They may reach into the padding."""
 

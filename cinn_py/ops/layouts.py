@@ -2,18 +2,18 @@
 
 import math
 import re
-from dataclasses import dataclass
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, ShapeError
 from cinn_py.ir import Expr, Tensor
 from cinn_py.ir.shapes import as_extent, ravel, size_of, unravel
 from cinn_py.ops.definition import op
+from cinn_py.support.immutable import immutable
 
 _PART = re.compile(r"[A-Z]|[1-9][0-9]*[a-z]")
 
 
-@dataclass(frozen=True)
+@immutable
 class _Layout:
     rank: int
     axes: dict[str, list[int]]

@@ -1,18 +1,18 @@
 """The geometry that convolution and pooling share. Their tensors are channels-last: [batch, *spatial, channels]."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from cinn_py import ir
 from cinn_py.errors import ArgumentError, ShapeError
 from cinn_py.ir import Expr, Extent, Tensor
 from cinn_py.ir.shapes import as_extent, ceil_div
+from cinn_py.support.immutable import immutable
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@immutable
 class WindowAxis:
     """How a window of `size` taps moves along one spatial axis of `extent`."""
 

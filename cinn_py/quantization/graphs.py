@@ -42,7 +42,7 @@ def edited(outputs: Sequence[Value], edit: Edit) -> list[Value]:
     for node in nodes_of(outputs):
         with in_layer(node.layer):
             result = edit(node, current)
-            new.update(zip(node.results, [result] if result else with_operands(node, current).results, strict=True))
+            new.update(zip(node.results, [result] if result else with_operands(node, new).results, strict=True))
     return list(map(current, outputs))
 
 

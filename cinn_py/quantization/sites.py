@@ -98,7 +98,7 @@ def _with_sites(
             floats[site] = current(site.x)
         result = layer(site, node, floats[site]) if site else None
         if (own := by_value.get(node.results[0])) and own.replaces_floats:
-            floats[own] = result or with_operands(node, current).results[0]
+            floats[own] = result or with_operands(node, {x: current(x) for x in node.operands}).results[0]
             return as_floats(own, floats[own])
         return result
 

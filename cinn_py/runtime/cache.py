@@ -58,17 +58,16 @@ def load(key: str) -> Image | None:
 
 
 def store_weights(wanted: Iterable[Weight]) -> None:
-    """Writes those that are missing or damaged. `store` does too, so this only gets the work done sooner."""
+    """Writes those that are missing or damaged. It comes before `store`, which sees only which are missing."""
     with contextlib.suppress(OSError):  # `store` warns
         if not source_has_changed():
-            _write_weights(wanted)
+            _write_weights(weight for weight in wanted if not _is_stored(weight))
 
 
 def _write_weights(wanted: Iterable[Weight]) -> None:
     for weight in wanted:
-        if not _is_stored(weight):
-            with _writer(weight.digest + WEIGHT) as file:
-                file.write(weight.data.data)
+        with _writer(weight.digest + WEIGHT) as file:
+            file.write(weight.data.data)
 
 
 def store(key: str, image: Image, *, evicts: bool = True) -> None:
@@ -77,7 +76,7 @@ def store(key: str, image: Image, *, evicts: bool = True) -> None:
     with _warning_on_failure():
         if source_has_changed():
             return
-        _write_weights(files.values())
+        _write_weights(weight for its_name, weight in files.items() if not (folder() / its_name).exists())
         with _writer(name) as file:
             write_image(file, image, name.encode(), with_weights=False)
         if evicts:

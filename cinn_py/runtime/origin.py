@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import BinaryIO, ClassVar
 
 from cinn_py.runtime.image import Image
+from cinn_py.support.immutable import immutable
 from cinn_py.target import Target
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Origin(ABC):
     cpu: Target
     reopen: Callable[[bytes, int], object]

@@ -15,7 +15,6 @@ import json
 import os
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -26,6 +25,7 @@ from cinn_py.errors import ArgumentError, ModelFormatError, UnsupportedError
 from cinn_py.runtime.image import Image
 from cinn_py.runtime.image_file import CHECKSUM_BYTES, write_image
 from cinn_py.support.files import atomic_writer, refuse_lfs_pointer
+from cinn_py.support.immutable import immutable
 from cinn_py.support.snapshots import Frozen, Snapshot, snapshot_of
 
 MAGIC = b"\x89CINN\r\n\x1a"  # like PNG's, it does not survive a transfer as text
@@ -35,7 +35,7 @@ VERSION, VERSION_WITH_STATE = 1, 2
 _HEADER = struct.Struct("<8sQQQQ")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class SavedFile:
     """The part of a `.cinn` file before its checksum, which has been verified."""
 

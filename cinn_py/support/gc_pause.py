@@ -6,7 +6,12 @@ from collections.abc import Iterator
 
 from cinn_py.support.system import at_fork
 
+_FEWEST_TENURED, _MOST_TENURED = 10_000, 1_000_000
+_FROZEN_BY_PYTHON = 1000
+"""Some versions freeze a few hundred objects of their own. More are the user's, and must stay frozen."""
+
 _is_paused = False
+_tenured = 0
 
 
 @contextlib.contextmanager
@@ -21,13 +26,22 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        _tenure()
         _resume()
 
 
-def collect_meanwhile() -> None:
-    """Makes now the collection that would follow the pause, for a caller that has other processes working."""
-    if _is_paused:
-        gc.collect(1)
+def _tenure() -> None:
+    """Moves the young objects to the oldest generation unexamined, which saves a tenth of a first compile.
+
+    Most are modules, graphs and caches, which would get there anyway. The rest wait for a full collection,
+    so a process does this only for a limited number.
+    """
+    global _tenured
+    young = gc.get_count()[0]
+    if _FEWEST_TENURED <= young <= _MOST_TENURED - _tenured and gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+        _tenured += young
+        gc.freeze()
+        gc.unfreeze()
 
 
 def _resume() -> None:

@@ -26,7 +26,10 @@ def lazy_exports(package: str) -> tuple[Callable[[str], Any], Callable[[], list[
     def load(name: str) -> Any:
         if (source := sources().get(name)) is None:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        value = import_module(f"{package}.{name}") if source == package else getattr(import_module(source), name)
+        from cinn_py.support.gc_pause import collector_paused
+
+        with collector_paused():
+            value = import_module(f"{package}.{name}") if source == package else getattr(import_module(source), name)
         setattr(module, name, value)
         return value
 

@@ -23,6 +23,7 @@ from cinn_py.graph.composite.broadcasts import settled_extents
 from cinn_py.graph.nodes import Result, State, Value, dims_in, nodes_of
 from cinn_py.graph.passes.specialise import specialise
 from cinn_py.graph.program import ImportedProgram, Program
+from cinn_py.ops.broadcasting import is_one
 from cinn_py.runtime import model_index
 from cinn_py.specs import TensorSpec
 
@@ -254,7 +255,7 @@ class Importer:
 
     def _fold_known_scalar(self, value: Value) -> Value:
         """Replace a one-element tensor that is known from shapes alone by one `full`, without the ops that made it."""
-        if not (numbers := self.known(value)) or len(numbers) > 1:
+        if not all(map(is_one, value.shape)) or not (numbers := self.known(value)):
             return value
         if isinstance(numbers[0], float) and math.isclose(numbers[0], _NO_VALUE, rel_tol=1e-6):
             return UNASSIGNED

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cinn_py.errors import DTypeError
+from cinn_py.support.immutable import immutable
 from cinn_py.support.snapshots import Frozen
 
 Format: TypeAlias = Literal["pir", "legacy"]
@@ -114,7 +115,7 @@ class Block:
     results: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@immutable
 class ProgramFile:
     """What the program file says on its own: the weights are declared, but not yet read."""
 
@@ -125,7 +126,7 @@ class ProgramFile:
     weights: tuple[Variable, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class StoredWeights(Mapping[str, NDArray[Any]]):
     """A model's weights. A large one stays in its file until it is looked up."""
 

@@ -157,3 +157,11 @@ def test_one_kernel_folds_weights_of_any_size(compiled_here, shapes):
     for result, (w, factors) in zip(compiled(scaled, ())(np.float32(1)), weights, strict=True):
         assert_close(result, w.T * factors + 1)
     assert compiled_here.count("transpose_multiply") == 1
+
+
+def test_one_kernel_packs_panels_of_any_width(compiled_here):
+    weights = [random(24, columns, seed=columns) for columns in (9, 30, 48, 100)]
+    executable = compiled(lambda b, x: [x @ w for w in weights], (20, 24))
+    for result, w in zip(executable(x := random(20, 24)), weights, strict=True):
+        assert_close(result, x.astype("float64") @ w)
+    assert compiled_here.count("pack_matrix") == 1

@@ -15,6 +15,7 @@ from cinn_py import ir
 from cinn_py.compiler import pipeline
 from cinn_py.graph.passes import folding
 from cinn_py.runtime import cache, weights
+from cinn_py.support.gc_pause import collector_paused
 from tests.graph.running import assert_close, compiled, program_of, random
 
 pytestmark = pytest.mark.usefixtures("cache_folder")
@@ -63,11 +64,11 @@ def test_weights_are_shared_without_a_cache_and_between_programs(cache_folder, m
 
 
 def test_a_weight_is_freed_with_its_last_executable():
-    executable = compiled(lambda b, x: x @ random(64, 128, seed=1), (1, 64))
-    (data,) = [weakref.ref(weight.data) for weight in executable._image.weights.values()]
-    del executable
-    gc.collect()
-    assert data() is None
+    with collector_paused():  # what a compile leaves to the collector may wait long for it
+        executable = compiled(lambda b, x: x @ random(64, 128, seed=1), (1, 64))
+        (data,) = [weakref.ref(weight.data) for weight in executable._image.weights.values()]
+        del executable
+        assert data() is None
 
 
 def test_a_weight_gives_back_its_pages_while_its_neighbours_live():
@@ -129,3 +130,12 @@ def test_weights_are_folded_again_only_if_they_differ_or_are_gone(monkeypatch):
     held.clear()
     gc.collect()
     assert check(first, 300) == 3
+
+
+def test_branches_that_fold_the_same_constant_first_keep_their_other_ones():
+    b, (w, first, second) = cinn.Builder(), random(3, 8)
+    x, flag, shared = b.input("x", [8], "float32"), b.input("flag", [], "bool"), b.exp(b.constant(w))
+    (y,) = b.cond(flag, *(lambda own=own: [x * shared + b.exp(b.constant(own))] for own in (first, second)))
+    executable = cinn.compile(b.build([("y", y)]))
+    for holds, own in (True, first), (False, second):
+        assert_close(executable(w, np.array(holds))[0], w * np.exp(w) + np.exp(own))

@@ -47,7 +47,8 @@ def started(cache_folder, monkeypatch):
 def test_a_worker_gives_the_same_bits_to_a_thread(started, compiled_here, cache_folder, monkeypatch):
     with ThreadPoolExecutor(1) as thread:
         theirs = thread.submit(cinn.compile, program()).result()(X)
-    assert len(started) == 1 and not compiled_here
+    assert len(started) == 1 and compiled_here == ["pack_matrix"]  # folding does not wait for the queue
+    compiled_here.clear()
     shutil.rmtree(cache_folder)
     monkeypatch.setenv("CINN_PY_THREADS", "1")
     ours = cinn.compile(program())(X)

@@ -126,7 +126,7 @@ def program_of(name, shape):
 
 def workloads(program, cpu):
     request = request_for(program, None, None, 2, False, None, target=cpu)
-    outputs = fold_constants(optimise(request, last_pass="select").outputs, lambda _: list)  # no weight is ever read
+    outputs = fold_constants(optimise(request, last_pass="select").outputs, lambda _: ())  # no weight is ever read
     return kernels_of(request.with_outputs(outputs))[1]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 from cinn_py import ops
 from cinn_py.errors import ArgumentError, ShapeError
@@ -13,11 +12,12 @@ from cinn_py.graph.nodes import Value, apply
 from cinn_py.ir import Extent, Shape
 from cinn_py.ir.shapes import size_of, without
 from cinn_py.ops.broadcasting import is_one
+from cinn_py.support.immutable import immutable
 
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
-@dataclass(frozen=True)
+@immutable
 class _Term:
     """A value with a label on each axis. The axes of an ellipsis are labelled "-1", "-2", ... from its end."""
 

@@ -9,10 +9,11 @@ from cinn_py.graph.nodes import Constant, Input, Result, Value, in_layer, make_n
 from cinn_py.graph.passes.fusion import Group
 from cinn_py.ir import Extent, Shape, dtypes
 from cinn_py.ir.shapes import as_extent, size_of, strides_of
+from cinn_py.support.immutable import immutable
 from cinn_py.target import CACHE_LINE
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Allocation:
     """Memory for intermediate values."""
 
@@ -29,7 +30,7 @@ class Argument:
 Storage: TypeAlias = Allocation | Argument | Constant
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class View:
     storage: Storage
     offset: Extent
@@ -37,7 +38,7 @@ class View:
     strides: Shape
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Placement:
     kernels: list[Group]
     views: dict[Value, View]

@@ -9,7 +9,7 @@ import heapq
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from cinn_py import ops
@@ -18,6 +18,7 @@ from cinn_py.graph.implementation import Batch, Implementation, Producer
 from cinn_py.graph.nodes import Node, Result, Value, nodes_of
 from cinn_py.graph.rewriting import LayerKnobs
 from cinn_py.ir import estimate
+from cinn_py.support.immutable import immutable
 
 _MOST_NODES = 24
 """Bounds the depth of a kernel's expressions."""
@@ -28,7 +29,7 @@ _MOST_PLACES = 8
 _FEW_CHANNELS = 4
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Group:
     """The nodes of one kernel, in running order. Only the results of the last are stored."""
 

@@ -5,7 +5,6 @@ every op that works in any layout, until it meets its inverse or an op that need
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from cinn_py import ir, ops
@@ -15,11 +14,12 @@ from cinn_py.graph.rewriting import with_operands
 from cinn_py.ir.shapes import size_of
 from cinn_py.ops.broadcasting import is_one
 from cinn_py.ops.parameters import Setting
+from cinn_py.support.immutable import immutable
 
 Order = tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class Pending:
     """A transpose that has not been applied yet: it stands for `transpose(stored, order)`."""
 
@@ -52,7 +52,7 @@ def sink_transposes(outputs: Sequence[Value]) -> list[Value]:
                 results = _sink_past(node, {operand: pending(operand) for operand in node.operands})
                 if results is None:
                     done = {operand: pending(operand).done() for operand in node.operands}
-                    results = [pending(result) for result in with_operands(node, done.__getitem__).results]
+                    results = [pending(result) for result in with_operands(node, done).results]
             state.update(zip(node.results, results, strict=True))
 
     def finished(value: Value) -> Value:

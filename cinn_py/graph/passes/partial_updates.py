@@ -51,7 +51,7 @@ def as_partial_writes(outputs: Sequence[Value], inputs: Sequence[Input], overwri
     new: dict[Value, Value] = {}
     checked: dict[tuple[Any, ...], Value] = {}
     for old in nodes_of(outputs) if writes else ():
-        node = with_operands(old, lambda x: new.get(x, x))
+        node = with_operands(old, new)
         results: Sequence[Value] = node.results
         if old in writes and (update := update_of(node := _without_views(node))):
             target, operands = node.operands[0], list(update.operands)

@@ -28,12 +28,13 @@ from cinn_py.ir.entry import (
     Swap,
 )
 from cinn_py.ops import control
+from cinn_py.support.immutable import immutable
 
 Stored = Mapping[Value, Buffer]
 """The buffer of each value that has been computed."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Piece:
     inputs: Sequence[Input]
     outputs: Sequence[Value]

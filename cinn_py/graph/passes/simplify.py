@@ -46,6 +46,8 @@ def transpose_as_reshape(node: Node, _: Context) -> Value | None:
 @RULES.at(None)
 def compute_before_reshape(node: Node, context: Context) -> Value | None:
     """Moves an element-wise op on a reshaped tensor and scalars before the reshape, to fuse with the producer."""
+    if node.results[0].is_constant:
+        return None
     tensors = [operand for operand in node.operands if not is_one(operand.size)]
     match tensors:
         case [Result(ops.reshape, [Result() as x, _]) as reshaped] if all(map(context.is_read_once, (reshaped, x))):

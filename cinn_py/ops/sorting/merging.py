@@ -7,7 +7,6 @@ make a run fall, its items are complemented while it is sorted, and complemented
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 
 from cinn_py import ir
 from cinn_py.ir import Expr, Extent, Mode, dtypes
@@ -15,6 +14,7 @@ from cinn_py.ir.routines import cursor
 from cinn_py.ir.shapes import ceil_div
 from cinn_py.ops.sorting.keys import Item, complemented, in_order, precedes
 from cinn_py.ops.sorting.networks import Items, Network, Read, Write
+from cinn_py.support.immutable import immutable
 
 _MOST_REGISTERS = 8
 """The registers for one tile: half of what every CPU has."""
@@ -67,7 +67,7 @@ def _each_place(begin: Expr, end: Expr, limit: Extent) -> AbstractContextManager
     return ir.loop(begin, ir.maximum(begin, ir.minimum(end, limit)), Mode.VECTOR, "place")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class _Row:
     """A row being sorted. Each level merges from one of two `sides` into the other, tiles `first` to `stop`."""
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from cinn_py import ir
 from cinn_py.ir import Expr, Mode, Operand, dtypes
 from cinn_py.ops.sorting.keys import Item, complemented, in_order
+from cinn_py.support.immutable import immutable
 
 Layout = tuple[int, ...]
 """The bit of the rank behind each bit of the place, from the lowest: first the lane's, then the register's."""
@@ -45,7 +46,7 @@ class _Tile:
         return self.items[sum(rank_bits[bit] * 2**place for place, bit in enumerate(self.layout))]
 
 
-@dataclass(frozen=True)
+@immutable
 class Network:
     """A sorting network for tiles of `vectors` registers of `lanes` items, both powers of two from 2 up."""
 

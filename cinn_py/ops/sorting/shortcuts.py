@@ -4,7 +4,6 @@ A survey of order and range reads blocks of growing size, and stops at the first
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from cinn_py import ir
 from cinn_py.ir import Expr, Extent, Mode, dtypes
@@ -12,6 +11,7 @@ from cinn_py.ir.reductions import Reducer, Values
 from cinn_py.ir.routines import accumulate, cursor
 from cinn_py.ir.shapes import at_most
 from cinn_py.ops.reducing import position_dtype
+from cinn_py.support.immutable import immutable
 
 _SHORTEST_ROW = 256
 """A shorter row is sorted in registers, in about the time that a survey takes."""
@@ -34,7 +34,7 @@ _TALLY = Reducer("tally", lambda _, key: (0, dtypes.limits(key)[1]), lambda a, b
 """The count of one key, and the next greater key."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Row:
     """A row of which the first `count` results are wanted."""
 
