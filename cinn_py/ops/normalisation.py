@@ -33,11 +33,10 @@ def log_softmax(x: Floats, axes: Axes = (-1,)) -> Tensor:
 
 
 def normal_exp(x: Expr) -> Expr:
-    """`exp` that flushes subnormal float32 results to zero, since some CPUs take a hundred times longer on them."""
+    """`exp` for `x <= 0`. It flushes subnormal float32 results to zero, as some CPUs take 100 times longer on them."""
     if x.dtype != "float32":
         return ir.exp(x)
-    underflows = x < _LEAST_NORMAL_EXPONENT
-    return ir.select(underflows, 0, ir.exp(ir.select(underflows, 0, x)))
+    return ir.select(x < _LEAST_NORMAL_EXPONENT, 0, ir.exp(ir.clamp(x, _LEAST_NORMAL_EXPONENT, 0)))
 
 
 def _minus_max(x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -128,3 +128,14 @@ def test_functions_of_halves_are_within_one_step(half):
     expected = np.exp(x.astype("float64")).astype(x.dtype)
     for result in on_both_cpus(ir.exp, x):
         assert np.abs(result.view("int16") - expected.view("int16")).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "least", "most"),
+    [("float32", -87.33, 88.0), ("float32", -100.0, 0.0), ("float32", -5.0, 89.0), ("float64", -708.0, 709.0)],
+)
+def test_exp_of_a_clamped_number_has_the_bits_of_the_general_one(dtype, least, most):
+    x = np.concatenate([np.linspace(least - 3, most + 3, 4001), [np.nan, np.inf, -np.inf]]).astype(dtype)
+    clamped = on_both_cpus(lambda v: ir.exp(ir.clamp(v, least, most)), x)
+    for result, general in zip(clamped, on_both_cpus(ir.exp, np.clip(x, least, most)), strict=True):
+        np.testing.assert_array_equal(result, general)

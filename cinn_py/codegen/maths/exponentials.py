@@ -6,7 +6,7 @@ from cinn_py import ir
 from cinn_py.codegen.maths.coefficients import EXP
 from cinn_py.codegen.maths.floats import FORMATS, bits_of, has_sign_bit, nearest_power, polynomial
 from cinn_py.codegen.maths.pairs import Pair, exact_sum
-from cinn_py.ir import Expr
+from cinn_py.ir.expr import Const, Expr, Prim
 
 LOG2_E = 1 / math.log(2)
 # The first part of each is so short that its product with an exponent is exact.
@@ -37,6 +37,9 @@ class Scale:
 
 
 def exp(x: Expr) -> Expr:
+    if _has_normal_power(x):
+        n, power = nearest_power(x, LOG2_E)
+        return _exp_near_zero(remainder(x, n)) * power
     x = ir.clamp(x, -LIMIT[x.dtype], LIMIT[x.dtype])
     scale = Scale(x, LOG2_E)
     return scale.times(_exp_near_zero(remainder(x, scale.n)))
@@ -70,6 +73,15 @@ def precise_exp(x: Pair) -> tuple[Pair, Scale]:
     head, tail = _expm1_near_zero(high, scale.n, ir.select(high == x.high, x.low, 0))
     total = exact_sum(1, head)
     return Pair(total.high, total.low + tail), scale
+
+
+def _has_normal_power(x: Expr) -> bool:
+    """Whether `x` is clamped so that `2^n` is a normal number, which scales in one step."""
+    bias = FORMATS[x.dtype].bias
+    match x:
+        case Prim("min", [Prim("max", [_, Const(least)]), Const(most)]):
+            return bool(1 - bias <= least * LOG2_E <= most * LOG2_E <= bias)
+    return False
 
 
 def _exp_near_zero(r: Expr, factor: float = 1) -> Expr:
