@@ -9,6 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+# Imported from deeper down, NumPy makes CPython map and unmap a chunk of its frame stack 500 times, which takes 5 ms.
+import numpy as np  # noqa: F401
+
 from cinn_py.compiler.origins import Built, Compiled, Loaded, request_in, usable_target
 from cinn_py.errors import ArgumentError, CinnError, ModelFormatError, ModelNotFoundError
 from cinn_py.graph.program import Program

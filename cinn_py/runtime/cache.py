@@ -135,7 +135,7 @@ def source_digest() -> str:
 def package_digest() -> str:
     digest = xxhash.xxh3_128()
     for name, path in _source_files():
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             digest.update(os.fsencode(name) + b"\0" + file.read() + b"\0")
     return digest.hexdigest()
 
