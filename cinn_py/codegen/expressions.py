@@ -206,9 +206,7 @@ class ExpressionEmitter:
     def _emit(self, b: Builder, e: Expr) -> Value:
         if type(e) is Load:
             return self._load(b, e, self.place(e))
-        if (
-            type(e) is Prim and e.op in FLOAT_ARITHMETIC and e.dtype == "float32"
-        ):  # most of a kernel, and no special case
+        if type(e) is Prim and e.op in FLOAT_ARITHMETIC and e.dtype == "float32":  # most of a kernel
             return arithmetic.operate(b, e, self._operands(e.args))
         depends_on_lane_alone = e.dtype == INDEX and e.free == {self.lane}
         if depends_on_lane_alone and (numbers := _in_each_lane(e, self.lane)):

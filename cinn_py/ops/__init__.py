@@ -23,7 +23,7 @@ def __getattr__(name: str) -> Op[Any]:
     if (found := op_for_attribute(name)) is None:
         raise AttributeError(f"there is no op called {name}")
     if found is OPS[name] and found.is_built_in:
-        globals()[name] = found  # the passes ask for ops at every node, and a miss is twenty times slower
+        globals()[name] = found  # the passes ask for ops at every node, and coming here is slow
     return found
 
 
