@@ -31,7 +31,7 @@ _age = operator.attrgetter("serial")
 def terms_of(e: Expr) -> tuple[Terms, int]:
     """The coefficient of each atom, and the constant."""
     if isinstance(e, Affine):
-        return dict(zip(e.args, e.coefficients)), e.constant  # noqa: B905  (a keyword doubles the time)
+        return dict(zip(e.args, e.coefficients)), e.constant  # noqa: B905  (a keyword slows the call)
     return ({}, e.value) if isinstance(e, Const) else ({e: 1}, 0)
 
 

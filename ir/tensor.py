@@ -67,18 +67,12 @@ class Tensor:
     __iter__ = None  # without this, Python would iterate for ever through __getitem__
 
     def _index(self, position: Operand, extent: Extent) -> Expr:
-        index = (
-            position
-            if isinstance(position, Expr)
-            else as_expr(position + extent if _is_negative(position) else position)
-        )
-        if index.dtype != INDEX:
-            return checked(index, extent, self.name)
-        return indices.ZERO if index.lo == index.hi == 0 and not index.has_check else index
-
-
-def _is_negative(position: object) -> bool:
-    return isinstance(position, int | np.integer) and bool(position < 0)
+        if not isinstance(position, Expr):
+            is_negative = isinstance(position, int | np.integer) and position < 0
+            position = as_expr(position + extent if is_negative else position)
+        if position.dtype != INDEX:
+            return checked(position, extent, self.name)
+        return indices.ZERO if position.lo == position.hi == 0 and not position.has_check else position
 
 
 class Table(Tensor):

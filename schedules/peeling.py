@@ -82,7 +82,9 @@ class Peeling:
 
     def branches(self, body: Body, inside: Interior | None = None) -> Body:
         """Branches on `var` to the matching version of `body`."""
-        is_fixed = isinstance(self._extent, Const) and isinstance((inside := inside or self._interior(body)).end, Const)
+        if isinstance(self._extent, Const):
+            inside = inside or self._interior(body)
+        is_fixed = inside is not None and isinstance(inside.end, Const) and isinstance(self._extent, Const)
         if not is_fixed and _holds_micro_kernel(body):
             return self._branches_around_sum(body)
         return self._branches(inside or self._interior(body), body)

@@ -15,7 +15,7 @@ from cinn_py.ir.stmt import Body, For, Mode
 
 _MOST_ACCESSES_TO_STRENGTH_REDUCE = 28
 _FEWEST_STEPS_TO_STRENGTH_REDUCE = 10
-"""A loop with fewer, such as one over a window's rows, gains less than the set-up of better counters costs."""
+"""A loop with fewer, such as one over a window's rows, runs no faster for it."""
 _MOST_STRIDES = 4
 """More counters than this would leave too few registers for the addresses."""
 

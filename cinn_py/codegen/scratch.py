@@ -43,9 +43,6 @@ class Scratch:
     per_worker: Expr = indices.ZERO
 
 
-_NONE = Scratch()
-
-
 def requirements_on_scratch(body: Body) -> list[Requirement]:
     """Requires that the size of the scratch area, with a part for each of many threads, does not wrap around."""
     tensors = [stmt.tensor for stmt in statements(body) if isinstance(stmt, Allocate)]
@@ -58,7 +55,8 @@ def requirements_on_scratch(body: Body) -> list[Requirement]:
 
 
 def scratch_of(body: Body, on_stack: Set[Tensor]) -> Scratch:
-    needs = [_NONE]
+    shared: Expr = indices.ZERO
+    per_worker: Expr = indices.ZERO
     for stmt in body:
         if isinstance(stmt, (Allocate, For, If, While)) and not (type(stmt) is For and stmt.mode is Mode.VECTOR):
             inner = with_room(scratch_of, stmt.body + stmt.otherwise if isinstance(stmt, If) else stmt.body, on_stack)
@@ -67,10 +65,6 @@ def scratch_of(body: Body, on_stack: Set[Tensor]) -> Scratch:
             elif isinstance(stmt, For) and stmt.mode is Mode.PARALLEL:
                 inner = Scratch(per_worker=inner.shared + inner.per_worker)
             if inner.shared is not indices.ZERO or inner.per_worker is not indices.ZERO:
-                needs.append(inner)
-    if len(needs) == 1:
-        return _NONE
-    shared, per_worker = needs[0].shared, needs[0].per_worker
-    for need in needs[1:]:
-        shared, per_worker = indices.maximum(shared, need.shared), indices.maximum(per_worker, need.per_worker)
+                shared = indices.maximum(shared, inner.shared)
+                per_worker = indices.maximum(per_worker, inner.per_worker)
     return Scratch(shared, per_worker)

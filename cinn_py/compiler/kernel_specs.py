@@ -8,7 +8,7 @@ import functools
 import json
 import struct
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, field
 from typing import Any, NamedTuple
 
 from cinn_py import ir
@@ -128,8 +128,8 @@ def _target_in(text: str) -> Target:
 class _SpecifiedKernel(GraphKernel):
     """A kernel without its graph, which is told what would be worked out from that."""
 
-    title: str = ""
-    is_large: bool = False
+    title: str = field(kw_only=True)
+    is_large: bool = field(kw_only=True)
 
     @property
     def name(self) -> str:

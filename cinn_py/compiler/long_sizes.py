@@ -41,7 +41,8 @@ def with_short_sizes(group: Group, views: Mapping[Value, View], renames_all: boo
     shapes, strides = tuple([x.shape for x in group.inputs]), tuple([views[x].strides for x in ends])
     settings = (shapes, tuple([node.args for node in group.nodes]), strides)
     sizes: dict[Dim, Expr] = {}
-    if not renames_all and next(_long_parts(settings, lambda _: True), None) is None:
+    is_short = next(_long_parts(settings, lambda _: True), None) is None
+    if is_short and not renames_all:
         return ShortGroup(group, views)
 
     def named(part: Expr) -> Expr:
@@ -49,7 +50,7 @@ def with_short_sizes(group: Group, views: Mapping[Value, View], renames_all: boo
         sizes[dim := Dim(f"#{len(sizes)}", max(ir.estimate(excess), 1))] = excess
         return dim + int(part.lo)
 
-    if renames_all and next(_long_parts(settings, lambda _: True), None) is None:
+    if is_short:
         settings = _replaced(settings, {dim: named(dim) for dim in _dims_in_order(settings)})
     if atoms := {atom: named(atom) for atom in _long_parts(settings, _is_atom)}:
         settings = _replaced(settings, atoms)

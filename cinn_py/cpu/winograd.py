@@ -217,16 +217,15 @@ def plan_winograd(
         """Its time over the direct convolution's, its size, and the most tiles that there may be."""
         count = images * size_of(axis.tile_count(n) for axis, n in zip(axes, tile, strict=True))
         counts = [(guess(count), direct, extra) for guess, direct, extra in cases]
-        shares = {
-            block: sum(
-                [
-                    (_cycles(tile, window, block, n, copies * inputs, outputs, cpu) + extra) / direct
-                    for n, direct, extra in counts
-                ]
-            )
-            / len(counts)
-            for block in range(1, min(counts[-1][0], _LARGEST_BLOCK) + 1)
-        }
+
+        def share(block: int) -> float:
+            times = [
+                (_cycles(tile, window, block, n, copies * inputs, outputs, cpu) + extra) / direct
+                for n, direct, extra in counts
+            ]
+            return sum(times) / len(times)
+
+        shares = {block: share(block) for block in range(1, min(counts[-1][0], _LARGEST_BLOCK) + 1)}
         return min(shares.values()), min(shares, key=shares.__getitem__), counts[-1][0]
 
     wants_long_tiles = any(axis.wants_long_tiles for axis in axes)

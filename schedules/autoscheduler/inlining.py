@@ -11,6 +11,7 @@ from cinn_py.ir.tensor import Role, Stage, stages_of
 from cinn_py.schedules.autoscheduler.contractions import reuses_operands
 from cinn_py.schedules.autoscheduler.plan import Plan
 from cinn_py.schedules.autoscheduler.stencils import MOST_CHANNELS
+from cinn_py.schedules.autoscheduler.vector_loops import lanes_for
 from cinn_py.schedules.nest import Nest
 from cinn_py.schedules.primitives.compute_at import is_short_reduction
 from cinn_py.schedules.primitives.precompute import invariant_parts
@@ -85,7 +86,7 @@ def _mixes_channels(plan: Plan, stage: Stage) -> bool:
 def _fills_lanes(plan: Plan, nest: Nest) -> bool:
     """Whether the terms of one result lie side by side, and are enough for a vector."""
     terms = nest.loops[-1]
-    is_long = estimate(terms.extent) >= plan.cpu.lanes(max(analysis.widest_element(nest), 4))
+    is_long = estimate(terms.extent) >= lanes_for(plan, nest)
     return is_long and analysis.is_consecutive(analysis.largest_read(nest), terms.var)
 
 

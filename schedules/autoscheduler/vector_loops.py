@@ -69,7 +69,7 @@ def tile_and_vectorise(plan: Plan, stage: Stage, work: float) -> list[Loop]:
         return outer
     inner = [loop for loop in s.loops(stage) if loop.role is not Role.SPATIAL and loop.extent != 1]
     period = analysis.period(nest, run[-1].var)
-    if not inner and outer and _is_too_short(nest, outer[-1], run, _side(plan, nest)):
+    if not inner and outer and _is_too_short(nest, outer[-1], run, lanes_for(plan, nest)):
         period = steps_in(run)
         run.insert(0, outer.pop())
     elif across := _run_across(plan, stage, others, in_lanes):
@@ -192,7 +192,8 @@ def _needs_chunks(outer: Sequence[Loop], lanes: Loop, work: float) -> bool:
     return work >= LEAST_PARALLEL_WORK and steps_in(outer) < ENOUGH_TASKS and estimate(lanes.extent) > _CHUNK // 2
 
 
-def _side(plan: Plan, nest: Nest) -> int:
+def lanes_for(plan: Plan, nest: Nest) -> int:
+    """How many of the stage's widest elements, or floats if those are wider, fill a vector."""
     return plan.cpu.lanes(max(analysis.widest_element(nest), 4))
 
 
@@ -204,7 +205,7 @@ def _transpose_in_squares(plan: Plan, outer: AxisLoops, across: AxisLoops, run: 
     s = plan.s
     s.reorder(*(loop for axis, loop in outer.items() if axis not in across), *across.values(), *run.values())
     rows, columns = s.fuse(*across.values()), s.fuse(*run.values())
-    side = _side(plan, s.nest(rows.stage))
+    side = lanes_for(plan, s.nest(rows.stage))
     row_tile, row = s.split(rows, min(side, rows.extent) if isinstance(rows.extent, int) and rows.extent else side)
     column_tile, lane = s.split(columns, side)
     s.reorder(row_tile, column_tile, row, lane)
@@ -220,7 +221,7 @@ def _transpose_in_blocks(plan: Plan, outer: AxisLoops, across: AxisLoops, run: A
     """Visits the squares of a transpose in blocks, which write whole cache lines and read a few long streams."""
     s, knobs = plan.s, plan.knobs
     row_tile, column_tile = _transpose_in_squares(plan, outer, across, run)
-    side = _side(plan, s.nest(row_tile.stage))
+    side = lanes_for(plan, s.nest(row_tile.stage))
     height = min(_BLOCK[0] // side, estimate(row_tile.extent))
     row_block, row_tile = s.split(row_tile, knobs.size("block_rows", height), tail=Tail.GUARD)
     column_block, column_tile = s.split(column_tile, knobs.size("block_columns", _BLOCK[1] // side), tail=Tail.GUARD)
